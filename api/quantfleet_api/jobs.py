@@ -1,0 +1,94 @@
+"""The contract between the operator and a Job.
+
+The operator puts a `JobRequest` in the environment and mounts what it names. The Job answers with
+a `StageResult` in its termination message, and never talks to the Kubernetes API.
+"""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.schema import Record
+
+FORMAT_VERSION = 1
+
+JOB_COMMAND = ("python", "-m", "quantfleet_runtime.job")
+REQUEST_VARIABLE = "QUANTFLEET_REQUEST"
+TERMINATION_LOG = "/dev/termination-log"
+
+MOUNT_ROOT = "/mnt/quantfleet"
+"""Holds pvc/NAME, configmap/NAME and secret/NAME, for each that a source names."""
+
+STORE_CREDENTIALS = "/var/run/quantfleet/store"
+"""Holds `token` (a bearer token, read anew for each request) or `.dockerconfigjson`, or nothing."""
+
+STORE_READ_AUDIENCE = "store.quantfleet.dev/read"
+STORE_WRITE_AUDIENCE = "store.quantfleet.dev/write"
+"""The bundled store takes service account tokens for these audiences, which the API server refuses."""
+
+_MESSAGE_BYTES = 2500
+"""Kubernetes cuts the start off a termination message over 4 KiB."""
+
+Stage = Literal["prepare", "calibrate", "quantize", "import"]
+BUILD_STAGES: tuple[Stage, ...] = ("prepare", "calibrate", "quantize")
+
+
+class JobRequest(Record):
+    format_version: int = FORMAT_VERSION
+    stage: Stage
+    spec: dict[str, Any]
+    """`Spec.build_fields()`."""
+    simulate: bool = False
+    repository: str
+    """This namespace's repository in the store, such as http://store:5000/team-a."""
+    inputs: dict[Stage, str] = Field(default_factory=dict)
+    """The digests that the earlier stages reported."""
+
+
+class GateFigures(Record):
+    passed: bool
+    """Whether the quantized model is accurate enough to serve."""
+    metric: str
+    """What was scored. Without labels, agreement with the float model."""
+    float_score: float = Field(alias="float")
+    """The float model's score, in percent."""
+    quantized: float
+    """The quantized model's score, in percent."""
+    samples: int
+    """How many rows were scored."""
+    scored_on: Literal["Artifact", "Simulation"]
+    """Whether the gate ran the artifact itself, or a simulation of the NPU."""
+
+
+class ArtifactSummary(Record):
+    """What the operator needs to know about an artifact that it never opens."""
+
+    task: str
+    recipe: str
+    gate: GateFigures
+    speedup: float | None = None
+    size_bytes: int = 0
+    simulation_only: bool = False
+    processing_elements: int | None = None
+    """For Warboy: how many the model was compiled for."""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class StageResult(Record):
+    """A Job's termination message. A server that cannot start leaves one too."""
+
+    format_version: int = FORMAT_VERSION
+    cause: Cause | None = None
+    """Unset on success."""
+    message: str = ""
+    digest: str | None = None
+    """What the stage pushed. After a failed gate: the report alone, which no server accepts."""
+    summary: ArtifactSummary | None = None
+
+    @classmethod
+    def of(cls, failure: Failure) -> "StageResult":
+        message = " ".join(failure.message.split()).encode()
+        if len(message) > _MESSAGE_BYTES:
+            message = message[:_MESSAGE_BYTES] + b"..."
+        return cls(cause=failure.cause, message=message.decode(errors="ignore"))

@@ -1,0 +1,42 @@
+"""The contract between the operator and a serving pod."""
+
+from typing import Any
+
+from pydantic import Field
+
+from quantfleet_api.schema import Record
+
+SERVER_COMMAND = ("python", "-m", "quantfleet_runtime.serving")
+CONFIG_VARIABLE = "QUANTFLEET_SERVER"
+
+HTTP_PORT = 8080
+GRPC_PORT = 8081
+LIVE_PATH = "/v2/health/live"
+READY_PATH = "/v2/health/ready"
+METRICS_PATH = "/metrics"
+
+TOKEN_FILE = "/var/run/quantfleet/server/token"
+"""Where the Secret of `serving.server.tokenSecretRef` is mounted."""
+
+DRAIN_SECONDS = 30
+"""The longest that a server works on after SIGTERM."""
+
+REQUESTS_METRIC = "quantfleet_requests_total"
+"""Inference requests, by `outcome`: success, invalid (the caller's fault), rejected (overload), error."""
+DURATION_METRIC = "quantfleet_request_duration_seconds"
+"""A histogram of successful requests, from arrival to answer."""
+
+
+class ServerConfig(Record):
+    name: str
+    """The model's name in the protocol's routes."""
+    revision: str
+    repository: str
+    digest: str
+    simulate: bool = False
+    cache_dir: str | None = None
+    """A folder that outlives the pod, to keep the artifact's blobs in."""
+    self_check: dict[str, Any] = Field(default_factory=dict)
+    """`serving.selfCheck`, as written."""
+    server: dict[str, Any] = Field(default_factory=dict)
+    """`serving.server`, as written."""

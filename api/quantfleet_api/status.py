@@ -1,0 +1,76 @@
+"""The status of a QuantizedModel: for people and tools to read. The operator decides nothing from it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from quantfleet_api.jobs import GateFigures
+from quantfleet_api.schema import STORED_DEFAULT, Record
+
+Phase = Literal[
+    "Pending",
+    "Preparing",
+    "Calibrating",
+    "Quantizing",
+    "Importing",
+    "RollingOut",
+    "Ready",
+    "Failed",
+    "Suspended",
+]
+
+
+class Condition(Record):
+    type: str
+    """Ready (this generation is serving), Available (something is), Reconciling or Stalled."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str
+    """Why, as one word."""
+    message: str
+    """Why, as a sentence."""
+    observed_generation: int
+    """The generation that the condition describes."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When the condition's status last changed."""
+
+
+class Revision(Record):
+    name: str
+    """A hash of the artifact and the pod template."""
+    artifact: str
+    """The artifact's digest."""
+    ready_replicas: int = 0
+    """How many of this revision's pods take traffic."""
+
+
+class Status(Record):
+    observed_generation: int = Field(default=-1, json_schema_extra=STORED_DEFAULT)
+    """The generation that this status describes."""
+    phase: Phase | None = None
+    """A one-word summary. Scripts should read the conditions."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Ready, Available, Reconciling and Stalled."""
+    target: str | None = None
+    """The target, followed by "(Simulated)" where the NPU is."""
+    gate: GateFigures | None = None
+    """The latest verdict."""
+    serving_revision: Revision | None = None
+    """The last revision that rolled out completely."""
+    attempted_revision: Revision | None = None
+    """The revision that the spec asks for."""
+    report: str | None = None
+    """The digest of the artifact that holds the latest report, whether its gate passed or not."""
+    kept_digests: list[str] = Field(default_factory=list)
+    """What the store must keep: the kept revisions' artifacts, and the stages of a build under way."""
+    replicas: int = 0
+    """How many serving pods exist."""
+    ready_replicas: int = 0
+    """How many pods take traffic."""
+    selector: str | None = None
+    """The label selector of the serving pods, for autoscalers."""
+    url: str | None = None
+    """The Service's address inside the cluster."""

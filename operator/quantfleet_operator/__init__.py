@@ -1,0 +1,1 @@
+"""The operator: watches, one work queue, and a pure function from what exists to what should."""

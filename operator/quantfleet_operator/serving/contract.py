@@ -1,0 +1,70 @@
+"""What the reconciler gives `plan_serving`, and what it gets back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from quantfleet_api.jobs import ArtifactSummary
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.status import Revision
+from quantfleet_operator.settings import Settings
+
+KubeObject = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class GatedArtifact:
+    digest: str
+    summary: ArtifactSummary
+
+
+@dataclass(frozen=True)
+class ServingInputs:
+    model: QuantizedModel
+    artifact: GatedArtifact | None
+    """What this generation asks for. None while it is being built, and when its build failed."""
+    settings: Settings
+    workloads: Sequence[KubeObject]
+    """The Deployments and DaemonSets that the resource owns."""
+    pods: Sequence[KubeObject]
+    nodes: Sequence[KubeObject]
+    memory: Mapping[str, Any]
+    """The last plan's `memory`, or empty if there was none or it was lost."""
+    metrics: Mapping[str, str]
+    """The metrics page of each pod in the last plan's `scrape` that answered, by pod name."""
+    now: float
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A Kubernetes Event."""
+
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class ServingPlan:
+    state: Literal["Settled", "Progressing", "Failed"]
+    """Settled: every wanted replica is ready. Failed: nothing more happens until the user acts."""
+    reason: str
+    message: str
+    objects: Sequence[KubeObject] = ()
+    """Applied in order. An owned Deployment, DaemonSet, Service or budget that is not here is deleted."""
+    delete_pods: Sequence[str] = ()
+    memory: Mapping[str, Any] = field(default_factory=dict)
+    """JSON that is stored before any object is applied, and handed to the next plan."""
+    serving: Revision | None = None
+    attempted: Revision | None = None
+    replicas: int = 0
+    ready_replicas: int = 0
+    selector: str | None = None
+    url: str | None = None
+    kept_artifacts: frozenset[str] = frozenset()
+    """The digests that a kept revision needs."""
+    scrape: Mapping[str, str] = field(default_factory=dict)
+    """The metrics URLs to read before the next plan, by pod name."""
+    notices: Sequence[Notice] = ()
+    wake_after: float | None = None
+    """Seconds until the plan may change with no object changing."""

@@ -1,0 +1,20 @@
+"""The volume that lets a pod into the store."""
+
+from typing import Any
+
+from quantfleet_api.jobs import STORE_CREDENTIALS, STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE
+from quantfleet_operator.settings import Settings
+
+STORE_MOUNT = {"name": "store-credentials", "mountPath": STORE_CREDENTIALS, "readOnly": True}
+
+
+def store_volume(settings: Settings, *, write: bool) -> dict[str, Any]:
+    """The kubelet issues and renews the bundled store's tokens, so the operator handles no Secret."""
+    source: dict[str, Any] = {"emptyDir": {}}
+    if settings.store_bundled:
+        audience = STORE_WRITE_AUDIENCE if write else STORE_READ_AUDIENCE
+        token = {"audience": audience, "expirationSeconds": 3600, "path": "token"}
+        source = {"projected": {"sources": [{"serviceAccountToken": token}]}}
+    elif settings.store_secret:
+        source = {"secret": {"secretName": settings.store_secret}}
+    return {"name": STORE_MOUNT["name"], **source}

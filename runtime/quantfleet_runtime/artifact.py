@@ -1,0 +1,72 @@
+"""The files of an artifact, and the checks that stand between one and traffic."""
+
+import json
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.jobs import ArtifactSummary
+from quantfleet_api.schema import Record
+
+FORMAT_VERSION = 1
+
+INFO = "artifact.json"
+MODEL = "model.onnx"
+"""Always the graph that the gate scored. Weights over 2 GB lie beside it."""
+TASK_FOLDER = "task"
+"""Preprocessing and labels, for `load_task`."""
+SELF_CHECK_FOLDER = "self-check"
+REPORT = "report.json"
+REPORT_PAGE = "report.html"
+
+
+class Execution(Record):
+    """How the gate ran the model, and so how the server must."""
+
+    session_config: dict[str, str] = Field(default_factory=dict)
+    independent_rows: bool = True
+    """False where an answer depends on its batch mates, as with dynamic quantization. Each sample runs
+    alone then."""
+    fixed_batch_size: int | None = None
+    """The only batch size that the compiled model takes."""
+
+
+class ArtifactInfo(Record):
+    format_version: int = FORMAT_VERSION
+    target: str
+    summary: ArtifactSummary
+    execution: Execution = Execution()
+
+
+def read_info(folder: Path) -> ArtifactInfo:
+    try:
+        document = json.loads((folder / INFO).read_text())
+        version = document.get("formatVersion")
+        if version != FORMAT_VERSION:
+            raise Failure(
+                Cause.UNKNOWN_FORMAT,
+                f"the artifact has format version {version}, and this release reads {FORMAT_VERSION}; "
+                "upgrade QuantFleet",
+            )
+        return ArtifactInfo.model_validate(document)
+    except (OSError, ValueError, AttributeError, ValidationError) as error:
+        raise Failure(
+            Cause.ARTIFACT_REFUSED, f"this is not a QuantFleet artifact: it has no readable {INFO}"
+        ) from error
+
+
+def require_servable(info: ArtifactInfo, *, simulate: bool) -> None:
+    gate = info.summary.gate
+    if not gate.passed:
+        raise Failure(
+            Cause.ARTIFACT_REFUSED,
+            f"the model failed its gate ({gate.metric} {gate.float_score:.2f} float, "
+            f"{gate.quantized:.2f} quantized) and cannot be served; see its {REPORT}",
+        )
+    if info.summary.simulation_only and not simulate:
+        raise Failure(
+            Cause.ARTIFACT_REFUSED,
+            f"the artifact was built for a simulated {info.target} and holds no compiled model; build it "
+            "with simulation off, or serve it simulated (--simulate-npus, or the chart's simulateNPUs)",
+        )

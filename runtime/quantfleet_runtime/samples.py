@@ -1,0 +1,98 @@
+"""Rows of a user's data, and the file that carries them from one stage to the next.
+
+Samples stay raw (text, image bytes), so the gate scores through the very preprocessing that the
+server runs, and a thousand photos take megabytes rather than gigabytes.
+"""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Value = str | bytes | list[str] | NDArray[Any]
+"""Text, an encoded image, a sentence split into words, or a tensor with a batch axis of one."""
+
+Label = int | float | list[str]
+"""A class index, a number, or one tag per word or the accepted answers."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: Mapping[str, Value]
+    """By role (text, textPair, image, question, context, tokens) or by tensor name."""
+    label: Label | None = None
+    origin: str = ""
+    """Where a user finds it, such as "train.csv row 12"."""
+
+
+@dataclass(frozen=True)
+class DataNeeds:
+    """What a task asks of a data source."""
+
+    roles: tuple[str, ...]
+    optional_roles: tuple[str, ...] = ()
+    label: Literal["class", "number", "tags", "answers"] | None = None
+    classes: tuple[str, ...] = ()
+    """The model's class or tag names, by index."""
+    tensors: Mapping[str, int] | None = None
+    """For `.npz` data: each model input's rank, batch axis included. `roles` is empty then."""
+
+
+def write_samples(path: Path, samples: Iterable[Sample]) -> None:
+    """Equal samples give equal bytes, which cache keys rely on."""
+    rows: list[dict[str, Any]] = []
+    with zipfile.ZipFile(path, "w") as archive:
+        for sample in samples:
+            inputs: dict[str, Any] = {}
+            for name, value in sample.inputs.items():
+                if isinstance(value, str | list):
+                    inputs[name] = value
+                    continue
+                member = f"{len(rows)}-{len(inputs)}"
+                inputs[name] = {"bytes" if isinstance(value, bytes) else "tensor": member}
+                archive.writestr(zipfile.ZipInfo(member), value if isinstance(value, bytes) else _npy(value))
+            rows.append({"inputs": inputs, "label": sample.label, "origin": sample.origin})
+        archive.writestr(zipfile.ZipInfo("samples.json"), json.dumps(rows))
+
+
+def _npy(tensor: NDArray[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, tensor, allow_pickle=False)
+    return buffer.getvalue()
+
+
+class SampleFile:
+    """What `write_samples` wrote. Images and tensors are read one sample at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with zipfile.ZipFile(path) as archive:
+            self._rows: list[dict[str, Any]] = json.loads(archive.read("samples.json"))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Sample]:
+        with zipfile.ZipFile(self.path) as archive:
+            for row in self._rows:
+                inputs = {name: _load(archive, stored) for name, stored in row["inputs"].items()}
+                yield Sample(inputs, row["label"], row["origin"])
+
+    @property
+    def labels(self) -> list[Label | None]:
+        return [row["label"] for row in self._rows]
+
+
+def _load(archive: zipfile.ZipFile, stored: str | list[str] | dict[str, str]) -> Value:
+    if not isinstance(stored, dict):
+        return stored
+    if "bytes" in stored:
+        return archive.read(stored["bytes"])
+    tensor: NDArray[Any] = np.load(io.BytesIO(archive.read(stored["tensor"])), allow_pickle=False)
+    return tensor

@@ -1,0 +1,38 @@
+"""What a stage is given besides its input folders."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from quantfleet_api.spec import BuildSpec
+
+
+class Cache(Protocol):
+    def __call__(
+        self, step: str, inputs: Mapping[str, Any], output: Path, produce: Callable[[], object]
+    ) -> object:
+        """Fills the folder `output`: from the store if `step` ran on these JSON `inputs` with the same
+        tools before, and otherwise by calling `produce`."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What sources may reach."""
+
+    scratch: Path
+    """For downloads and unpacked archives."""
+    local_root: Path | None = None
+    """What relative paths start from. None in a Job, where local paths are refused."""
+    mounts: Path | None = None
+    """`MOUNT_ROOT` in a Job. None in the CLI, where credentials come from the environment."""
+
+
+@dataclass(frozen=True)
+class Context:
+    spec: BuildSpec
+    simulate: bool
+    scratch: Path
+    """Empty at the start of each stage, and removed after it."""
+    access: Access
+    cache: Cache

@@ -1,0 +1,77 @@
+"""What every task provides. The gate and the server both go through it, so they cannot disagree."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantfleet_runtime.samples import DataNeeds, Label, Value
+from quantfleet_runtime.tensors import Tensors, TensorSpec
+
+Rows = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One sample as the model's inputs. A long document may take several rows of the batch axis."""
+
+    tensors: Tensors
+    context: Any = None
+    """Whatever `decode` needs besides the outputs, such as character offsets."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    outputs: Tensors
+    """What a caller gets, shaped as in `Task.outputs` without the batch axis."""
+    detail: Any = None
+    """What metrics and comparisons need besides, such as every class's probability."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score in two steps, so that the gate can resample rows for a confidence interval."""
+
+    rows: Callable[[Sequence[Answer], Sequence[Label]], Rows]
+    """One row of statistics per sample."""
+    score: Callable[[Rows], float]
+    """Percent; higher is better."""
+    chance: Callable[[Sequence[Label]], float]
+    """What a model that ignores its input would score."""
+
+
+class Task(ABC):
+    """Safe to call from several threads. Needs neither torch nor transformers."""
+
+    name: str
+    needs: DataNeeds
+    inputs: Sequence[TensorSpec]
+    """The raw inputs that the server takes (text, image); empty for a model of bare tensors."""
+    outputs: Sequence[TensorSpec]
+    """The answers that the server gives for raw inputs (label, score)."""
+    metrics: Mapping[str, Metric]
+    """Scores against labels. The first is the default."""
+    pad_values: Mapping[str, int] = {}
+    """The model inputs that may be padded on the right, and with what."""
+    mask_input: str | None = None
+    """The model input that is 0 on padding."""
+    agreement_name: str = "agreement"
+
+    @abstractmethod
+    def encode(self, inputs: Mapping[str, Value]) -> Encoded:
+        """Raises `Failure` (InvalidData or LimitExceeded) for input that a caller got wrong."""
+
+    @abstractmethod
+    def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
+        """`outputs` holds this sample's rows alone, possibly with padding on the right."""
+
+    @abstractmethod
+    def agreement(self, reference: Answer, answer: Answer) -> float:
+        """From 0 to 1: whether a user would call the two answers the same. The score without labels."""
+
+    @abstractmethod
+    def distance(self, reference: Answer, answer: Answer) -> float:
+        """From 0 (equal) to 1 (unrelated, or not finite), and smooth: for self-checks and for tuning."""
