@@ -1,0 +1,78 @@
+"""The names and labels of a resource's children. A resource's own name may suit none of them."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from quantfleet_api import API_VERSION, GROUP, KIND
+from quantfleet_api.resource import QuantizedModel
+
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+MANAGED_BY = "quantfleet"
+MODEL_LABEL = f"{GROUP}/model"
+COMPONENT_LABEL = "app.kubernetes.io/component"
+"""`build` on Jobs and their pods, `server` on serving pods."""
+BUILD_LABEL = f"{GROUP}/build"
+STAGE_LABEL = f"{GROUP}/stage"
+
+_LONGEST = 63
+_SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+
+
+def short_hash(value: Any, length: int = 10) -> str:
+    """Of anything JSON. Names in running clusters depend on it, so it must never change."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def _fitted(name: str, room: int) -> str:
+    if len(name) <= room and _SERVICE_NAME.fullmatch(name):
+        return name
+    cleaned = name.replace(".", "-")
+    if not cleaned[0].isalpha():
+        cleaned = f"m-{cleaned}"
+    # The hash keeps apart the names that cleaning or cutting would make equal.
+    return f"{cleaned[: room - 9].rstrip('-')}-{short_hash(name, 8)}"
+
+
+def child_name(model: QuantizedModel, *parts: str) -> str:
+    """A name that any kind can have, ending in `parts`, which are short and already valid."""
+    suffix = "".join(f"-{part}" for part in parts)
+    return _fitted(model.metadata.name, _LONGEST - len(suffix)) + suffix
+
+
+def service_name(model: QuantizedModel) -> str:
+    return child_name(model)
+
+
+def model_label(name: str) -> str:
+    """The value of MODEL_LABEL on the children of the resource of this name."""
+    return name if len(name) <= _LONGEST else _fitted(name, _LONGEST)
+
+
+def owned_labels(model: QuantizedModel) -> dict[str, str]:
+    """The operator sees only children and pods that have these. Jobs' pods have them too."""
+    return {MANAGED_BY_LABEL: MANAGED_BY, MODEL_LABEL: model_label(model.metadata.name)}
+
+
+def serving_labels(model: QuantizedModel) -> dict[str, str]:
+    """Selects the serving pods of every revision, and no Job's pod."""
+    return {**owned_labels(model), COMPONENT_LABEL: "server"}
+
+
+def child_metadata(model: QuantizedModel, name: str) -> dict[str, Any]:
+    owner = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "name": model.metadata.name,
+        "uid": model.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    return {
+        "name": name,
+        "namespace": model.metadata.namespace,
+        "labels": owned_labels(model),
+        "ownerReferences": [owner],
+    }
