@@ -1,0 +1,97 @@
+"""Running many samples through an engine, batched and padded as the server does."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.artifact import Execution
+from quantfleet_runtime.engine import Engine
+from quantfleet_runtime.tasks.base import Answer, Encoded, Task
+from quantfleet_runtime.tensors import Tensors, collate, rows_of
+
+_BATCH_ROWS = 8
+_WINDOW = 64
+"""How many samples are held at once, and sorted so that a batch has little padding."""
+
+
+def answer_all(engine: Engine, task: Task, encoded: Iterable[Encoded], execution: Execution) -> list[Answer]:
+    """One answer per sample, in order."""
+    return list(answer_each(engine, task, encoded, execution))
+
+
+def answer_each(
+    engine: Engine, task: Task, encoded: Iterable[Encoded], execution: Execution
+) -> Iterator[Answer]:
+    limit = (_fixed_size(engine, execution) or _BATCH_ROWS) if execution.independent_rows else 1
+    remaining = iter(encoded)
+    while window := list(islice(remaining, _WINDOW)):
+        answers: dict[int, Answer] = {}
+        for batch in _batches(window, task, limit):
+            parts = [window[index].tensors for index in batch]
+            for index, outputs in zip(batch, _run_together(engine, task, parts, execution), strict=True):
+                answers[index] = task.decode(window[index], outputs)
+        yield from (answers[index] for index in range(len(window)))
+
+
+def run_rows(engine: Engine, inputs: Tensors, execution: Execution) -> Tensors:
+    """Runs any number of rows, even on a model that takes one batch size only."""
+    size = _fixed_size(engine, execution)
+    if size is None or (rows := rows_of(inputs)) == size:
+        return engine.run(inputs)
+    parts = []
+    for start in range(0, rows, size):
+        # The last row fills a short batch, because zeros are not valid input for every model.
+        chosen = np.minimum(np.arange(start, start + size), rows - 1)
+        parts.append(engine.run({name: tensor[chosen] for name, tensor in inputs.items()}))
+    return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+
+
+def _fixed_size(engine: Engine, execution: Execution) -> int | None:
+    declared = {spec.shape[0] for spec in engine.inputs if spec.shape}
+    return execution.fixed_batch_size or (
+        max(declared) if len(declared) == 1 and -1 not in declared else None
+    )
+
+
+def _batches(window: Sequence[Encoded], task: Task, limit: int) -> Iterator[list[int]]:
+    if limit == 1:
+        yield from ([index] for index in range(len(window)))
+        return
+    groups: dict[tuple[tuple[int, ...], ...], list[int]] = {}
+    for index, sample in enumerate(window):
+        rigid = tuple(t.shape[2 if name in task.pad_values else 1 :] for name, t in sample.tensors.items())
+        groups.setdefault(rigid, []).append(index)
+    for group in groups.values():
+        batch: list[int] = []
+        rows = 0
+        for index in sorted(group, key=lambda i: sum(t.size for t in window[i].tensors.values())):
+            more = rows_of(window[index].tensors)
+            if batch and rows + more > limit:
+                yield batch
+                batch, rows = [], 0
+            batch.append(index)
+            rows += more
+        yield batch
+
+
+def _run_together(
+    engine: Engine, task: Task, parts: Sequence[Tensors], execution: Execution
+) -> list[Tensors]:
+    try:
+        outputs = run_rows(engine, collate(parts, task.pad_values), execution)
+    except (Failure, MemoryError):
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise Failure(Cause.INVALID_MODEL, f"the model cannot run on the data: {error}") from error
+    if len(parts) == 1:
+        return [outputs]
+    ends = np.cumsum([rows_of(part) for part in parts])
+    if any(tensor.shape[:1] != (ends[-1],) for tensor in outputs.values()):
+        # An output without a batch axis cannot be handed back to its rows.
+        return [_run_together(engine, task, [part], execution)[0] for part in parts]
+    return [
+        {name: tensor[end - rows_of(part) : end] for name, tensor in outputs.items()}
+        for part, end in zip(parts, ends, strict=True)
+    ]
