@@ -9,8 +9,24 @@ from quantfleet_api.spec.data import SecretRef
 class SelfCheck(Section):
     tolerance: float = Field(default=0.1, ge=0, lt=1)
     """How far each answer may be from the one recorded at build time, from 0 (equal) to 1 (unrelated)."""
+    interval_seconds: int = Field(default=30, ge=1, le=86_400)
+    """How often a running pod repeats the check, so that a broken device is noticed without traffic."""
+    timeout_seconds: int = Field(default=60, ge=1, le=3600)
+    """How long one run of the model may take before the engine counts as hung and the probes fail."""
 
 
 class Server(Section):
     token_secret_ref: SecretRef | None = None
-    """A Secret whose `token` key callers must send as a bearer token."""
+    """A Secret whose `token` key callers must send as a bearer token. Health and metrics need none."""
+    max_batch_size: int = Field(default=16, ge=1, le=1024)
+    """The most rows that run together. A model compiled for one batch size uses that size instead."""
+    max_pending_requests: int = Field(default=256, ge=1, le=100_000)
+    """How many requests a pod holds, waiting or running. Further ones get 429 or RESOURCE_EXHAUSTED."""
+    request_timeout_milliseconds: int = Field(default=20_000, ge=1, le=3_600_000)
+    """How long a request may take from arrival to answer. It then gets 504 or DEADLINE_EXCEEDED."""
+    max_request_bytes: int = Field(default=32 << 20, ge=1024, le=1 << 30)
+    """The largest request body or gRPC message, and the most that its tensors may take once decoded."""
+    threads: int | None = Field(default=None, ge=1, le=256)
+    """CPU threads for one run of the model. By default the container's CPU limit, up to 4."""
+    workers: int | None = Field(default=None, ge=1, le=256)
+    """How many batches run at once. By default the CPU limit divided by `threads`, or 4 on an NPU."""
