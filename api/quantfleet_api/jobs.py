@@ -27,7 +27,7 @@ STORE_READ_AUDIENCE = "store.quantfleet.dev/read"
 STORE_WRITE_AUDIENCE = "store.quantfleet.dev/write"
 """The bundled store takes service account tokens for these audiences, which the API server refuses."""
 
-_MESSAGE_BYTES = 2500
+_TERMINATION_BYTES = 4000
 """Kubernetes cuts the start off a termination message over 4 KiB."""
 
 Stage = Literal["prepare", "calibrate", "quantize", "import"]
@@ -88,7 +88,22 @@ class StageResult(Record):
 
     @classmethod
     def of(cls, failure: Failure) -> "StageResult":
-        message = " ".join(failure.message.split()).encode()
-        if len(message) > _MESSAGE_BYTES:
-            message = message[:_MESSAGE_BYTES] + b"..."
-        return cls(cause=failure.cause, message=message.decode(errors="ignore"))
+        return cls(cause=failure.cause, message=failure.message)._shortened()
+
+    def as_termination_message(self) -> str:
+        return self._shortened().as_json()
+
+    def _shortened(self) -> "StageResult":
+        result = self
+        while len(result.as_json().encode()) > _TERMINATION_BYTES:
+            summary = result.summary
+            if summary and summary.warnings:
+                update: dict[str, Any] = {
+                    "summary": summary.model_copy(update={"warnings": summary.warnings[:-1]})
+                }
+            elif len(result.message) > 100:
+                update = {"message": result.message[: len(result.message) * 9 // 10] + "..."}
+            else:
+                break
+            result = result.model_copy(update=update)
+        return result

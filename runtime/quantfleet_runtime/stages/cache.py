@@ -1,0 +1,87 @@
+"""The store as a cache of build steps, keyed by their resolved inputs and the tools that ran."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.store import Store
+
+log = logging.getLogger(__name__)
+
+_TOOLS = (
+    "furiosa-optimizer",
+    "furiosa-quantizer",
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "onnxscript",
+    "pillow",
+    "timm",
+    "tokenizers",
+    "torch",
+    "transformers",
+)
+_RUNTIME = Path(__file__).resolve().parents[1]
+_CODE = {"export": ("models", "tasks")}
+"""The packages that decide a step's result. All of the runtime for steps not listed."""
+
+
+def tool_versions() -> dict[str, str]:
+    versions = {}
+    for tool in _TOOLS:
+        with suppress(metadata.PackageNotFoundError):
+            versions[tool] = metadata.version(tool)
+    return versions
+
+
+def cache_tag(step: str, inputs: Mapping[str, Any]) -> str:
+    hasher = hashlib.sha256(json.dumps([inputs, tool_versions()], sort_keys=True).encode())
+    # The code itself rather than its version number, which an install from git does not change.
+    for package in _CODE.get(step, ("",)):
+        for file in sorted((_RUNTIME / package).rglob("*.py")):
+            hasher.update(file.read_bytes())
+    return f"{step}-{hasher.hexdigest()}"
+
+
+class StoreCache:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._damaged = False
+
+    def __call__(
+        self, step: str, inputs: Mapping[str, Any], output: Path, produce: Callable[[], object]
+    ) -> str:
+        tag = cache_tag(step, inputs)
+        if digest := self.restore(tag, output):
+            return digest
+        produce()
+        return self.save(tag, output)
+
+    def restore(self, tag: str, output: Path) -> str | None:
+        """Leaves `output` filled, or empty if the entry is missing or damaged."""
+        output.mkdir(parents=True, exist_ok=True)
+        digest = self.store.resolve(tag)
+        if digest is None:
+            return None
+        try:
+            self.store.pull(digest, output)
+        except Failure as failure:
+            if failure.cause not in (Cause.DIGEST_MISMATCH, Cause.ARTIFACT_NOT_FOUND, Cause.ARTIFACT_REFUSED):
+                raise
+            log.warning("Ignoring the cache: %s", failure)
+            self._damaged = True
+            shutil.rmtree(output)
+            output.mkdir()
+            return None
+        log.info("%s: found in the cache", tag.partition("-")[0])
+        return digest
+
+    def save(self, tag: str, output: Path) -> str:
+        return self.store.push(output, tag, overwrite=self._damaged)

@@ -1,0 +1,37 @@
+"""Takes in what another cluster built, if it is fit to serve here."""
+
+from pathlib import Path
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec import Spec
+from quantfleet_runtime.artifact import INFO, ArtifactInfo, read_info, require_servable
+from quantfleet_runtime.stages.context import Access
+from quantfleet_runtime.store import open_store, split_reference
+from quantfleet_runtime.store.manifest import describe
+
+
+def import_artifact(spec: Spec, simulate: bool, access: Access, output: Path) -> tuple[str, ArtifactInfo]:
+    source = spec.artifact
+    if source is None:
+        raise Failure(Cause.INVALID_SPEC, "spec.artifact is not set, so there is nothing to import")
+    location, digest = split_reference(source.uri)
+    secret = (
+        access.mounts / "secret" / source.secret_ref.name if access.mounts and source.secret_ref else None
+    )
+    try:
+        origin = open_store(location, secret, plain_http=source.plain_http)
+        origin.pull(digest, output, only={INFO})
+        info = read_info(output)
+        require_servable(info, simulate=simulate)
+        if info.target != spec.target:
+            raise Failure(
+                Cause.ARTIFACT_REFUSED,
+                f"the artifact was built for {info.target}, but spec.target is {spec.target}",
+            )
+        origin.pull(digest, output)
+        # Pushing the folder then yields the digest that the user named.
+        if describe(output).digest != digest:
+            raise Failure(Cause.ARTIFACT_REFUSED, "it was repacked; copy it with `quantfleet promote`")
+    except Failure as failure:
+        raise Failure(failure.cause, f"artifact: {failure}") from failure
+    return digest, info

@@ -1,0 +1,147 @@
+"""Runs one stage: pulls what it reads, and pushes what it writes. Jobs and the CLI both come through here."""
+
+import errno
+import logging
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
+from quantfleet_api.schema import LOCAL, Section
+from quantfleet_api.spec import BuildSpec, Spec
+from quantfleet_runtime.artifact import read_info
+from quantfleet_runtime.stages.cache import StoreCache, cache_tag
+from quantfleet_runtime.stages.context import Access, Context
+from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store.manifest import describe, file_digest
+from quantfleet_runtime.targets import load_target
+
+log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=Section)
+
+
+@dataclass
+class _Run:
+    request: JobRequest
+    cache: StoreCache
+    access: Access
+    folder: Path
+
+    def spec(self, kind: type[S]) -> S:
+        # Whether a local path may be read is for `Access` to say.
+        return kind.model_validate(self.request.spec, context=LOCAL)
+
+    def new_folder(self, name: str) -> Path:
+        (self.folder / name).mkdir()
+        return self.folder / name
+
+    def pull(self, stage: Stage) -> Path:
+        self.cache.store.pull(self.request.inputs[stage], self.folder / stage)
+        return self.folder / stage
+
+    @cached_property
+    def context(self) -> Context:
+        scratch = self.new_folder("scratch")
+        return Context(self.spec(BuildSpec), self.request.simulate, scratch, self.access, self.cache)
+
+
+def _prepare(run: _Run) -> StageResult:
+    from quantfleet_runtime.stages.prepare import prepare  # The vendors' images lack what it imports.
+
+    output = run.new_folder("output")
+    prepare(run.context, output)
+    return StageResult(digest=run.cache.save(cache_tag("prepare", run.request.spec), output))
+
+
+def _calibrate(run: _Run) -> StageResult:
+    context, prepared, output = run.context, Prepared(run.pull("prepare")), run.new_folder("output")
+    target = load_target(context.spec.target)
+    inputs: dict[str, Any] = {
+        "target": context.spec.target,
+        "simulate": context.simulate,
+        "model": describe(prepared.model_folder).digest,
+        "samples": file_digest(prepared.samples_file("calibration")),
+        "options": target.calibration_inputs(context),
+    }
+    digest = run.cache("calibrate", inputs, output, lambda: target.calibrate(context, prepared, output))
+    return StageResult(digest=digest)
+
+
+def _quantize(run: _Run) -> StageResult:
+    from quantfleet_runtime.stages.quantize import quantize
+
+    request, output = run.request, run.new_folder("output")
+    tag = cache_tag("quantize", {"spec": request.spec, "simulate": request.simulate, **request.inputs})
+    if digest := run.cache.restore(tag, output):
+        return StageResult(digest=digest, summary=read_info(output).summary)
+    summary = quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output).summary
+    if summary.gate.passed:
+        return StageResult(digest=run.cache.save(tag, output), summary=summary)
+    # Under another tag, so that a retry searches again and no later build takes it for a model.
+    digest = run.cache.save(f"rejected-{tag}", output)
+    gate = summary.gate
+    message = (
+        f"{summary.recipe} failed the gate: {gate.metric} is {gate.quantized:.2f}, against "
+        f"{gate.float_score:.2f} for the float model, on {gate.samples} samples; see the report, "
+        "then change the recipe or the calibration data"
+    )
+    return StageResult(cause=Cause.GATE_FAILED, message=message, digest=digest, summary=summary)
+
+
+def _import(run: _Run) -> StageResult:
+    from quantfleet_runtime.stages.importing import import_artifact
+
+    spec, output = run.spec(Spec), run.new_folder("output")
+    digest, info = import_artifact(spec, run.request.simulate, run.access, output)
+    run.cache.store.push(output, f"imported-{digest.removeprefix('sha256:')}")
+    return StageResult(digest=digest, summary=info.summary)
+
+
+_STAGES: dict[Stage, Callable[[_Run], StageResult]] = {
+    "prepare": _prepare,
+    "calibrate": _calibrate,
+    "quantize": _quantize,
+    "import": _import,
+}
+
+
+def run_stage(
+    request: JobRequest, *, credentials: Path | None, mounts: Path | None, local_root: Path | None
+) -> StageResult:
+    """Every outcome is a result, so that a user always learns the cause."""
+    try:
+        if request.format_version != FORMAT_VERSION:
+            raise Failure(
+                Cause.UNKNOWN_FORMAT,
+                f"the request has format version {request.format_version}, and this image reads "
+                f"{FORMAT_VERSION}; use images of the operator's release",
+            )
+        with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
+            access = Access(Path(scratch, "sources"), local_root, mounts)
+            access.scratch.mkdir()
+            cache = StoreCache(open_store(request.repository, credentials))
+            return _STAGES[request.stage](_Run(request, cache, access, Path(scratch)))
+    except Exception as error:
+        return StageResult.of(_explain(error, request.stage))
+
+
+def _explain(error: Exception, stage: Stage) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Failure(Cause.DISK_FULL, f"{stage} ran out of disk space: {error}")
+    if isinstance(error, ModuleNotFoundError):
+        return Failure(Cause.TOOL_MISSING, f"{stage} needs the Python package {error.name}, which is missing")
+    if isinstance(error, ValidationError) and error.title in (Spec.__name__, BuildSpec.__name__):
+        problem = error.errors()[0]
+        return Failure(Cause.INVALID_SPEC, f"spec.{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+    log.error("%s failed", stage, exc_info=error)
+    return Failure(Cause.INTERNAL_ERROR, f"{stage} failed: {type(error).__name__}: {error}")
