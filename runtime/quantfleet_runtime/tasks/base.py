@@ -49,16 +49,23 @@ class Task(ABC):
     name: str
     needs: DataNeeds
     inputs: Sequence[TensorSpec]
-    """The raw inputs that the server takes (text, image); empty for a model of bare tensors."""
+    """The raw inputs that the server takes (text, image); empty for a model of bare tensors. Those in
+    `needs.optional_roles` may be left out."""
     outputs: Sequence[TensorSpec]
     """The answers that the server gives for raw inputs (label, score)."""
     metrics: Mapping[str, Metric]
     """Scores against labels. The first is the default."""
     pad_values: Mapping[str, int] = {}
-    """The model inputs that may be padded on the right, and with what."""
+    """The model inputs that may be padded on the right, and with what. Where it is empty, only samples
+    of equal shapes can share a batch."""
     mask_input: str | None = None
     """The model input that is 0 on padding."""
     agreement_name: str = "agreement"
+    fixed_batch_size: int | None = None
+    """1 for a graph that takes one row at a time, which its input shapes show too."""
+
+    def load(self) -> None:  # noqa: B027
+        """Reads the files that `encode` and `decode` would otherwise read on first use."""
 
     @abstractmethod
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:

@@ -1,0 +1,45 @@
+"""What a model does: its preprocessing, its answers and its metrics."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from quantfleet_api.failures import Cause, Failure
+
+if TYPE_CHECKING:
+    from quantfleet_runtime.tasks.base import Task
+    from quantfleet_runtime.tasks.settings import TaskSettings
+
+# Each module has a class of the task's name. Imported on demand, so that a server starts quickly.
+_TASKS = {
+    "TextClassification": "text_classification",
+    "TokenClassification": "token_classification",
+    "QuestionAnswering": "question_answering",
+    "ImageClassification": "image_classification",
+    "Embedding": "embedding",
+    "Tensors": "bare_tensors",
+}
+
+
+def create_task(settings: "TaskSettings", folder: Path) -> "Task":
+    """Reads nothing from `folder` until the first `encode`, so data can be checked before the export."""
+    if settings.task not in _TASKS:
+        raise Failure(Cause.UNKNOWN_FORMAT, f"this release has no task {settings.task}; upgrade QuantFleet")
+    module = import_module(f"{__name__}.{_TASKS[settings.task]}")
+    task: Task = getattr(module, f"{settings.task}Task")(settings, folder)
+    return task
+
+
+def load_task(folder: Path) -> "Task":
+    """The task in `folder`, which the caller may remove afterwards."""
+    from quantfleet_runtime.tasks.settings import TaskSettings
+
+    try:
+        task = create_task(TaskSettings.load(folder), folder)
+        task.load()
+    except (OSError, ValueError) as error:
+        raise Failure(
+            Cause.ARTIFACT_REFUSED,
+            f"the artifact's {folder.name} folder is damaged ({error}); build it again",
+        ) from error
+    return task

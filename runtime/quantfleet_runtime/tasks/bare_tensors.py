@@ -1,0 +1,82 @@
+"""Any ONNX model: tensors in, tensors out, judged by how far its outputs move."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.tasks.base import Answer, Encoded, Task
+from quantfleet_runtime.tasks.scores import bounded
+from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tensors import Tensors, TensorSpec
+
+
+class TensorsTask(Task):
+    inputs = ()
+    outputs = ()
+    agreement_name = "outputSimilarity"
+
+    def __init__(self, settings: TaskSettings, folder: Path) -> None:
+        self.settings = settings
+        self.name = settings.task
+        self.fixed_batch_size = settings.fixed_batch_size
+        self.metrics = {}
+        self.needs = DataNeeds((), tensors={spec.name: len(spec.shape) for spec in settings.tensors})
+
+    def encode(self, inputs: Mapping[str, Value]) -> Encoded:
+        return Encoded({spec.name: _fitted(inputs.get(spec.name), spec) for spec in self.settings.tensors})
+
+    def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
+        # Copied, or each answer would keep its whole batch alive.
+        kept = {name: np.array(outputs[name]) for name in self.settings.outputs or outputs}
+        return Answer({}, kept)
+
+    def agreement(self, reference: Answer, answer: Answer) -> float:
+        return 1 - self.distance(reference, answer)
+
+    def distance(self, reference: Answer, answer: Answer) -> float:
+        """The worst output's, so that a large output cannot hide a small one that broke."""
+        return max(_error(tensor, answer.detail[name]) for name, tensor in reference.detail.items())
+
+
+def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:
+    if expected.shape != actual.shape:
+        return 1.0
+    if np.array_equal(expected, actual):
+        return 0.0
+    if expected.dtype.kind != "f":
+        return float(np.mean(expected != actual))
+    # Masks and log-probabilities hold infinities on purpose.
+    compared = ~(np.isinf(expected) & (expected == actual))
+    first, second = expected[compared].astype(np.float64), actual[compared].astype(np.float64)
+    with np.errstate(all="ignore"):
+        return bounded(np.linalg.norm(first - second) / np.linalg.norm(first))
+
+
+def _fitted(value: Value | None, spec: TensorSpec) -> NDArray[Any]:
+    if not isinstance(value, np.ndarray):
+        raise Failure(Cause.INVALID_DATA, f'the tensor "{spec.name}" is missing')
+    if value.ndim != len(spec.shape) or any(
+        size not in (-1, actual) for size, actual in zip(spec.shape[1:], value.shape[1:], strict=True)
+    ):
+        raise Failure(
+            Cause.INVALID_DATA,
+            f'the tensor "{spec.name}" has the shape {list(value.shape)}, and the model takes {spec.shape}',
+        )
+    wanted = np.dtype(spec.dtype)
+    if wanted.kind == "O":
+        return value.astype(object)
+    if value.dtype.kind not in "biuf":
+        raise Failure(Cause.INVALID_DATA, f'the tensor "{spec.name}" must hold numbers, not {value.dtype}')
+    with np.errstate(all="ignore"):
+        converted = value.astype(wanted, copy=False)
+    if not (np.isfinite(converted).all() if wanted.kind == "f" else np.array_equal(converted, value)):
+        raise Failure(
+            Cause.INVALID_DATA,
+            f'the tensor "{spec.name}" holds values that are not finite {spec.dtype} numbers',
+        )
+    return converted

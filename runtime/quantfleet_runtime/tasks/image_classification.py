@@ -1,0 +1,36 @@
+"""A label or a number for a picture."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.images import decode_image
+from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.tasks.base import Encoded
+from quantfleet_runtime.tasks.classification import Classifier
+from quantfleet_runtime.tasks.pixels import to_tensor
+from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
+from quantfleet_runtime.tensors import TensorSpec
+
+
+class ImageClassificationTask(Classifier):
+    inputs = (TensorSpec(name="image", dtype="object", shape=[-1]),)
+
+    def __init__(self, settings: TaskSettings, folder: Path) -> None:
+        super().__init__(settings)
+        self.needs = DataNeeds(("image",), label=self.label_kind, classes=tuple(settings.labels))
+
+    @property
+    def image(self) -> ImageSettings:
+        if self.settings.image is None:
+            raise ValueError("it does not say how pictures are prepared")
+        return self.settings.image
+
+    def load(self) -> None:
+        _ = self.image
+
+    def encode(self, inputs: Mapping[str, Value]) -> Encoded:
+        data = inputs.get("image")
+        if not isinstance(data, bytes):
+            raise Failure(Cause.INVALID_DATA, 'the input "image" must hold the bytes of a JPEG or PNG file')
+        return Encoded({self.image.input: to_tensor(decode_image(data), self.image)})

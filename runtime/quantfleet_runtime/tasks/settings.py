@@ -1,0 +1,93 @@
+"""task.json: all that a task needs to know about its model. Part of the artifact format."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from quantfleet_api.schema import Record
+from quantfleet_runtime.tensors import TensorSpec
+
+SETTINGS = "task.json"
+TOKENIZER = "tokenizer.json"
+
+TextPart = Literal["ids", "mask", "typeIds", "positions"]
+Pooling = Literal["Mean", "CLS", "Max", "MeanSqrtLength", "WeightedMean", "LastToken"]
+
+
+class TextInput(Record):
+    name: str
+    holds: TextPart
+    dtype: str = "int64"
+
+
+class TextSettings(Record):
+    inputs: list[TextInput]
+    max_length: int
+    fixed_length: bool = False
+    """Whether the graph takes no length but `max_length`."""
+    pad_id: int = 0
+    pad_type_id: int = 0
+    paddable: bool = True
+    """False where padding changes the answers, so that only texts of one length may share a batch."""
+    truncate_left: bool = False
+    stride: int = 128
+    """How many tokens two windows of a long text share."""
+
+
+class ImageSettings(Record):
+    input: str
+    dtype: str = "float32"
+    height: int
+    width: int
+    resize: int | tuple[int, int]
+    """Before the centre is cropped: the shorter edge, or the height and width."""
+    resample: int = 2
+    """Pillow's number for the filter."""
+    crop_rounding: Literal["Down", "Nearest"] = "Down"
+    """transformers rounds the crop's offset down, and torchvision to the nearest pixel."""
+    colors: Literal["RGB", "BGR", "Greyscale"] = "RGB"
+    layout: Literal["NCHW", "NHWC"] = "NCHW"
+    scale: list[float]
+    offset: list[float]
+    """By channel: the model gets pixel * scale + offset, for pixels from 0 to 255."""
+
+
+class DenseLayer(Record):
+    weight: str
+    """A .npy file in the task's folder."""
+    bias: str | None = None
+    tanh: bool = False
+
+
+class EmbeddingSettings(Record):
+    pooling: list[Pooling] = Field(default=["Mean"])
+    """Several are concatenated. Not used where the graph pools by itself."""
+    dense: list[DenseLayer] = Field(default_factory=list)
+    normalize: bool = False
+    prompt: str = ""
+    lower_case: bool = False
+
+
+class TaskSettings(Record):
+    task: str
+    labels: list[str] = Field(default_factory=list)
+    """By index. Empty for a regression."""
+    activation: Literal["Softmax", "Sigmoid", "None"] = "Softmax"
+    """What turns the graph's output into probabilities."""
+    outputs: list[str] = Field(default_factory=list)
+    """The graph's outputs that answers come from."""
+    tensors: list[TensorSpec] = Field(default_factory=list)
+    """The graph's inputs, for a model of bare tensors."""
+    fixed_batch_size: int | None = None
+    text: TextSettings | None = None
+    image: ImageSettings | None = None
+    embedding: EmbeddingSettings | None = None
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / SETTINGS).write_text(self.as_json(indent=1))
+
+    @classmethod
+    def load(cls, folder: Path) -> "TaskSettings":
+        return cls.model_validate_json((folder / SETTINGS).read_bytes())

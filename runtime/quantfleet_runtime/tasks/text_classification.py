@@ -1,0 +1,26 @@
+"""A label or a number for a text, or for a pair of texts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.tasks.base import Encoded
+from quantfleet_runtime.tasks.classification import Classifier
+from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tasks.text import TextTask, text_input, text_of
+
+
+class TextClassificationTask(TextTask, Classifier):
+    inputs = (text_input("text"), text_input("textPair"))
+
+    def __init__(self, settings: TaskSettings, folder: Path) -> None:
+        TextTask.__init__(self, settings, folder)
+        Classifier.__init__(self, settings)
+        self.needs = DataNeeds(("text",), ("textPair",), self.label_kind, tuple(settings.labels))
+
+    def encode(self, inputs: Mapping[str, Value]) -> Encoded:
+        text = text_of(inputs, "text")
+        # As in transformers, an empty second text is none.
+        pair = text_of(inputs, "textPair") if "textPair" in inputs else ""
+        tensors, _ = self.encoder.rows([(text, pair) if pair else (text,)])
+        return Encoded(tensors)
