@@ -37,6 +37,8 @@ class ArtifactInfo(Record):
     target: str
     summary: ArtifactSummary
     execution: Execution = Execution()
+    verdict: str = ""
+    """Why the gate passed or failed, in a sentence."""
 
 
 def read_info(folder: Path) -> ArtifactInfo:

@@ -38,6 +38,15 @@ class Search(Record):
     sensitivity: list[LayerSensitivity] = Field(default_factory=list)
 
 
+class OperatorUse(Record):
+    """The nodes of one operator type that compute in the same way."""
+
+    op_type: str
+    count: int
+    arithmetic: Literal["integer", "weights only", "float", "conversion", "indices", "not accelerated"]
+    time_percent: float | None = None
+
+
 @dataclass(frozen=True)
 class Quantized:
     name: str
@@ -47,6 +56,9 @@ class Quantized:
     execution: Execution = field(default_factory=Execution)
     search: Search = field(default_factory=Search)
     warnings: tuple[str, ...] = ()
+    operators: tuple[OperatorUse, ...] = ()
+    """From a simulated target, whose kernels cannot be profiled."""
+    processing_elements: int | None = None
 
 
 class Target(ABC):

@@ -1,0 +1,16 @@
+"""What the build's report measures besides accuracy."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from quantfleet_api.schema import Section
+
+
+class Report(Section):
+    batch_sizes: list[Annotated[int, Field(ge=1, le=1024)]] = Field(default=[1], min_length=1, max_length=8)
+    """The batch sizes to measure latency and throughput at."""
+    input_lengths: list[Annotated[int, Field(ge=1, le=32_768)]] | None = Field(
+        default=None, min_length=1, max_length=8
+    )
+    """For text: the lengths to measure at, in tokens. When unset, the calibration rows' median."""

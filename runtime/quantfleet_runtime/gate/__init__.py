@@ -1,0 +1,1 @@
+"""The proof that a quantized model is still accurate."""

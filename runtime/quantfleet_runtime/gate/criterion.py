@@ -1,0 +1,59 @@
+"""What a manifest's gate asks of a model, given its task and whether the rows have labels."""
+
+from dataclasses import dataclass
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.tasks.base import Metric, Task
+
+AGREEMENT = "agreement"
+
+
+@dataclass(frozen=True)
+class Criterion:
+    name: str
+    metric: Metric | None
+    """None where agreement with the float model is the score."""
+    max_drop_points: float
+    """The float model agrees with itself on 100%, so a minimum agreement is a largest drop as well."""
+    min_agreement_percent: float | None = None
+    """A second limit, beside a metric."""
+
+
+def check_gate(gate: Gate, task: Task, *, labelled: bool) -> Criterion:
+    """Refuses a setting that could not be honoured. Cheap: call it before anything slow."""
+    agreement_names = dict.fromkeys((AGREEMENT, task.agreement_name))
+    wanted = _known_metric(gate, task, [*task.metrics, *agreement_names])
+    if wanted in task.metrics and not labelled:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"gate.metric: {wanted} needs labels, and the gate's rows have none; point gate.data at labelled "
+            "rows (columns.label names their column), or remove gate.metric to score agreement",
+        )
+    if labelled and task.metrics and wanted not in agreement_names:
+        name = wanted or next(iter(task.metrics))
+        # A manifest with both limits offers one for labelled rows and one for unlabelled rows.
+        both_hold = gate.has("min_agreement_percent") and not gate.has("max_drop_points")
+        return Criterion(
+            name, task.metrics[name], gate.max_drop_points, gate.min_agreement_percent if both_hold else None
+        )
+    if gate.has("max_drop_points") and (wanted or not gate.has("min_agreement_percent")):
+        why = f"gate.metric is {wanted}" if wanted else "the gate's rows have no labels"
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"gate.maxDropPoints limits a score against labels, but {why}; score labelled rows "
+            "(gate.data, columns.label), or set gate.minAgreementPercent in its place",
+        )
+    return Criterion(task.agreement_name, None, 100 - gate.min_agreement_percent)
+
+
+def _known_metric(gate: Gate, task: Task, names: list[str]) -> str | None:
+    if gate.metric is None:
+        return None
+    for name in names:
+        if name.lower() == gate.metric.lower():
+            return name
+    raise Failure(
+        Cause.INVALID_SPEC,
+        f'gate.metric: {task.name} has no metric "{gate.metric}"; choose one of {", ".join(names)}',
+    )

@@ -1,0 +1,1 @@
+"""What a build measured, as JSON and as one HTML page."""

@@ -1,0 +1,76 @@
+"""Which operators really run in integers.
+
+The file cannot tell: ONNX Runtime fuses some Q/DQ pairs into integer kernels and computes the rest in
+float. Its profiler names the kernels that ran.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from quantfleet_runtime.targets.base import OperatorUse
+from quantfleet_runtime.tensors import Tensors
+
+_CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+_WEIGHTS_ONLY = {"MatMulNBits", "GatherBlockQuantized", "QEmbedLayerNormalization"}
+# The profile omits weights that a kernel has packed, so these show float inputs alone.
+_INTEGER_INSIDE = {"DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_QUANTIZED_TYPES = {"int8", "uint8", "int16", "uint16"}
+_FLOAT_TYPES = {"float", "float16", "double"}
+
+
+def profile_operators(
+    model: Path, session_config: Mapping[str, str], inputs: Tensors, scratch: Path
+) -> list[OperatorUse]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    options.enable_profiling = True
+    options.profile_file_prefix = str(scratch / "profile")
+    for key, value in session_config.items():
+        options.add_session_config_entry(key, value)
+    session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+    for _ in range(3):
+        session.run(None, inputs)
+    events = json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False)
+
+    fastest: dict[tuple[str, str], dict[str, Any]] = {}
+    for event in events:
+        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
+            node = (event["name"], event["args"].get("node_index", ""))
+            fastest[node] = min(event, fastest.get(node, event), key=lambda run: run["dur"])
+    counts: Counter[tuple[str, Any]] = Counter()
+    times: Counter[tuple[str, Any]] = Counter()
+    for event in fastest.values():
+        kind = (event["args"]["op_name"], _arithmetic(event["args"]))
+        counts[kind] += 1
+        times[kind] += event["dur"]
+    total = max(1, times.total())
+    return [
+        OperatorUse(
+            op_type=op_type,
+            arithmetic=arithmetic,
+            count=counts[op_type, arithmetic],
+            time_percent=round(100 * spent / total, 1),
+        )
+        for (op_type, arithmetic), spent in times.most_common()
+    ]
+
+
+def _arithmetic(kernel: Mapping[str, Any]) -> str:
+    name = kernel["op_name"]
+    inputs, outputs = (
+        {dtype for tensor in kernel.get(side, ()) for dtype in tensor}
+        for side in ("input_type_shape", "output_type_shape")
+    )
+    if name in _CONVERSIONS:
+        return "conversion"
+    if name in _WEIGHTS_ONLY:
+        return "weights only"
+    if name in _INTEGER_INSIDE or (inputs & _QUANTIZED_TYPES and name != "Shape"):
+        return "integer"
+    return "float" if outputs & _FLOAT_TYPES else "indices"

@@ -1,0 +1,187 @@
+"""The last stage: quantize, gate, and write an artifact or only the report of its failure.
+
+The model is built in scratch space and reaches `output` only after it has passed, with artifact.json
+last, so a stage that dies half way leaves nothing that a server would accept.
+"""
+
+import filecmp
+import logging
+import shutil
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from quantfleet_api.jobs import ArtifactSummary, GateFigures
+from quantfleet_runtime import self_check
+from quantfleet_runtime.artifact import INFO, MODEL, TASK_FOLDER, ArtifactInfo, Execution
+from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.evaluation import run_rows
+from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.gate.scoring import Scored, score_rows
+from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
+from quantfleet_runtime.gate.verdict import doubts, judge
+from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, tool_versions
+from quantfleet_runtime.report.latency import Timing, check_report
+from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
+from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets.base import Quantized, Target
+from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+# The summary travels in a termination message of 4 KiB, beside a message of its own.
+_SUMMARY_WARNINGS = 4
+_SUMMARY_WARNING_BYTES = 220
+_SUMMARY_RECIPE_BYTES = 120
+
+
+def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Path) -> ArtifactInfo:
+    """A failed gate returns normally, and leaves only artifact.json and the report in `output`."""
+    spec, rows = context.spec, prepared.gate()
+    target, task = load_target(spec.target), load_task(prepared.task_folder)
+    labels = [label for label in rows.labels if label is not None]
+    require_enough(spec.gate, len(rows))
+    criterion = check_gate(spec.gate, task, labelled=bool(labels))
+    check_report(spec.report, task)
+
+    # Before the search, which would spend minutes on labels that turn out to be wrong.
+    reference = score_rows(OnnxEngine(prepared.model), task, rows, Execution(), "float model")
+    require_sound_reference(criterion, reference, labels)
+
+    staged = context.scratch / "artifact"
+    staged.mkdir(parents=True)
+    quantized = target.quantize(context, prepared, calibrated, staged)
+    execution = quantized.execution
+    engine = OnnxEngine(staged / MODEL, execution.session_config)
+    candidate = score_rows(engine, task, rows, execution, "quantized model")
+    same_model = filecmp.cmp(prepared.model, staged / MODEL, shallow=False)
+    verdict = judge(spec.gate, criterion, task, reference, candidate, labels, same_model=same_model)
+    log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
+
+    if verdict.passed:
+        shutil.copytree(prepared.task_folder, staged / TASK_FOLDER, dirs_exist_ok=True)
+        _record_self_check(staged, task, prepared, engine, execution, reference, candidate)
+        target.compile(context, staged)
+    del engine
+
+    overlap = count_overlap(rows, chain(prepared.calibration(), prepared.tuning()))
+    warnings = doubts(spec.gate, criterion, verdict)
+    if overlap:
+        warnings.append(
+            f"{overlap} of the gate's {len(rows)} rows also served to calibrate or tune the model, which "
+            "flatters its score; keep gate.data apart from calibration.data"
+        )
+    gate = GateReport(**dict(verdict), scored_on=target.scored_on, overlapping_samples=overlap)
+    report = _report(context, target, task, prepared, quantized, staged, gate, warnings)
+    for warning in report.warnings:
+        log.warning("%s", warning)
+
+    output.mkdir(parents=True, exist_ok=True)
+    if verdict.passed:
+        for path in sorted(staged.iterdir()):
+            shutil.move(path, output / path.name)
+    report.write(output)
+    info = ArtifactInfo(
+        target=spec.target,
+        summary=_summary(report, quantized, simulate=context.simulate),
+        execution=execution,
+        verdict=verdict.reason,
+    )
+    (output / INFO).write_text(info.as_json(indent=2) + "\n")
+    return info
+
+
+def _record_self_check(
+    staged: Path,
+    task: Task,
+    prepared: Prepared,
+    engine: OnnxEngine,
+    execution: Execution,
+    reference: Scored,
+    candidate: Scored,
+) -> None:
+    chosen = self_check.choose(task, reference.answers, candidate.answers)
+    samples = [sample for row, sample in enumerate(prepared.gate()) if row in chosen]
+    self_check.record(staged, task, partial(run_rows, engine, execution=execution), samples)
+
+
+def _report(
+    context: Context,
+    target: Target,
+    task: Task,
+    prepared: Prepared,
+    quantized: Quantized,
+    staged: Path,
+    gate: GateReport,
+    warnings: list[str],
+) -> BuildReport:
+    options = context.spec.report
+    if target.scored_on == "Simulation":
+        performance = measure_simulated(options, task, prepared, quantized)
+    else:
+        performance = measure_artifact(options, task, prepared, quantized, staged / MODEL, context.scratch)
+    provenance = prepared.provenance()
+    export = dict(provenance.export)
+    original = [Timing.model_validate(timing) for timing in export.pop("latency", [])]
+    return BuildReport(
+        target=context.spec.target,
+        task=task.name,
+        recipe={"name": quantized.name, **quantized.recipe},
+        speedup=performance.speedup,
+        speedup_note=performance.note,
+        gate=gate,
+        size=Size(float_bytes=_graph_bytes(prepared.model), quantized_bytes=_graph_bytes(staged / MODEL)),
+        execution=quantized.execution,
+        search=quantized.search,
+        operators=performance.operators,
+        latency=[*original, *performance.latency],
+        warnings=[*warnings, *quantized.warnings, *provenance.warnings, *performance.warnings],
+        sources=provenance.sources,
+        samples={
+            "calibration": len(prepared.calibration()),
+            "tuning": len(prepared.tuning()),
+            "gate": gate.samples,
+        },
+        export=export,
+        versions=tool_versions(),
+        machine=describe_machine(),
+    )
+
+
+def _graph_bytes(model: Path) -> int:
+    """With the external weights that lie beside it."""
+    files = (path for path in model.parent.iterdir() if path.is_file())
+    return sum(p.stat().st_size for p in files if p.name.startswith(model.name) or p.suffix == ".data")
+
+
+def _summary(report: BuildReport, quantized: Quantized, *, simulate: bool) -> ArtifactSummary:
+    gate = report.gate
+    warnings = [_shorten(warning, _SUMMARY_WARNING_BYTES) for warning in report.warnings[:_SUMMARY_WARNINGS]]
+    if (more := len(report.warnings) - len(warnings)) > 0:
+        warnings.append(f"{more} more in the report")
+    return ArtifactSummary(
+        task=report.task,
+        recipe=_shorten(quantized.name, _SUMMARY_RECIPE_BYTES),
+        gate=GateFigures(
+            passed=gate.passed,
+            metric=gate.metric,
+            float_score=round(gate.float_score, 2),
+            quantized=round(gate.quantized, 2),
+            samples=gate.samples,
+            scored_on=gate.scored_on,
+        ),
+        speedup=report.speedup,
+        size_bytes=report.size.quantized_bytes,
+        simulation_only=simulate and gate.scored_on == "Simulation",
+        processing_elements=quantized.processing_elements,
+        warnings=warnings,
+    )
+
+
+def _shorten(text: str, limit: int) -> str:
+    # JSON spells a control character in six bytes.
+    encoded = "".join(c if c.isprintable() else " " for c in text).encode()
+    return encoded.decode() if len(encoded) <= limit else encoded[: limit - 3].decode(errors="ignore") + "..."
