@@ -1,0 +1,1 @@
+"""Development tools. What `make install` and `hack/cluster` import needs the standard library alone."""

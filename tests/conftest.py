@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from tests.support.cluster import control_plane  # noqa: F401
+
+# Cloud SDKs must not look for credentials at metadata addresses.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip((yield))
+
+
+def _refuse_skip(report):
+    """CI has all that any test needs, so a skip there would hide a test that never ran."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip under CI=true. {report.longrepr[2]}"
+    return report

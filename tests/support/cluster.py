@@ -1,0 +1,96 @@
+"""Fixtures for a real Kubernetes. tests/conftest.py offers them to every test.
+
+The cluster has a private network. `kubectl`, `helm` and the HTTP methods here enter it by themselves.
+Inside `with kube.network():` everything does: sockets, clients, new threads and subprocesses.
+"""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+import requests
+
+from hack.client import Client
+from hack.host import wait_for
+from hack.testbed.instance import Instance, obstacle
+from tests.support.traffic import Traffic, inference_request, label_of
+
+
+class Kube(Client):
+    def __init__(self, instance: Instance, namespace: str = "default") -> None:
+        super().__init__(instance, namespace)
+        self.instance = instance
+        self.kubeconfig = instance.kubeconfig
+        self.network = instance.network
+        self.run = instance.run
+
+    def within(self, namespace: str) -> "Kube":
+        return Kube(self.instance, namespace)
+
+    def new_namespace(self, prefix: str = "test") -> "Kube":
+        kube = self.within(f"{prefix}-{secrets.token_hex(3)}")
+        kube.create_namespace()
+        wait_for("the default service account", lambda: kube.get("serviceaccount", "default"))
+        return kube
+
+    def service_url(self, name: str) -> str:
+        spec = self.get("service", name)["spec"]
+        port = next((port for port in spec["ports"] if port.get("name") == "http"), spec["ports"][0])
+        return f"http://{spec['clusterIP']}:{port['port']}"
+
+    def request(self, method: str, url: str, **options) -> requests.Response:
+        with self.network(), requests.Session() as session:
+            session.trust_env = False
+            return session.request(method, url, **{"timeout": 30, **options})
+
+    def predict(self, model: str, value: str | bytes) -> str:
+        """The label that the model's Service gives to a text, or to the bytes of an image file."""
+        url = self._infer_url(model)
+
+        def answer() -> list[requests.Response]:
+            try:
+                return [self.request("POST", url, json=inference_request(value))]
+            except requests.ConnectionError:  # kube-proxy learns of a first endpoint a moment after status.
+                return []
+
+        return label_of(wait_for(f"a connection to {model}", answer, timeout=15)[0])
+
+    @contextmanager
+    def traffic(self, model: str, value: str | bytes, interval: float = 0.1) -> Iterator[Traffic]:
+        """Sends steady requests to the model's Service while the block runs."""
+        self.predict(model, value)
+        traffic = Traffic(self._infer_url(model), inference_request(value), interval)
+        with ExitStack() as stack:
+            with self.network():
+                stack.enter_context(traffic)
+            yield traffic
+
+    def _infer_url(self, model: str) -> str:
+        return f"{self.service_url(model)}/v2/models/{model}/infer"
+
+
+@contextmanager
+def running_cluster(nodes: int, reuse_variable: str | None = None) -> Iterator[Instance]:
+    """A new cluster, or the running one whose folder the environment variable names."""
+    if reuse_variable and (state := os.environ.get(reuse_variable)):
+        yield Instance(Path(state))
+        return
+    if reason := obstacle(nodes):
+        pytest.skip(reason)
+    instance = Instance(Path(tempfile.mkdtemp(prefix="quantfleet-cluster-")))
+    try:
+        instance.up(nodes, outlive_caller=False)
+        yield instance
+    finally:
+        instance.down()
+
+
+@pytest.fixture(scope="session")
+def control_plane() -> Iterator[Kube]:
+    """The API server, the controllers and the scheduler, with no node and nothing installed."""
+    with running_cluster(0, "QUANTFLEET_TEST_CONTROL_PLANE") as instance:
+        yield Kube(instance)

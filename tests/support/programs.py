@@ -1,0 +1,16 @@
+"""Programs for tests, from PATH or installed on first use. hack/programs.py lists them."""
+
+from pathlib import Path
+
+import pytest
+
+from hack import programs
+from hack.host import Problem
+
+
+def program(name: str) -> Path:
+    """Skips the test where the program can be neither found nor installed."""
+    try:
+        return programs.program(name)
+    except Problem as problem:
+        pytest.skip(str(problem))
