@@ -1,13 +1,15 @@
 """How ranges are measured and how the model is quantized. `Auto` is searched; the rest is obeyed."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from quantfleet_api.schema import Rule, Section
 from quantfleet_api.spec.data import DataSource
 
-Method = Literal["Auto", "MinMax", "Entropy", "Percentile", "MSE", "SQNR"]
+Method = Literal["Auto", "MinMax", "Entropy", "Percentile", "MSE", "SQNR", "MovingAverage"]
+NodeGroup = Literal["LayerNorm", "GELU", "Residual", "Gather", "Softmax", "Attention"]
+_Name = Annotated[str, Field(min_length=1, max_length=512)]
 
 
 class Calibration(Section):
@@ -18,9 +20,10 @@ class Calibration(Section):
     seed: int = Field(default=0, ge=0, le=2**31 - 1)
     """Decides which rows are sampled, for calibration and for the gate."""
     method: Method = "Auto"
-    """How a tensor's range is chosen from its values."""
+    """How a tensor's range is chosen from its values. MovingAverage averages each row's minimum and
+    maximum. Naming a method asks for static quantization."""
     symmetric: bool | None = None
-    """Whether ranges are symmetric around zero."""
+    """Whether activations are quantized symmetrically around zero."""
     percentile: float = Field(default=99.99, gt=50, le=100)
     """The share of values, in percent, that the Percentile method keeps in range."""
 
@@ -34,6 +37,91 @@ class Calibration(Section):
     )
 
 
+class TensorOverride(Section):
+    tensor: _Name
+    """The name of an activation or a weight in the float graph."""
+    type: Literal["Int8", "UInt8", "Int16", "UInt16"] | None = None
+    """The type that it is quantized to."""
+    symmetric: bool | None = None
+    """Whether its range is symmetric around zero."""
+    min: float | None = Field(default=None, le=0)
+    """The low end of its range, in place of the measured one."""
+    max: float | None = Field(default=None, ge=0)
+    """The high end of its range, in place of the measured one."""
+
+    rules = (
+        Rule(
+            field="tensor",
+            message="needs something to override: type, symmetric, min or max",
+            cel="has(self.type) || has(self.symmetric) || has(self.min) || has(self.max)",
+            holds=lambda o: o.has("type", "symmetric", "min", "max"),
+        ),
+        Rule(
+            field="max",
+            message="must be above min",
+            cel="!has(self.min) || !has(self.max) || self.min < self.max",
+            holds=lambda o: o.min is None or o.max is None or o.min < o.max,
+        ),
+    )
+
+
+def _needs_approach(field: str, attribute: str, approach: str) -> Rule:
+    return Rule(
+        field=field,
+        message=f"applies only with approach: {approach} or Auto",
+        cel=f"!has(self.{field}) || !has(self.approach) || self.approach in ['Auto', '{approach}']",
+        holds=lambda q: not q.has(attribute) or q.approach in ("Auto", approach),
+    )
+
+
 class Quantization(Section):
     approach: Literal["Auto", "Static", "Dynamic", "None"] = "Auto"
     """Static uses calibrated ranges, Dynamic measures them on each request, None serves the float model."""
+    search_seconds: int = Field(default=480, ge=0, le=86_400)
+    """How long the search for a recipe may take. It stops sooner when nothing left can do better, and
+    always tries one recipe."""
+    format: Literal["QDQ", "QOperator"] | None = None
+    """How a static graph is written: float operators between quantize and dequantize nodes (QDQ, when
+    unset), or integer operators. CPU only."""
+    weight_type: Literal["Int8", "UInt8", "Int16", "Int4", "UInt4", "Float8"] | None = None
+    """The type of quantized weights; Int8 when unset. CPU only."""
+    activation_type: Literal["UInt8", "Int8", "UInt16", "Int16", "Float8"] | None = None
+    """The type of statically quantized activations; UInt8 when unset. CPU only."""
+    per_channel: bool | None = None
+    """Whether each output channel of a weight has its own scale. Searched when unset. CPU only."""
+    reduce_range: bool | None = None
+    """Whether weights give up one bit, which is faster on CPUs without VNNI. Searched when unset. CPU
+    only."""
+    symmetric_weights: bool | None = None
+    """Whether weights are quantized symmetrically around zero. When unset, signed types are. CPU only."""
+    min_real_range: float | None = Field(default=None, gt=0, le=1000)
+    """Narrower ranges are widened to this, which keeps scales away from zero. CPU only."""
+    smoothing: bool | None = None
+    """Whether activation outliers are scaled down, and the weights of the next matrix product scaled up
+    to match. Searched when unset. CPU only."""
+    operator_types: list[_Name] | None = Field(default=None, min_length=1, max_length=64)
+    """The ONNX operators to quantize, such as MatMul and Conv. Searched when unset. CPU only."""
+    include_nodes: list[_Name] | None = Field(default=None, min_length=1, max_length=1024)
+    """Quantize only these nodes and those of includeGroups. A `*` matches any text. CPU only."""
+    include_groups: list[NodeGroup] | None = Field(default=None, min_length=1, max_length=6)
+    """Quantize only these kinds of node and includeNodes. CPU only."""
+    exclude_nodes: list[_Name] | None = Field(default=None, max_length=1024)
+    """Nodes to keep in float. A `*` matches any text. When unset, the search may keep the most sensitive
+    layers in float. CPU only."""
+    exclude_groups: list[NodeGroup] | None = Field(default=None, max_length=6)
+    """Kinds of node to keep in float. CPU only."""
+    overrides: list[TensorOverride] | None = Field(default=None, min_length=1, max_length=256)
+    """Settings of single tensors, in static quantization. CPU only."""
+    subgraphs: bool | None = None
+    """Whether dynamic quantization reaches into the bodies of If, Loop and Scan. CPU only."""
+
+    rules = (
+        _needs_approach("format", "format", "Static"),
+        _needs_approach("activationType", "activation_type", "Static"),
+        _needs_approach("overrides", "overrides", "Static"),
+        _needs_approach("subgraphs", "subgraphs", "Dynamic"),
+    )
+
+    def cpu_options(self) -> list[str]:
+        """The fields that the user set and only the CPU target obeys, in the manifest's spelling."""
+        return [name for name in self.as_written() if name not in ("approach", "searchSeconds")]
