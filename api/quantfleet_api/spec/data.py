@@ -1,8 +1,9 @@
 """Where models and data come from."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema, field_validator
 
 from quantfleet_api.schema import Rule, Section
 
@@ -10,6 +11,11 @@ SCHEMES = ("hf", "s3", "gs", "az", "oci", "http", "https", "pvc", "configmap")
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
+ClassReference = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
+DataFormat = Literal["CSV", "JSON", "JSONLines", "Parquet", "Text", "CoNLL", "NPZ", "ImageFolder"]
+
+_VOLUME = "(pvc|configmap)://"
+_VOLUME_URI = _VOLUME + "([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)"
 
 
 class SecretRef(Section):
@@ -24,8 +30,11 @@ class Source(Section):
     """A Secret with the source's credentials."""
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$", max_length=64)
     """The checksum that a single file or archive must have."""
+    use_metadata_server: bool = False
+    """For s3://, gs:// and az://: without other credentials, ask the cloud's metadata server for an
+    identity (GKE Workload Identity, a node's role) instead of reading anonymously."""
 
-    rules = (
+    rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             field="uri",
             message=f"must start with one of {', '.join(s + '://' for s in SCHEMES)}; "
@@ -34,7 +43,38 @@ class Source(Section):
             holds=lambda s: s.uri.partition("://")[0] in SCHEMES and bool(s.uri.partition("://")[2]),
             cluster_only=True,
         ),
+        Rule(
+            field="uri",
+            message="must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH",
+            cel=f"!self.uri.matches('^{_VOLUME}') || self.uri.matches('^{_VOLUME_URI}')",
+            holds=lambda s: not re.match(_VOLUME, s.uri) or mounted(s) is not None,
+        ),
+        Rule(
+            field="useMetadataServer",
+            message="applies only to s3://, gs:// and az://",
+            cel="!has(self.useMetadataServer) || !self.useMetadataServer"
+            " || self.uri.matches('^(s3|gs|az)://')",
+            holds=lambda s: not s.use_metadata_server or s.uri.startswith(("s3://", "gs://", "az://")),
+        ),
     )
+
+
+def mounted(source: Source) -> tuple[Literal["pvc", "configmap"], str] | None:
+    """The kind and name of the volume that a Job needs at MOUNT_ROOT/KIND/NAME to read this source."""
+    match = re.match(_VOLUME_URI, source.uri)
+    if not match:
+        return None
+    return "pvc" if match[1] == "pvc" else "configmap", match[2]
+
+
+def public_uri(uri: str) -> str:
+    """The URI without the parts that can hold credentials: what messages and reports may show."""
+    scheme, separator, rest = uri.partition("://")
+    if not separator or scheme in ("hf", "pvc", "configmap"):
+        return uri
+    # A password may hold any character unescaped, so everything up to the last @ after "user:" goes.
+    rest = re.sub(r"^[^/:@\[]*:(?!\d+([/?#]|$)).*@|^[^/?#]*@", "", rest)
+    return f"{scheme}://{re.split('[?#]', rest)[0]}"
 
 
 class Columns(Section):
@@ -44,12 +84,58 @@ class Columns(Section):
     """The second text of a pair."""
     image: ColumnName | None = None
     """The image, or the name of its file."""
+    question: ColumnName | None = None
+    """The question, for question answering."""
+    context: ColumnName | None = None
+    """The passage that holds the answer, for question answering."""
+    tokens: ColumnName | None = None
+    """The words of a sentence, for token classification."""
     label: ColumnName | None = None
-    """The expected answer."""
+    """The expected answer: a class, a score, a tag per word, or the accepted answers."""
 
 
 class DataSource(Source):
     split: str | None = Field(default=None, min_length=1, max_length=256)
-    """The split to read, where the source has several."""
+    """The split to read, where the source has several. Unset, calibration prefers the training split
+    and the gate the validation split."""
+    config: str | None = Field(default=None, min_length=1, max_length=256)
+    """The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE."""
+    format: DataFormat | None = None
+    """The files' format, where their names do not tell it. CSV covers every separator."""
     columns: Columns = Columns()
-    """Which column holds what. Obvious columns are found without it."""
+    """Which column holds what, by name or by position from "1". Obvious columns are found without it."""
+    header: bool | None = None
+    """Whether a CSV or TSV file has a row of column names. Detected when unset."""
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    """The character between the cells of a CSV or TSV file. Detected when unset."""
+    encoding: str | None = Field(default=None, min_length=1, max_length=32)
+    """The encoding of text files, such as cp949. UTF-8, UTF-16 and Windows-1252 are detected."""
+    label_map: dict[str, ClassReference] = Field(default_factory=dict, max_length=30000)
+    """From a label in the data to the model's class: its name, its index, or -1 for unlabelled."""
+    first_class_index: int | None = Field(default=None, ge=0, le=1)
+    """Declares that numeric labels are class indices, counted from this number."""
+    ignore_labels: bool = False
+    """Read the data as unlabelled, whatever labels it has."""
+    max_unreadable_percent: float = Field(default=5, ge=0, le=50)
+    """The share of rows that may be unreadable. They are skipped and counted; more stop the build."""
+    max_read_megabytes: int = Field(default=4000, ge=1, le=10_000_000)
+    """Where a split's shards add up to more than this, only a seeded choice of them is fetched."""
+
+    rules = (
+        *Source.rules,
+        Rule(
+            field="ignoreLabels",
+            message="cannot be combined with labelMap or firstClassIndex",
+            cel="!has(self.ignoreLabels) || !self.ignoreLabels"
+            " || !(has(self.labelMap) || has(self.firstClassIndex))",
+            holds=lambda s: not (s.ignore_labels and s.has("label_map", "first_class_index")),
+        ),
+    )
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _keys_as_text(cls, value: Any) -> Any:
+        # kubectl turns YAML's numeric and boolean keys into strings before the API server sees them.
+        if not isinstance(value, dict):
+            return value
+        return {str(key).lower() if isinstance(key, int | float) else key: v for key, v in value.items()}

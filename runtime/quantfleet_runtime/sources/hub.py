@@ -1,0 +1,126 @@
+"""hf://[datasets/]OWNER/NAME[@REVISION][/PATH], on Hugging Face or the mirror in HF_ENDPOINT."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+from huggingface_hub import HfApi, constants, errors, snapshot_download
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.sources.base import Request, Tree, without_urls
+from quantfleet_runtime.sources.local import LocalTree
+
+_REVISION = re.compile(r"@(refs/(?:pr|convert)/[^/]+|[^/]+)")
+
+
+class HubTree(Tree):
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        address = request.address
+        revision = _REVISION.search(address)
+        self._revision = unquote(revision[1]) if revision else None
+        parts = _REVISION.sub("", address, count=1).strip("/").split("/")
+        self._kind = "dataset" if request.wants_data else "model"
+        if parts[0] in ("datasets", "models"):
+            self._kind = parts.pop(0)[:-1]
+        self._repository, path = "/".join(parts[:2]), "/".join(parts[2:])
+
+        # Their progress bars and request logs would show signed download links.
+        disable_progress_bars()
+        for library in ("httpx", "httpx2"):
+            logging.getLogger(library).setLevel(logging.WARNING)
+        self._api = HfApi(endpoint=request.setting("HF_ENDPOINT"), token=request.secret("HF_TOKEN", "token"))
+        # A Job's home folder is read-only.
+        own_cache = request.access.mounts is None or os.environ.keys() & {"HF_HOME", "HF_HUB_CACHE"}
+        self._cache = Path(constants.HF_HUB_CACHE) if own_cache else request.access.scratch / "hub"
+        with self._translated():
+            self.version, files = self._cached() if constants.HF_HUB_OFFLINE else self._listed()
+
+        if path in files:
+            path, _, self.file = path.rpartition("/")
+        self._prefix = f"{path}/" if path else ""
+        self._sizes = {
+            n[len(self._prefix) :]: size for n, size in files.items() if n.startswith(self._prefix)
+        }
+        if not self._sizes:
+            top = ", ".join(sorted({name.split("/")[0] for name in files})[:15])
+            raise request.failure(
+                Cause.SOURCE_NOT_FOUND, f'{self._repository} has no "{path}" (it has: {top})'
+            )
+        storage = self._cache / f"{self._kind}s--{self._repository.replace('/', '--')}"
+        self.folder = storage / "snapshots" / self.version / path
+
+    def _listed(self) -> tuple[str, dict[str, int]]:
+        info = self._api.repo_info(
+            self._repository, revision=self._revision, repo_type=self._kind, timeout=60
+        )
+        entries = self._api.list_repo_tree(
+            self._repository, revision=info.sha, repo_type=self._kind, recursive=True
+        )
+        return str(info.sha), {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+
+    def _cached(self) -> tuple[str, dict[str, int]]:
+        snapshot = snapshot_download(
+            self._repository,
+            repo_type=self._kind,
+            revision=self._revision,
+            cache_dir=self._cache,
+            local_files_only=True,
+            allow_patterns=[],
+        )
+        return Path(snapshot).name, LocalTree(self._request, Path(snapshot), None).sizes()
+
+    def sizes(self) -> dict[str, int]:
+        return self._sizes
+
+    def download(self, name: str) -> Path:
+        if name not in self._sizes:
+            raise self._request.failure(Cause.SOURCE_NOT_FOUND, f"there is no file {name}")
+        with self._translated():
+            self._api.hf_hub_download(
+                self._repository,
+                self._prefix + name,
+                repo_type=self._kind,
+                revision=self.version,
+                cache_dir=self._cache,
+            )
+        return self.folder / name
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except Failure:
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            raise self._explain(error) from None
+
+    def _explain(self, error: BaseException) -> Failure:
+        request, name = self._request, f"the {self._kind} {self._repository}"
+        token = request.where_to_set("HF_TOKEN")
+        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+            error = error.__cause__
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, errors.HFValidationError):
+            return request.failure(Cause.INVALID_SPEC, f"{request.uri} is not of the form hf://OWNER/NAME")
+        if isinstance(error, errors.GatedRepoError):
+            return request.failure(Cause.SOURCE_DENIED, f"{name} is gated; accept its terms, and {token}")
+        if isinstance(error, errors.RevisionNotFoundError):
+            return request.failure(Cause.SOURCE_NOT_FOUND, f'{name} has no revision "{self._revision}"')
+        if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
+            message = f"{name} was not found; check its name, or if it is private, {token}"
+            return request.failure(Cause.SOURCE_NOT_FOUND, message)
+        if status in (401, 403):
+            return request.failure(Cause.SOURCE_DENIED, f"access to {name} was refused ({status}); {token}")
+        # An error about a malformed header quotes the header.
+        detail = re.sub(r"Bearer .*", "Bearer ...", without_urls(error))
+        message = f"cannot download {name} ({detail}); check the network, any proxy and HF_ENDPOINT"
+        return request.failure(Cause.SOURCE_UNAVAILABLE, message)
