@@ -50,7 +50,14 @@ class Registry(Store):
         def read() -> bytes | None:
             accept = f"{MEDIA_TYPE}, application/vnd.docker.distribution.manifest.v2+json"
             with self._request("GET", f"manifests/{reference}", {"Accept": accept}, missing_ok=True) as found:
-                return None if found.status_code == 404 else next(found.iter_content(_MANIFEST_BYTES), b"")
+                if found.status_code == 404:
+                    return None
+                content = b""
+                for chunk in found.iter_content(CHUNK):
+                    content += chunk
+                    if len(content) > _MANIFEST_BYTES:
+                        raise Failure(Cause.LIMIT_EXCEEDED, f"{self.location} sent a manifest of over 4 MiB")
+                return content
 
         return self._retrying(read)
 
@@ -139,7 +146,8 @@ class Registry(Store):
             self._authorization = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
             return True
         realm = fields.pop("realm", "")
-        if not challenge.lower().startswith("bearer") or not realm.startswith(("https://", self._base[:7])):
+        as_secure = urlsplit(realm).scheme in ("https", urlsplit(self._base).scheme)
+        if not challenge.lower().startswith("bearer") or not as_secure:
             return False
         query = {"service": fields.get("service"), "scope": fields.get("scope", "").split()}
         granted = self._session.get(realm, params=query, auth=login, timeout=_TIMEOUT)

@@ -1,0 +1,5 @@
+import sys
+
+from quantfleet_cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,56 @@
+"""`quantfleet serve`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from quantfleet_runtime.serving import server
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.server import SelfCheck, Server
+from quantfleet_cli import output_folder
+from quantfleet_runtime.progress import show_progress
+
+
+def serve(args: Namespace) -> None:
+    show_progress()
+    serve_folder(args.folder, args, *server_options(args.server_options, {}))
+
+
+def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: Server) -> None:
+    name, digest = output_folder.verify(folder)
+    server.serve(
+        folder,
+        name=args.name or name,
+        revision=digest.removeprefix("sha256:")[:10],
+        host=args.host,
+        port=args.port,
+        grpc_port=args.grpc_port,
+        simulate=args.simulate_npus,
+        self_check=self_check,
+        options=options,
+    )
+
+
+def server_options(settings: Sequence[str], serving: Mapping[str, Any]) -> tuple[SelfCheck, Server]:
+    """The manifest's `serving` section, with each `--set FIELD=VALUE` on top."""
+    self_check, options = dict(serving.get("selfCheck", {})), dict(serving.get("server", {}))
+    checks = {field.alias for field in SelfCheck.model_fields.values()}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        try:
+            (self_check if name in checks else options)[name] = json.loads(text)
+        except ValueError:
+            raise Failure(
+                Cause.INVALID_SPEC, f"--set {setting}: write FIELD=VALUE, with a JSON value"
+            ) from None
+    try:
+        return SelfCheck.model_validate(self_check), Server.model_validate(options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        known = ", ".join(str(f.alias) for s in (Server, SelfCheck) for f in s.model_fields.values())
+        message = f"--set {'.'.join(map(str, problem['loc']))}: {problem['msg']}; the fields are {known}"
+        raise Failure(Cause.INVALID_SPEC, message) from None
