@@ -29,7 +29,7 @@ class ServingInputs:
     pods: Sequence[KubeObject]
     nodes: Sequence[KubeObject]
     memory: Mapping[str, Any]
-    """The last plan's `memory`, or empty if there was none or it was lost."""
+    """The last plan's `memory`, or empty if there was none or it was lost. Never an older plan's."""
     metrics: Mapping[str, str]
     """The metrics page of each pod in the last plan's `scrape` that answered, by pod name."""
     now: float
@@ -53,6 +53,8 @@ class ServingPlan:
     objects: Sequence[KubeObject] = ()
     """Applied in order. An owned Deployment, DaemonSet, Service or budget that is not here is deleted."""
     delete_pods: Sequence[str] = ()
+    annotate_pods: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Annotations to merge into pods, by name, before any object is applied. A failure does no harm."""
     memory: Mapping[str, Any] = field(default_factory=dict)
     """JSON that is stored before any object is applied, and handed to the next plan."""
     serving: Revision | None = None

@@ -1,0 +1,28 @@
+"""How Furiosa's device plugins present NPUs to Kubernetes, and how a pod shows its revision."""
+
+from quantfleet_api import GROUP
+
+REVISION_LABEL = f"{GROUP}/revision"
+"""On serving pods and their workloads."""
+
+LEGACY_RESOURCE = "beta.furiosa.ai/npu"
+"""Names a Warboy or an RNGD: only the node's family label tells which."""
+
+FAMILY_LABELS = ("furiosa.ai/npu.family", "beta.furiosa.ai/npu.family")
+
+WARBOY_RESOURCES = {
+    "furiosa.ai/warboy-1core.8gb": 1,
+    "furiosa.ai/warboy": 2,
+    "furiosa.ai/warboy-2core.16gb": 2,
+    LEGACY_RESOURCE: 2,
+}
+"""The processing elements in one unit of each resource, smallest first."""
+
+RNGD_RESOURCES = (
+    "furiosa.ai/rngd",
+    "furiosa.ai/rngd-1core.6gb",
+    "furiosa.ai/rngd-2core.12gb",
+    "furiosa.ai/rngd-4core.24gb",
+)
+
+NPU_RESOURCES = (*WARBOY_RESOURCES, *RNGD_RESOURCES)

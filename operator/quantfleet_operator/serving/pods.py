@@ -1,0 +1,61 @@
+"""Lays a user's pod options over a pod template of ours."""
+
+import copy
+
+from quantfleet_api import GROUP
+from quantfleet_api.spec.pods import PodOptions, Resources
+from quantfleet_operator.serving.contract import KubeObject
+
+_SET_BY_CONTROLLERS = (
+    f"{GROUP}/",
+    "batch.kubernetes.io/",
+    "controller-revision-hash",
+    "controller-uid",
+    "job-name",
+    "pod-template-generation",
+    "pod-template-hash",
+)
+_REPLACED = ("affinity", "priorityClassName", "serviceAccountName")
+_APPENDED = ("tolerations", "imagePullSecrets")
+
+
+def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
+    """The template's labels, annotations and variables win. Its resources and priority are defaults."""
+    result = copy.deepcopy(template)
+    metadata, spec = result.setdefault("metadata", {}), result["spec"]
+    written = options.as_written()
+
+    labels = {k: v for k, v in options.labels.items() if not k.startswith(_SET_BY_CONTROLLERS)}
+    _merge(metadata, "labels", labels)
+    _merge(metadata, "annotations", options.annotations)
+    _merge(spec, "nodeSelector", options.node_selector)
+    spec.update({name: written[name] for name in _REPLACED if name in written})
+    for name in _APPENDED:
+        for entry in written.get(name, ()):
+            if entry not in spec.setdefault(name, []):
+                spec[name].append(entry)
+
+    for container in (*spec.get("initContainers", ()), *spec["containers"]):
+        container["resources"] = _resources(container.get("resources", {}), options.resources)
+    container = spec["containers"][0]
+    # Server-side apply refuses a name that appears twice.
+    variables = {entry["name"]: entry for entry in (*written.get("env", ()), *container.get("env", ()))}
+    if variables:
+        container["env"] = list(variables.values())
+    return result
+
+
+def _merge(parent: KubeObject, key: str, theirs: dict[str, str]) -> None:
+    if theirs:
+        parent[key] = {**theirs, **parent.get(key, {})}
+
+
+def _resources(defaults: KubeObject, chosen: Resources) -> KubeObject:
+    """Naming a resource drops both of its defaults, or a default request could exceed the user's limit."""
+    named = chosen.requests.keys() | chosen.limits.keys()
+    merged = {
+        kind: {k: v for k, v in defaults.get(kind, {}).items() if k not in named}
+        | {k: str(v) for k, v in values.items()}
+        for kind, values in (("requests", chosen.requests), ("limits", chosen.limits))
+    }
+    return {kind: values for kind, values in merged.items() if values}
