@@ -27,6 +27,9 @@ STORE_READ_AUDIENCE = "store.quantfleet.dev/read"
 STORE_WRITE_AUDIENCE = "store.quantfleet.dev/write"
 """The bundled store takes service account tokens for these audiences, which the API server refuses."""
 
+STORE_TOKEN_HEADER = "X-QuantFleet-Token"
+"""Carries the token through the API server's proxy, which keeps `Authorization` for itself."""
+
 _TERMINATION_BYTES = 4000
 """Kubernetes cuts the start off a termination message over 4 KiB."""
 

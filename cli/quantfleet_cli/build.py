@@ -1,4 +1,4 @@
-"""`quantfleet build` and `quantfleet run`: the Jobs' stages, one after another, with a folder as the store."""
+"""`quantfleet build` and `quantfleet run`: the Jobs' stages in turn, with a folder as the store."""
 
 import logging
 import os
@@ -91,7 +91,7 @@ def _cache_folder() -> Path:
     except OSError as error:
         raise Failure(
             Cause.INVALID_SPEC,
-            f"cannot create the build cache {folder}: {error.strerror}; set QUANTFLEET_CACHE or pass --no-cache",
+            f"cannot create the cache {folder}: {error.strerror}; set QUANTFLEET_CACHE or pass --no-cache",
         ) from error
     return folder
 

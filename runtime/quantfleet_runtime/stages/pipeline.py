@@ -58,7 +58,9 @@ def _prepare(run: _Run) -> StageResult:
 
     output = run.new_folder("output")
     prepare(run.context, output)
-    return StageResult(digest=run.cache.save(cache_tag("prepare", run.request.spec), output))
+    # Never restored, so nothing has checked the store's copy of the samples: send it again.
+    tag = cache_tag("prepare", run.request.spec)
+    return StageResult(digest=run.cache.store.push(output, tag, overwrite=True))
 
 
 def _calibrate(run: _Run) -> StageResult:
