@@ -34,6 +34,8 @@ class ServerConfig(Record):
     repository: str
     digest: str
     simulate: bool = False
+    devices: int = 1
+    """How many NPUs the pod was given."""
     cache_dir: str | None = None
     """A folder that outlives the pod, to keep the artifact's blobs in."""
     self_check: dict[str, Any] = Field(default_factory=dict)

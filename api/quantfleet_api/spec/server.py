@@ -29,4 +29,4 @@ class Server(Section):
     threads: int | None = Field(default=None, ge=1, le=256)
     """CPU threads for one run of the model. By default the container's CPU limit, up to 4."""
     workers: int | None = Field(default=None, ge=1, le=256)
-    """How many batches run at once. By default the CPU limit divided by `threads`, or 4 on an NPU."""
+    """How many batches run at once. By default the CPU limit divided by `threads`, or 4 for each NPU."""

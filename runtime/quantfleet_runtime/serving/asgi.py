@@ -1,0 +1,74 @@
+"""Reading a request's body and writing a reply, on bare ASGI: a framework would double the cost of both."""
+
+import zlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from quantfleet_runtime.serving.admission import Ticket
+from quantfleet_runtime.serving.errors import RequestError, Status, invalid, too_large
+
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+Headers = dict[bytes, bytes]
+
+_ERROR_HEADERS = {
+    Status.UNAUTHENTICATED: [(b"www-authenticate", b"Bearer")],
+    Status.OVERLOADED: [(b"retry-after", b"1")],
+}
+
+
+class Reply(NamedTuple):
+    body: bytes
+    status: int = 200
+    content_type: bytes = b"application/json"
+    headers: Sequence[tuple[bytes, bytes]] = ()
+
+
+def json_reply(document: object, status: int = 200) -> Reply:
+    return Reply(msgspec.json.encode(document), status)
+
+
+def error_reply(error: RequestError) -> Reply:
+    body = msgspec.json.encode({"error": error.message})
+    return Reply(body, error.status.http, headers=_ERROR_HEADERS.get(error.status, ()))
+
+
+async def read_body(receive: Receive, headers: Headers, ticket: Ticket, limit: int) -> bytes:
+    if int(headers.get(b"content-length", 0)) > limit:
+        raise _over(limit)
+    chunks = []
+    size = 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise invalid("the connection closed before the body ended")
+        chunks.append(message["body"])
+        size += len(chunks[-1])
+        if size > limit:
+            raise _over(limit)
+        ticket.hold(len(chunks[-1]))
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+def decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
+    if encoding == b"identity":
+        return body
+    if encoding not in (b"gzip", b"deflate"):
+        raise RequestError(Status.UNSUPPORTED_MEDIA, "Content-Encoding must be gzip or deflate")
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either header.
+    try:
+        data = stream.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise invalid(f"the body cannot be decompressed: {error}") from None
+    if len(data) > limit:
+        raise _over(limit)
+    if not stream.eof:
+        raise invalid("the compressed body ends early")
+    return data
+
+
+def _over(limit: int) -> RequestError:
+    return too_large(f"the body is over {limit} bytes (serving.server.maxRequestBytes); send less at a time")

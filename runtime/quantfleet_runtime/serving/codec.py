@@ -1,0 +1,185 @@
+"""Tensors as the protocol writes them: JSON arrays, typed lists, or little-endian bytes.
+
+Nothing is allocated from a declared shape until that shape has passed the limit, and values are
+never coerced: 1.5 is no INT32 and 300 no UINT8.
+"""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from quantfleet_runtime.serving.errors import invalid, too_large
+
+MAX_RANK = 16
+MAX_STRINGS = 65_536
+"""BYTES elements are Python objects, which take far more memory than their bytes on the wire."""
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype("bool"),
+    **{
+        f"{kind.upper()}{bits}": np.dtype(f"{kind}{bits}")
+        for kind in ("uint", "int")
+        for bits in (8, 16, 32, 64)
+    },
+    **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "BYTES": np.dtype("object"),
+}
+_DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
+
+_INTEGERS = msgspec.json.Decoder(list[int])
+_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    "b": msgspec.json.Decoder(list[bool]),
+    "i": _INTEGERS,
+    "u": _INTEGERS,
+    "f": msgspec.json.Decoder(list[float]),
+}
+ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
+_CHUNK_BYTES = 1 << 18
+_LENGTH = struct.Struct("<I")
+
+
+def datatype_of(dtype: np.dtype[Any]) -> str:
+    return "BYTES" if dtype.kind in "US" else _DATATYPES[dtype]
+
+
+def checked_size(name: str, datatype: str, shape: Sequence[int], max_bytes: int) -> int:
+    """The bytes that a tensor of this declaration takes in memory."""
+    dtype = DTYPES.get(datatype)
+    if dtype is None:
+        raise invalid(f"input {name!r}: {datatype!r} is not a datatype; use one of {', '.join(DTYPES)}")
+    if len(shape) > MAX_RANK or (shape and not 0 <= min(shape) <= max(shape) < 1 << 31):
+        raise invalid(f"input {name!r}: a shape is at most {MAX_RANK} sizes, each from 0 to 2^31 - 1")
+    count = math.prod(shape) or math.prod(size for size in shape if size)
+    if datatype == "BYTES" and count > MAX_STRINGS:
+        raise too_large(f"input {name!r} has over {MAX_STRINGS} elements; send fewer at a time")
+    if count * dtype.itemsize > max_bytes:
+        raise too_large(
+            f"input {name!r} with shape {list(shape)} takes the request's tensors over "
+            "serving.server.maxRequestBytes; send fewer rows at a time"
+        )
+    return count * dtype.itemsize
+
+
+def from_json(name: str, datatype: str, shape: Sequence[int], text: bytes) -> NDArray[Any]:
+    """`text` is valid JSON: a flat array, or one nested exactly as `shape`."""
+    dtype, count = DTYPES[datatype], math.prod(shape)
+    try:
+        if datatype == "BYTES":
+            return from_values(name, datatype, shape, _strings(name, shape, text))
+        if text.find(b"[", 1) > 0:
+            if text.translate(None, ALL_BUT_PUNCTUATION) != _punctuation(shape):
+                raise invalid(f"input {name!r}: data must be flat, or nested exactly as shape {list(shape)}")
+            text = b"[" + text.translate(None, b"[]") + b"]" if count else b"[]"
+        decoder = _DECODERS[dtype.kind]
+        if len(text) <= _CHUNK_BYTES or text[:1] != b"[":
+            return from_values(name, datatype, shape, decoder.decode(text))
+        _require_count(name, shape, text.count(b",") + 1)
+        # In pieces, because a Python number takes 32 bytes and parsing holds the interpreter's lock.
+        parts = [_typed(name, datatype, decoder.decode(chunk)) for chunk in _chunks(text)]
+        _require_count(name, shape, sum(map(len, parts)))
+        return np.concatenate(parts).reshape(shape)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise invalid(f"input {name!r}: data is not an array of {datatype} values: {error}") from None
+
+
+def _strings(name: str, shape: Sequence[int], text: bytes) -> list[str]:
+    if len(shape) < 2 or text[1:].lstrip()[:1] != b"[":
+        return msgspec.json.decode(text, type=list[str])
+    return list(_leaves(name, shape, text))
+
+
+def _leaves(name: str, shape: Sequence[int], text: bytes) -> Iterator[str]:
+    items: list[Any] = msgspec.json.decode(text, type=list[msgspec.Raw] if len(shape) > 1 else list[str])
+    if len(items) != shape[0]:
+        raise invalid(f"input {name!r}: data must be flat, or nested exactly as its shape")
+    for item in items:
+        yield from _leaves(name, shape[1:], bytes(item)) if len(shape) > 1 else (item,)
+
+
+def _punctuation(shape: Sequence[int]) -> bytes:
+    text = b""
+    for size in reversed(shape):
+        text = b"[" + ((text + b",") * size)[:-1] + b"]"
+    return text
+
+
+def _chunks(text: bytes) -> Iterator[bytes]:
+    start = 1
+    while (end := text.find(b",", start + _CHUNK_BYTES)) > 0:
+        yield b"[" + text[start:end] + b"]"
+        start = end + 1
+    yield b"[" + text[start:]
+
+
+def from_values(name: str, datatype: str, shape: Sequence[int], values: Sequence[Any]) -> NDArray[Any]:
+    """`values` is flat, and already of the right Python type."""
+    _require_count(name, shape, len(values))
+    return _typed(name, datatype, values).reshape(shape)
+
+
+def _require_count(name: str, shape: Sequence[int], count: int) -> None:
+    if count != math.prod(shape):
+        raise invalid(f"input {name!r}: shape {list(shape)} needs {math.prod(shape)} values, not {count}")
+
+
+def _typed(name: str, datatype: str, values: Sequence[Any]) -> NDArray[Any]:
+    dtype = DTYPES[datatype]
+    if dtype.kind == "O":
+        return np.fromiter(values, dtype, len(values))
+    try:
+        # struct checks every value's range, where NumPy would wrap around or round to infinity.
+        code = {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)
+        return np.frombuffer(struct.pack(f"<{len(values)}{code}", *values), dtype)
+    except (struct.error, OverflowError):
+        raise invalid(f"input {name!r} holds a value outside the range of {datatype}") from None
+
+
+def from_bytes(name: str, datatype: str, shape: Sequence[int], data: bytes | memoryview) -> NDArray[Any]:
+    dtype, count = DTYPES[datatype], math.prod(shape)
+    if datatype == "BYTES":
+        return from_values(name, datatype, shape, _elements(name, count, data))
+    if len(data) != count * dtype.itemsize:
+        raise invalid(
+            f"input {name!r}: {datatype} of shape {list(shape)} takes {count * dtype.itemsize} bytes, "
+            f"not {len(data)}"
+        )
+    if datatype == "BOOL":
+        return np.frombuffer(data, np.uint8).astype(bool).reshape(shape)
+    tensor = np.frombuffer(data, dtype).reshape(shape)
+    # Binary data starts wherever the JSON before it ends, and kernels assume aligned values.
+    return tensor if tensor.flags.aligned else tensor.copy()
+
+
+def _elements(name: str, count: int, data: bytes | memoryview) -> list[bytes]:
+    elements: list[bytes] = []
+    offset = 0
+    while len(elements) < count and offset + 4 <= len(data):
+        start = offset + 4
+        offset = start + _LENGTH.unpack_from(data, offset)[0]
+        elements.append(bytes(data[start:offset]))
+    if len(elements) != count or offset != len(data):
+        raise invalid(f"input {name!r}: binary BYTES must be {count} elements, each after its 4-byte length")
+    return elements
+
+
+def to_values(tensor: NDArray[Any]) -> list[Any]:
+    """Flat, with BYTES as text."""
+    values: list[Any] = tensor.ravel().tolist()
+    if tensor.dtype.kind in "OS":
+        return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values]
+    return values
+
+
+def to_elements(tensor: NDArray[Any]) -> list[bytes]:
+    return [value if isinstance(value, bytes) else value.encode() for value in tensor.ravel().tolist()]
+
+
+def to_bytes(tensor: NDArray[Any]) -> bytes:
+    if tensor.dtype.kind in "OUS":
+        return b"".join(_LENGTH.pack(len(element)) + element for element in to_elements(tensor))
+    return tensor.tobytes()

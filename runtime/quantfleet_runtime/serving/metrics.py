@@ -1,0 +1,45 @@
+"""What the server tells Prometheus. Self-checks appear in none of the request or batch figures."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+
+# Fine enough that a canary's latency can be compared with the old revision's from the buckets alone.
+_SECONDS = (
+    *(round(step * 10.0**power, 6) for power in range(-3, 1) for step in (1, 1.5, 2.5, 4, 6)),
+    *(10, 20, 60),
+)
+_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
+
+
+class Metrics:
+    def __init__(self, model: str, revision: str) -> None:
+        self._registry = CollectorRegistry()
+        self._labels = {"model": model, "revision": revision}
+        ProcessCollector(registry=self._registry)
+
+        requests = Counter(
+            REQUESTS_METRIC, "Inference requests.", [*self._labels, "outcome"], registry=self._registry
+        )
+        self.requests = {
+            outcome: requests.labels(**self._labels, outcome=outcome)
+            for outcome in ("success", "invalid", "rejected", "error")
+        }
+        self.duration = self._histogram(DURATION_METRIC, "Successful requests, arrival to answer.", _SECONDS)
+        self.queue = self._histogram("quantfleet_queue_duration_seconds", "Waiting for a worker.", _SECONDS)
+        self.compute = self._histogram("quantfleet_compute_duration_seconds", "Running a batch.", _SECONDS)
+        self.batch_size = self._histogram("quantfleet_batch_size", "Rows in a batch, before padding.", _ROWS)
+        self.pending = self._gauge("quantfleet_pending_requests", "Requests waiting or running.")
+        self.healthy = self._gauge(
+            "quantfleet_engine_healthy", "0 while the engine hangs or fails its check."
+        )
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def _histogram(self, name: str, description: str, buckets: tuple[float, ...]) -> Histogram:
+        family = Histogram(name, description, list(self._labels), registry=self._registry, buckets=buckets)
+        return family.labels(**self._labels)
+
+    def _gauge(self, name: str, description: str) -> Gauge:
+        return Gauge(name, description, list(self._labels), registry=self._registry).labels(**self._labels)

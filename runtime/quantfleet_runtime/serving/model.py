@@ -1,0 +1,100 @@
+"""An artifact opened on its device."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.server import Server
+from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, ArtifactInfo, read_info, require_servable
+from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.engine import Engine, OnnxEngine
+from quantfleet_runtime.evaluation import run_rows
+from quantfleet_runtime.self_check import recorded_samples
+from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tensors import Tensors
+
+_MAX_THREADS = 4
+"""One run gains little from more, so further CPUs go to further workers."""
+_NPU_WORKERS = 4
+"""Enough that transfers to and from the device overlap with its computing."""
+
+
+class Model:
+    def __init__(
+        self,
+        artifact: Path,
+        info: ArtifactInfo,
+        engine: Engine,
+        *,
+        platform: str,
+        workers: int,
+        close: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.artifact = artifact
+        self.info = info
+        self.engine = engine
+        self.platform = platform
+        self.workers = workers
+        self.close = close
+        self.task = load_task(artifact / TASK_FOLDER)
+
+        sizes = {spec.shape[0] if spec.shape else None for spec in engine.inputs}
+        declared = next(iter(sizes)) if len(sizes) == 1 else None
+        self.has_batch_axis = declared is not None and all(
+            spec.shape[:1] in ([declared], [-1]) for spec in engine.outputs
+        )
+        """Whether rows can be joined and split. Other models take each request as it comes."""
+        self.fixed_batch_size = info.execution.fixed_batch_size or (declared if declared != -1 else None)
+        self._running: dict[int, float] = {}
+        self._known_good: Tensors | None = None
+
+    def run(self, inputs: Tensors) -> Tensors:
+        """Takes any number of rows, and may be called from several threads."""
+        thread = threading.get_ident()
+        self._running[thread] = time.monotonic()
+        try:
+            if self.fixed_batch_size:
+                return run_rows(self.engine, inputs, self.info.execution)
+            return self.engine.run(inputs)
+        finally:
+            del self._running[thread]
+
+    def longest_run(self) -> float:
+        """For how many seconds the oldest unfinished run has lasted."""
+        now = time.monotonic()
+        return now - min(self._running.copy().values(), default=now)
+
+    def runs_known_input(self) -> bool:
+        """Tells a caller's bad tensors from a broken engine."""
+        try:
+            if self._known_good is None:
+                self._known_good = self.task.encode(recorded_samples(self.artifact)[0].inputs).tensors
+            self.run(self._known_good)
+        except Exception:  # Engines' errors share no narrower base.
+            return False
+        return True
+
+
+def open_model(artifact: Path, *, simulate: bool, options: Server, devices: int = 1) -> Model:
+    info = read_info(artifact)
+    require_servable(info, simulate=simulate)
+    if info.target not in ("CPU", "Warboy"):
+        raise Failure(
+            Cause.ARTIFACT_REFUSED, f"this server runs artifacts for CPU and Warboy, not for {info.target}"
+        )
+    if info.target == "Warboy" and not simulate:
+        from quantfleet_runtime.targets.warboy.engine import WarboyEngine
+
+        workers = options.workers or _NPU_WORKERS * devices
+        device = WarboyEngine(artifact, info.summary.processing_elements, devices, workers)
+        return Model(artifact, info, device, platform="furiosa_warboy", workers=workers, close=device.close)
+
+    cpus = cpu_limit()
+    workers = options.workers or math.ceil(cpus / (options.threads or _MAX_THREADS))
+    threads = options.threads or max(1, min(_MAX_THREADS, cpus // workers))
+    engine = OnnxEngine(artifact / MODEL, info.execution.session_config, threads)
+    platform = "onnxruntime_onnx" if info.target == "CPU" else "furiosa_warboy_simulated"
+    return Model(artifact, info, engine, platform=platform, workers=workers)

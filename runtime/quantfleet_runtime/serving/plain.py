@@ -1,0 +1,98 @@
+"""The easy way in: `{"text": "..."}`, plain text, or an image file as the body, answered in plain JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from quantfleet_runtime.serving import codec
+from quantfleet_runtime.serving.errors import RequestError, Status, invalid
+from quantfleet_runtime.serving.signature import Signature
+from quantfleet_runtime.tensors import Tensors
+
+_JSON_OUTPUTS = ("entities",)
+"""Task outputs whose text is itself JSON, because the protocol has no tensor for a list of objects."""
+
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_TEXTS: msgspec.json.Decoder[str | list[str]] = msgspec.json.Decoder(str | list[str])
+
+
+@dataclass(frozen=True)
+class PlainRequest:
+    inputs: Tensors
+    single: bool = False
+    """Whether one value was sent rather than a list, and so one answer is expected."""
+
+
+def read_file(body: bytes, content_type: bytes, signature: Signature) -> PlainRequest:
+    if signature.required == ["image"] or (
+        signature.required == ["text"] and content_type.startswith(b"text/plain")
+    ):
+        return PlainRequest({signature.required[0]: np.array([body], object)}, single=True)
+    example = ", ".join(f'"{name}": ...' for name in signature.required or signature.tensor_inputs)
+    raise RequestError(Status.UNSUPPORTED_MEDIA, f"the body must be JSON such as {{{example}}}")
+
+
+def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest:
+    try:
+        fields = {name: bytes(raw) for name, raw in _FIELDS.decode(body).items()}
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise invalid(f"the body is not valid JSON: {error}") from None
+    if fields.keys() == signature.tensor_inputs.keys() and not any(
+        name in signature.task_inputs and b'"' in text for name, text in fields.items()
+    ):
+        return PlainRequest(_tensors(fields, signature, max_bytes))
+    if not fields or not fields.keys() <= signature.task_inputs.keys():
+        raise signature.wrong_inputs(fields)
+    values = {}
+    for name, text in fields.items():
+        try:
+            values[name] = _TEXTS.decode(text)
+        except (msgspec.MsgspecError, UnicodeDecodeError):
+            raise invalid(f"{name} must be a string or a list of strings") from None
+    # One question may go with several contexts, or one text with several pairs.
+    counts = [len(value) for value in values.values() if isinstance(value, list)]
+    count = max(counts, default=1)
+    inputs = {n: np.array([v] * count if isinstance(v, str) else v, object) for n, v in values.items()}
+    return PlainRequest(inputs, single=not counts)
+
+
+def _tensors(fields: dict[str, bytes], signature: Signature, max_bytes: int) -> Tensors:
+    tensors = {}
+    for name, text in fields.items():
+        datatype = codec.datatype_of(np.dtype(signature.tensor_inputs[name].dtype))
+        shape = _shape(name, text, datatype)
+        max_bytes -= codec.checked_size(name, datatype, shape, max_bytes)
+        tensors[name] = codec.from_json(name, datatype, shape, text if shape else b"[" + text + b"]")
+    return tensors
+
+
+def _shape(name: str, text: bytes, datatype: str) -> list[int]:
+    """Going by the first element on every level. The codec refuses ragged data."""
+    if datatype == "BYTES":
+        raise invalid(f"input {name!r} holds strings, so send it in the protocol's form, under inputs")
+    marks = text.translate(None, codec.ALL_BUT_PUNCTUATION)
+    rank = len(marks) - len(marks.lstrip(b"["))
+    shape: list[int] = []
+    inner = 0
+    for depth in range(1, rank + 1):
+        # The first array of this depth: N elements of `inner` marks, N - 1 commas and two brackets.
+        length = marks.find(b"]" * depth) + depth - (rank - depth)
+        shape.insert(0, max(0, (length - 1) // (inner + 1)))
+        inner = max(0, length)
+    return shape
+
+
+def write_answer(request: PlainRequest, outputs: Tensors, signature: Signature) -> bytes:
+    if not signature.is_for_task(request.inputs):
+        return msgspec.json.encode({name: tensor.tolist() for name, tensor in outputs.items()})
+    columns = [_column(name, tensor) for name, tensor in outputs.items()]
+    answers = [dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+    return msgspec.json.encode(answers[0] if request.single else answers)
+
+
+def _column(name: str, tensor: NDArray[Any]) -> list[Any]:
+    values: list[Any] = tensor.tolist()
+    return [msgspec.Raw(value) for value in values] if name in _JSON_OUTPUTS else values

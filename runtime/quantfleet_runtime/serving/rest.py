@@ -1,0 +1,172 @@
+"""The routes of the REST API."""
+
+import re
+from typing import Any
+
+from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
+from quantfleet_runtime.serving import plain
+from quantfleet_runtime.serving.admission import Ticket
+from quantfleet_runtime.serving.asgi import (
+    Headers,
+    Receive,
+    Reply,
+    Send,
+    decompress,
+    error_reply,
+    json_reply,
+    read_body,
+)
+from quantfleet_runtime.serving.errors import RequestError, Status, invalid
+from quantfleet_runtime.serving.json_limits import check_json
+from quantfleet_runtime.serving.openapi import describe_api, render_page
+from quantfleet_runtime.serving.rest_messages import (
+    InferenceRequest,
+    parse_request,
+    read_inputs,
+    write_response,
+)
+from quantfleet_runtime.serving.service import LOOP_BYTES, Service
+from quantfleet_runtime.tensors import Tensors
+
+_MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?/?")
+_STARTS_AS_JSON = re.compile(rb"\s*\{")
+_JSON_LENGTH = b"inference-header-content-length"
+_LOOP_VALUES = 4096
+"""Writing more numbers than this as JSON goes to a thread."""
+
+
+class RestApi:
+    """An ASGI application."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._revision = (b"quantfleet-revision", service.revision.encode())
+
+    async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        route = _MODEL_ROUTE.fullmatch(path)
+        name, version, action = route.groups() if route else (self._service.name, None, None)
+        try:
+            if action == "/infer" or path == "/predict":
+                _require_method(method, "POST")
+                reply = await self._infer(name, version, headers, receive)
+            else:
+                reply = self._probe(path) or self._describe(path, route, headers)
+                _require_method(method, "GET", "HEAD")
+        except RequestError as error:
+            reply = error_reply(error)
+        sent = [
+            (b"content-type", reply.content_type),
+            (b"content-length", b"%d" % len(reply.body)),
+            self._revision,
+            *reply.headers,
+        ]
+        if self._service.draining:
+            # The client's next request then goes to another pod.
+            sent.append((b"connection", b"close"))
+        await send({"type": "http.response.start", "status": reply.status, "headers": sent})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    def _probe(self, path: str) -> Reply | None:
+        service = self._service
+        if path == LIVE_PATH:
+            return _verdict("live", service.live())
+        if path == READY_PATH:
+            return _verdict("ready", service.ready())
+        if path == METRICS_PATH:
+            return Reply(service.metrics.render(), content_type=b"text/plain; version=0.0.4; charset=utf-8")
+        return None
+
+    def _describe(self, path: str, route: re.Match[str] | None, headers: Headers) -> Reply:
+        service = self._service
+        service.authenticate(headers.get(b"authorization", b""))
+        if route:
+            service.require_model(route[1], route[2])
+            if route[3]:
+                return _verdict("ready", service.ready(), name=service.name)
+            return json_reply(service.model_metadata())
+        if path in ("/v2", "/v2/"):
+            return json_reply(service.server_metadata())
+        if path == "/openapi.json":
+            return json_reply(describe_api(service))
+        if path in ("/", "/docs"):
+            return Reply(
+                render_page(describe_api(service)).encode(), content_type=b"text/html; charset=utf-8"
+            )
+        raise RequestError(Status.NOT_FOUND, f"there is no route {path}; /docs lists them")
+
+    async def _infer(self, name: str, version: str | None, headers: Headers, receive: Receive) -> Reply:
+        service = self._service
+        with Ticket(service.admission) as ticket:
+            service.authenticate(headers.get(b"authorization", b""))
+            service.require_model(name, version)
+            service.require_working_engine()
+            body = await read_body(receive, headers, ticket, service.max_bytes)
+            if encoding := headers.get(b"content-encoding"):
+                body = await service.off_loop(decompress, body, encoding.lower(), service.max_bytes)
+                ticket.hold(len(body))
+
+            length = _json_length(body, headers)
+            if length > LOOP_BYTES:
+                request, inputs = await service.off_loop(self._parse, body, length, headers)
+            else:
+                request, inputs = self._parse(body, length, headers)
+
+            if isinstance(request, plain.PlainRequest):
+                outputs = await service.infer(inputs)
+            else:
+                if request.parameters and request.parameters.timeout:
+                    ticket.shorten(request.parameters.timeout / 1e6)
+                outputs = await service.infer(inputs, [output.name for output in request.outputs or ()])
+
+            if sum(tensor.size for tensor in outputs.values()) > _LOOP_VALUES:
+                return await service.off_loop(self._write, request, outputs, version)
+            return self._write(request, outputs, version)
+
+    def _parse(
+        self, body: bytes, length: int, headers: Headers
+    ) -> tuple[InferenceRequest | plain.PlainRequest, Tensors]:
+        service = self._service
+        if length == 0:
+            easy = plain.read_file(body, headers.get(b"content-type", b""), service.signature)
+            return easy, easy.inputs
+        text = body[:length]
+        check_json(text)
+        request = parse_request(text)
+        if request.inputs is None:
+            easy = plain.read_json(text, service.signature, service.max_bytes)
+            return easy, easy.inputs
+        inputs = read_inputs(request.inputs, memoryview(body)[length:], service.max_bytes)
+        return request, inputs
+
+    def _write(
+        self, request: InferenceRequest | plain.PlainRequest, outputs: Tensors, version: str | None
+    ) -> Reply:
+        service = self._service
+        if isinstance(request, plain.PlainRequest):
+            return Reply(plain.write_answer(request, outputs, service.signature))
+        parts = write_response(request, outputs, service.name, version or service.revision)
+        if len(parts) == 1:
+            return Reply(parts[0])
+        return Reply(
+            b"".join(parts), 200, b"application/octet-stream", [(_JSON_LENGTH, b"%d" % len(parts[0]))]
+        )
+
+
+def _json_length(body: bytes, headers: Headers) -> int:
+    """Goes by the body, not by Content-Type, which `curl -d` sets to a form's."""
+    declared = headers.get(_JSON_LENGTH)
+    if declared is None:
+        return len(body) if _STARTS_AS_JSON.match(body) else 0
+    if not (declared.isdigit() and len(declared) < 16 and int(declared) <= len(body)):
+        raise invalid("Inference-Header-Content-Length must be the size of the JSON at the start of the body")
+    return int(declared)
+
+
+def _require_method(method: str, *allowed: str) -> None:
+    if method not in allowed:
+        raise RequestError(Status.WRONG_METHOD, f"this route takes {allowed[0]}, not {method}")
+
+
+def _verdict(key: str, good: bool, **more: str) -> Reply:
+    return json_reply({**more, key: good}, 200 if good else 503)

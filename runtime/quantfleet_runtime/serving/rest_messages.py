@@ -1,0 +1,115 @@
+"""The protocol's inference request and response over HTTP, with the binary tensor extension."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from quantfleet_runtime.serving import codec
+from quantfleet_runtime.serving.errors import invalid
+from quantfleet_runtime.tensors import Tensors
+
+_ABSENT = Raw()
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class InputParameters(Struct, gc=False):
+    binary_data_size: _Count | None = None
+    """This input's bytes, which follow the JSON in the order of the inputs."""
+    shared_memory_region: str | None = None
+
+
+class RequestInput(Struct, gc=False):
+    name: str
+    shape: Annotated[list[int], Meta(max_length=codec.MAX_RANK)]
+    datatype: str
+    # Left unparsed until the declared shape has passed the limit.
+    data: Raw = _ABSENT
+    parameters: InputParameters | None = None
+
+
+class OutputParameters(Struct, gc=False):
+    binary_data: bool | None = None
+    classification: int | None = None
+    shared_memory_region: str | None = None
+
+
+class RequestOutput(Struct, gc=False):
+    name: str
+    parameters: OutputParameters | None = None
+
+
+class RequestParameters(Struct, gc=False):
+    binary_data_output: bool = False
+    timeout: Annotated[int, Meta(ge=0, lt=1 << 62)] | None = None
+    """Microseconds, as Triton's clients send it; 0 is none."""
+
+
+class InferenceRequest(Struct, gc=False):
+    inputs: list[RequestInput] | None = None
+    outputs: list[RequestOutput] | None = None
+    id: str | None = None
+    parameters: RequestParameters | None = None
+
+
+_DECODER = msgspec.json.Decoder(InferenceRequest)
+
+
+def parse_request(header: bytes) -> InferenceRequest:
+    try:
+        request = _DECODER.decode(header)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise invalid(f"the body is not an inference request: {error}") from None
+    for output in request.outputs or ():
+        if output.parameters and (output.parameters.classification or output.parameters.shared_memory_region):
+            raise invalid(f"output {output.name!r}: only the binary tensor extension is supported")
+    return request
+
+
+def read_inputs(declared: list[RequestInput], binary: memoryview, max_bytes: int) -> Tensors:
+    tensors: Tensors = {}
+    offset = 0
+    for item in declared:
+        name, datatype, shape = item.name, item.datatype, item.shape
+        if name in tensors:
+            raise invalid(f"input {name!r} is given twice")
+        max_bytes -= codec.checked_size(name, datatype, shape, max_bytes)
+        size = item.parameters.binary_data_size if item.parameters else None
+        has_data = len(item.data) > 0 and (size is None or bytes(item.data) != b"null")
+        if has_data == (size is not None):
+            raise invalid(f"input {name!r} needs either data or parameters.binary_data_size")
+        if size is None:
+            tensors[name] = codec.from_json(name, datatype, shape, bytes(item.data))
+            continue
+        if offset + size > len(binary):
+            raise invalid(f"input {name!r}: the body ends early; check Inference-Header-Content-Length")
+        tensors[name] = codec.from_bytes(name, datatype, shape, binary[offset : offset + size])
+        offset += size
+    if offset != len(binary):
+        raise invalid(f"the body ends with {len(binary) - offset} bytes that belong to no input")
+    return tensors
+
+
+def write_response(request: InferenceRequest, outputs: Tensors, model: str, version: str) -> list[bytes]:
+    """The JSON, and then each output that was asked for as binary data."""
+    by_default = request.parameters is not None and request.parameters.binary_data_output
+    chosen = {o.name: o.parameters.binary_data for o in request.outputs or () if o.parameters}
+    described: list[dict[str, Any]] = []
+    parts = []
+    for name, tensor in outputs.items():
+        output: dict[str, Any] = {
+            "name": name,
+            "datatype": codec.datatype_of(tensor.dtype),
+            "shape": tensor.shape,
+        }
+        binary = chosen.get(name)
+        if by_default if binary is None else binary:
+            parts.append(codec.to_bytes(tensor))
+            output["parameters"] = {"binary_data_size": len(parts[-1])}
+        else:
+            output["data"] = codec.to_values(tensor)
+        described.append(output)
+    response = {"model_name": model, "model_version": version, "outputs": described}
+    if request.id is not None:
+        response["id"] = request.id
+    return [msgspec.json.encode(response), *parts]

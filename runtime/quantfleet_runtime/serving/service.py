@@ -1,0 +1,109 @@
+"""The served model as both protocols see it."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from typing import Any, TypeVar
+
+from quantfleet_api.spec.server import Server
+from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.serving.admission import Admission
+from quantfleet_runtime.serving.auth import BearerToken
+from quantfleet_runtime.serving.batcher import Batcher
+from quantfleet_runtime.serving.errors import RequestError, Status
+from quantfleet_runtime.serving.health import Health
+from quantfleet_runtime.serving.inference import Inference
+from quantfleet_runtime.serving.metrics import Metrics
+from quantfleet_runtime.serving.model import Model
+
+_T = TypeVar("_T")
+
+STABLE_VERSION = "1"
+"""Names whichever revision answers. A Service may front two, so a client that pins one would see errors."""
+
+LOOP_BYTES = 1 << 16
+"""Parsing or writing more JSON than this would hold up the event loop, so it goes to a thread."""
+
+
+class Service:
+    """Made and used on the event loop."""
+
+    def __init__(
+        self,
+        model: Model,
+        health: Health,
+        token: BearerToken | None,
+        *,
+        name: str,
+        revision: str,
+        options: Server,
+    ) -> None:
+        self.name = name
+        self.revision = revision
+        self.token = token
+        self.max_bytes = options.max_request_bytes
+        self.draining = False
+        self.metrics = Metrics(name, revision)
+        self.metrics.healthy.set_function(self.live)
+        self.admission = Admission(options, self.metrics)
+        self._model = model
+        self._health = health
+        cpus = cpu_limit()
+        self._pool = ThreadPoolExecutor(cpus, "preprocess")
+        self._batcher = Batcher(model, options.max_batch_size, self.metrics, health.check_soon)
+        self._inference = Inference(model, self._batcher, self._pool, cpus)
+        self.signature = self._inference.signature
+        self.infer = self._inference.infer
+
+    def live(self) -> bool:
+        return self._health.failure() is None
+
+    def ready(self) -> bool:
+        return self.live() and not self.draining
+
+    def require_working_engine(self) -> None:
+        """An engine that fails its self-check gives answers that no gate scored."""
+        if not self.live():
+            raise RequestError(Status.UNAVAILABLE, "this replica's engine is failing its self-check; retry")
+
+    def authenticate(self, authorization: bytes) -> None:
+        if self.token:
+            self.token.require(authorization)
+
+    def require_model(self, name: str, version: str | None) -> None:
+        if name != self.name:
+            raise RequestError(Status.NOT_FOUND, f"there is no model {name!r}; this is {self.name!r}")
+        if version and version not in (STABLE_VERSION, self.revision):
+            raise RequestError(
+                Status.NOT_FOUND, f"there is no version {version!r}; use {STABLE_VERSION!r}, or name none"
+            )
+
+    def off_loop(self, function: Callable[..., _T], *arguments: Any) -> "asyncio.Future[_T]":
+        return asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
+
+    def server_metadata(self) -> dict[str, Any]:
+        try:
+            version = metadata.version("quantfleet")
+        except metadata.PackageNotFoundError:  # Run from a source tree.
+            version = "unknown"
+        return {"name": "quantfleet", "version": version, "extensions": ["binary_tensor_data"]}
+
+    def model_metadata(self) -> dict[str, Any]:
+        model = self._model
+        return {
+            "name": self.name,
+            "versions": [STABLE_VERSION, self.revision],
+            "platform": model.platform,
+            **self.signature.describe(),
+            "properties": {
+                "task": model.task.name,
+                "target": model.info.target,
+                "recipe": model.info.summary.recipe,
+                "simulated": "true" if model.platform.endswith("_simulated") else "false",
+            },
+        }
+
+    def stop(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._batcher.stop()

@@ -1,0 +1,98 @@
+"""A compiled model on a Warboy, through furiosa-serving.
+
+These calls follow the vendor's source and type stubs, and have not run on a device.
+"""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Coroutine, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.artifact import MODEL
+from quantfleet_runtime.tensors import Tensors, TensorSpec
+
+_T = TypeVar("_T")
+
+_COMPILED = "model.enf"
+_CLOSE_SECONDS = 2
+
+
+class WarboyEngine:
+    """The vendor's runner is asynchronous. It gets a loop of its own, so that a call that blocks in
+    the driver cannot stop the server from failing its probes."""
+
+    def __init__(self, artifact: Path, processing_elements: int | None, devices: int, workers: int) -> None:
+        try:
+            import onnx
+            from furiosa.serving import ServeAPI
+        except (ImportError, RuntimeError) as error:  # RuntimeError: the driver's library is missing.
+            raise Failure(
+                Cause.TOOL_MISSING,
+                f"Furiosa's runtime cannot be loaded ({error}); serve from the warboy image built with "
+                "Furiosa's apt key, or simulate the NPU (--simulate-npus, or the chart's simulateNPUs)",
+            ) from error
+        if not (artifact / _COMPILED).is_file():
+            raise Failure(Cause.ARTIFACT_REFUSED, f"the artifact has no {_COMPILED}; build it again")
+
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="warboy", daemon=True).start()
+        # An argument would override the device that the device plugin or the user chose.
+        chosen = os.environ.get("FURIOSA_DEVICES") or os.environ.get("NPU_DEVNAME")
+        device = chosen or f"warboy({processing_elements or 2})*{devices}"
+        self._api = ServeAPI()
+        create = self._api.model("furiosart")
+        try:
+            location = str((artifact / _COMPILED).resolve())
+            self._model = self._call(create("model", location, npu_device=device, worker_num=workers))
+            self._call(self._api.load())
+        except Exception as error:  # The vendor's errors share no narrower base.
+            raise Failure(
+                Cause.DEVICE_UNAVAILABLE,
+                f"the model cannot be loaded on {device}: {error}; check the node's driver, and that "
+                "nothing else holds the device",
+            ) from error
+
+        # A compiled model knows its tensors by position; their names are in the graph that it came from.
+        graph = onnx.load(str(artifact / MODEL), load_external_data=False).graph
+        weights = {tensor.name for tensor in graph.initializer}
+        self.inputs = _specs([i.name for i in graph.input if i.name not in weights], self._model.inputs)
+        self.outputs = _specs([o.name for o in graph.output], self._model.outputs)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        tensors = [np.ascontiguousarray(inputs[spec.name]) for spec in self.inputs]
+        outputs = self._call(self._model.predict(tensors))
+        return {spec.name: tensor for spec, tensor in zip(self.outputs, outputs, strict=True)}
+
+    def close(self) -> None:
+        # The driver frees the device when the process ends, so a hung one is not waited for.
+        with contextlib.suppress(Exception):
+            asyncio.run_coroutine_threadsafe(self._api.unload(), self._loop).result(_CLOSE_SECONDS)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _call(self, call: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(_without_panics(call), self._loop).result()
+
+
+async def _without_panics(call: Coroutine[Any, Any, _T]) -> _T:
+    try:
+        return await call
+    except BaseException as error:
+        # The SDK's native code raises PanicException, which is not an Exception.
+        if type(error).__name__ == "PanicException":
+            raise RuntimeError(f"Furiosa's runtime panicked: {error}") from error
+        raise
+
+
+def _specs(names: Sequence[str], described: Sequence[Any]) -> Sequence[TensorSpec]:
+    if len(names) != len(described):
+        raise Failure(Cause.ARTIFACT_REFUSED, f"{_COMPILED} and {MODEL} have different tensors; build again")
+    return [
+        TensorSpec(name=name, dtype=np.dtype(tensor.dtype.numpy).name, shape=list(tensor.shape))
+        for name, tensor in zip(names, described, strict=True)
+    ]

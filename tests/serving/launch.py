@@ -1,0 +1,47 @@
+"""Runs the real server, on an engine that a test can watch and break through files in a folder."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from quantfleet_api.spec.server import SelfCheck, Server
+from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.serving.logs import log_as_json
+from quantfleet_runtime.serving.server import serve
+
+
+def watched(run, controls):
+    def watched_run(engine, inputs):
+        with (controls / "runs").open("a") as runs:
+            print(json.dumps(next(iter(inputs.values())).shape), file=runs)
+        while (controls / "hang").exists():
+            time.sleep(0.005)
+        if (controls / "fail").exists():
+            raise RuntimeError("the device fell off the bus")
+        outputs = run(engine, inputs)
+        return {name: -tensor for name, tensor in outputs.items()} if (controls / "lie").exists() else outputs
+
+    return watched_run
+
+
+def main(artifact, controls, settings):
+    settings = json.loads(settings)
+    OnnxEngine.run = watched(OnnxEngine.run, Path(controls))
+    log_as_json(model="model", revision="r1")
+    serve(
+        Path(artifact),
+        name="model",
+        revision="r1",
+        host="127.0.0.1",
+        port=0,
+        grpc_port=0,
+        simulate=settings.pop("simulate", False),
+        devices=settings.pop("devices", 1),
+        self_check=SelfCheck.model_validate(settings.pop("selfCheck", {"intervalSeconds": 3600})),
+        options=Server.model_validate(settings),
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

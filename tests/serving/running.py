@@ -1,0 +1,112 @@
+"""A server in a process of its own, and what tests ask of it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parents[2]
+INFER = "/v2/models/model/infer"
+
+
+def environment(**more):
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("api", "runtime", "."))
+    return os.environ | {"PYTHONPATH": paths, **more}
+
+
+def eventually(check, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def tensor(name, datatype, shape, data):
+    return {"name": name, "datatype": datatype, "shape": shape, "data": data}
+
+
+def tokens(*ids):
+    shape = [1, len(ids)]
+    return {
+        "inputs": [
+            tensor("input_ids", "INT64", shape, ids),
+            tensor("attention_mask", "INT64", shape, [1] * len(ids)),
+        ]
+    }
+
+
+class Running:
+    def __init__(self, process, controls):
+        self.process = process
+        self.controls = controls
+        self.http, self.grpc = eventually(self._addresses)
+
+    def _addresses(self):
+        assert self.process.poll() is None, self.log()
+        found = re.search(r"http://([\d.:]+) and grpc://([\d.:]+)", self.log())
+        return found and found.groups()
+
+    def log(self):
+        return (self.controls / "log").read_text()
+
+    def request(self, method, path, **arguments):
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.request(method, f"http://{self.http}{path}", timeout=60, **arguments)
+
+    def get(self, path, **arguments):
+        return self.request("GET", path, **arguments)
+
+    def post(self, path=INFER, **arguments):
+        return self.request("POST", path, **arguments)
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        wanted = {"model": "model", "revision": "r1", **labels}
+        [value] = [s.value for f in families for s in f.samples if s.name == name and s.labels == wanted]
+        return value
+
+    def outcomes(self):
+        outcomes = ("success", "invalid", "rejected", "error")
+        counts = {outcome: self.metric("quantfleet_requests_total", outcome=outcome) for outcome in outcomes}
+        return {outcome: count for outcome, count in counts.items() if count}
+
+    def wait_for_pending(self, count):
+        eventually(lambda: self.metric("quantfleet_pending_requests") == count)
+
+    def take_runs(self):
+        """The shape of the first input of each run since the last call."""
+        runs = self.controls / "runs"
+        shapes = [json.loads(line) for line in runs.read_text().splitlines()]
+        runs.write_text("")
+        return shapes
+
+    @contextmanager
+    def engine(self, fault):
+        """Makes the engine hang, fail or lie."""
+        (self.controls / fault).touch()
+        try:
+            yield
+        finally:
+            (self.controls / fault).unlink()
+
+
+@contextmanager
+def running(artifact, controls, *, python=sys.executable, module="launch", env=None, **settings):
+    controls.mkdir(parents=True, exist_ok=True)
+    with (controls / "log").open("w") as log:
+        command = [python, "-m", f"tests.serving.{module}", artifact, controls, json.dumps(settings)]
+        process = subprocess.Popen(command, stderr=log, env=environment(**env or {}), cwd=ROOT)
+    try:
+        yield Running(process, controls)
+    finally:
+        process.kill()
+        process.wait()
