@@ -93,8 +93,7 @@ def _explain(error: ErrorDetails) -> tuple[Location, str]:
     if kind == "extra_forbidden":
         return location, _unknown(str(location[-1]), _schema_at(location[:-1]).get("properties", ()))
     if kind == "literal_error":
-        choices = {("apiVersion",): [API_VERSION], ("kind",): [KIND]}.get(location)
-        choices = choices or [str(choice) for choice in _schema_at(location).get("enum", ())]
+        choices = [str(choice) for choice in _schema_at(location).get("enum", ())]
         meant = _closest(str(given), choices)
         hint = f"; did you mean {meant}?" if meant else ""
         return location, f"{given!r} is not one of {', '.join(choices) or error['ctx']['expected']}{hint}"
@@ -122,7 +121,8 @@ def _closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def _schema_at(location: Location) -> Schema:
-    schema: Schema = {"properties": {"spec": schema_of(Spec)}}
+    fields = {"apiVersion": {"enum": [API_VERSION]}, "kind": {"enum": [KIND]}, "spec": schema_of(Spec)}
+    schema: Schema = {"properties": fields}
     for step in location:
         inner = schema.get("items") or schema.get("additionalProperties") or {}
         schema = schema.get("properties", {}).get(step, inner)

@@ -10,12 +10,13 @@ from quantfleet_api.spec.gate import Gate
 from quantfleet_api.spec.jobs import Jobs
 from quantfleet_api.spec.model import ModelSource, Optimization
 from quantfleet_api.spec.quantization import Calibration, Quantization
+from quantfleet_api.spec.report import Report
 from quantfleet_api.spec.serving import Serving
 from quantfleet_api.spec.warboy import Warboy
 
 TargetName = Literal["CPU", "Warboy"]
 
-_BUILD_SECTIONS = ("model", "optimization", "calibration", "quantization", "gate", "warboy")
+_BUILD_SECTIONS = ("model", "optimization", "calibration", "quantization", "gate", "report", "warboy")
 
 
 class ArtifactSource(Section):
@@ -36,6 +37,7 @@ class BuildSpec(Section):
     calibration: Calibration
     quantization: Quantization = Quantization()
     gate: Gate = Gate()
+    report: Report = Report()
     warboy: Warboy = Warboy()
 
 
@@ -52,6 +54,8 @@ class Spec(Section):
     """The recipe. Whatever is Auto or unset is searched; whatever is set is obeyed."""
     gate: Gate = Gate()
     """The accuracy that the quantized model must prove before it takes traffic."""
+    report: Report = Report()
+    """What the build's report measures."""
     warboy: Warboy = Warboy()
     """Options of the Warboy target."""
     artifact: ArtifactSource | None = None
@@ -94,6 +98,12 @@ class Spec(Section):
             cel="self.target != 'Warboy' || !has(self.quantization) || !has(self.quantization.approach)"
             " || self.quantization.approach in ['Auto', 'Static']",
             holds=lambda s: s.target != "Warboy" or s.quantization.approach in ("Auto", "Static"),
+        ),
+        Rule(
+            field="serving",
+            message="devices applies only to an NPU target",
+            cel="self.target != 'CPU' || !has(self.serving) || !has(self.serving.devices)",
+            holds=lambda s: s.target != "CPU" or not s.serving.has("devices"),
         ),
     )
 

@@ -84,18 +84,12 @@ def _quantize(run: _Run) -> StageResult:
     tag = cache_tag("quantize", {"spec": request.spec, "simulate": request.simulate, **request.inputs})
     if digest := run.cache.restore(tag, output):
         return StageResult(digest=digest, summary=read_info(output).summary)
-    summary = quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output).summary
-    if summary.gate.passed:
-        return StageResult(digest=run.cache.save(tag, output), summary=summary)
+    info = quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output)
+    if info.summary.gate.passed:
+        return StageResult(digest=run.cache.save(tag, output), summary=info.summary)
     # Under another tag, so that a retry searches again and no later build takes it for a model.
     digest = run.cache.save(f"rejected-{tag}", output)
-    gate = summary.gate
-    message = (
-        f"{summary.recipe} failed the gate: {gate.metric} is {gate.quantized:.2f}, against "
-        f"{gate.float_score:.2f} for the float model, on {gate.samples} samples; see the report, "
-        "then change the recipe or the calibration data"
-    )
-    return StageResult(cause=Cause.GATE_FAILED, message=message, digest=digest, summary=summary)
+    return StageResult(cause=Cause.GATE_FAILED, message=info.verdict, digest=digest, summary=info.summary)
 
 
 def _import(run: _Run) -> StageResult:

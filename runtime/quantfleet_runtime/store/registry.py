@@ -45,6 +45,7 @@ class Registry(Store):
         self._authorization: str | None = None
         self._session = requests.Session()
         self._session.headers.update(headers)
+        self._session.trust_env = not via
 
     def read_manifest(self, reference: str) -> bytes | None:
         def read() -> bytes | None:
