@@ -12,7 +12,7 @@ class _AddCommand(Protocol):
 
 
 class _Version(Action):
-    def __call__(self, parser: ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: ArgumentParser, *_: Any) -> None:
         from importlib import metadata
 
         print(f"quantfleet {metadata.version('quantfleet')}")

@@ -1,0 +1,83 @@
+"""`quantfleet status`."""
+
+import time
+from argparse import Namespace
+from typing import Any
+
+from quantfleet_api.status import Condition, Revision, Status
+from quantfleet_cli.cluster.kubectl import Kubectl
+from quantfleet_cli.cluster.printing import print_data, print_table
+
+
+def status(args: Namespace) -> int:
+    kubectl = Kubectl(args)
+    model = kubectl.model(args.name)
+    if args.watch:
+        return _watch(kubectl, args)
+    if args.output:
+        print_data(model.get("status", {}), args.output)
+    else:
+        _describe(model)
+    return 0
+
+
+def current_condition(model: dict[str, Any], kind: str) -> Condition | None:
+    """None until the operator has seen this generation."""
+    state = status_of(model)
+    if state.observed_generation != model["metadata"]["generation"]:
+        return None
+    return next((condition for condition in state.conditions if condition.type == kind), None)
+
+
+def holds(model: dict[str, Any], kind: str) -> bool:
+    condition = current_condition(model, kind)
+    return condition is not None and condition.status == "True"
+
+
+def status_of(model: dict[str, Any]) -> Status:
+    return Status.model_validate(model.get("status", {}))
+
+
+def _watch(kubectl: Kubectl, args: Namespace) -> int:
+    shown = None
+    for model in kubectl.watch_model(args.name):
+        if args.output:
+            print_data(model.get("status", {}), args.output)
+        elif (line := _state(model)) != shown:
+            print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
+            shown = line
+        if holds(model, "Ready") or holds(model, "Stalled"):
+            break
+    if not args.output:
+        print()
+        _describe(model)
+    return 0 if holds(model, "Ready") else 1
+
+
+def _state(model: dict[str, Any]) -> str:
+    ready = current_condition(model, "Ready")
+    if ready is None:
+        return "Waiting for the operator"
+    return f"{status_of(model).phase} ({ready.reason}): {ready.message}"
+
+
+def _revision(revision: Revision | None) -> str | None:
+    return revision and f"{revision.name}, {revision.ready_replicas} ready, artifact {revision.artifact}"
+
+
+def _describe(model: dict[str, Any]) -> None:
+    state = status_of(model)
+    gate, serving, attempted = state.gate, state.serving_revision, state.attempted_revision
+    rows = {
+        "Model": f"{model['metadata']['namespace']}/{model['metadata']['name']}",
+        "Target": state.target or model["spec"]["target"],
+        "State": _state(model),
+        "Gate": gate
+        and f"{'passed' if gate.passed else 'FAILED'}: {gate.metric} {gate.float_score:.2f} float, "
+        f"{gate.quantized:.2f} quantized ({gate.samples} samples, scored on the {gate.scored_on.lower()})",
+        "Serving": _revision(serving) or "nothing",
+        "Attempted": _revision(attempted) if attempted != serving else None,
+        "Replicas": f"{state.ready_replicas} of {state.replicas} ready",
+        "URL": state.url,
+    }
+    print_table([(f"{label}:", text) for label, text in rows.items() if text])
