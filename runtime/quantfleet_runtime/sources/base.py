@@ -2,10 +2,11 @@
 
 import errno
 import os
+import posixpath
 import re
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +111,11 @@ class Tree(ABC):
 def is_litter(name: str) -> bool:
     """What operating systems, editors and Kubernetes volumes leave among a user's files."""
     return any(part.startswith((".", "~$")) or part.lower() in _LITTER for part in name.split("/"))
+
+
+def common_folder(names: Iterable[str]) -> str:
+    """The deepest folder that holds all of these files."""
+    return posixpath.commonpath([posixpath.dirname(name) for name in names])
 
 
 def inside(request: Request, folder: Path, name: str) -> Path:

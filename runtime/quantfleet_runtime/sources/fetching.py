@@ -12,7 +12,7 @@ from pathlib import Path
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import Source
 from quantfleet_runtime.sources import archives
-from quantfleet_runtime.sources.base import Request, Tree, is_litter
+from quantfleet_runtime.sources.base import Request, Tree, common_folder, is_litter
 from quantfleet_runtime.sources.local import LocalTree
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import SourcePin
@@ -149,7 +149,7 @@ def fetch(
         if tree.file:
             return Fetched(tree.folder / tree.file, files.pin(), (tree.file,))
         # Archives usually wrap their content in one folder, which is no part of the model.
-        wrapper = os.path.commonprefix(list(files.sizes)).rpartition("/")[0]
+        wrapper = common_folder(files.sizes)
         prefix = f"{wrapper}/" if wrapper else ""
         names = [name[len(prefix) :] for name in files.sizes]
         chosen = select(names) if select else names

@@ -1,0 +1,205 @@
+"""Finds the column for each of a task's inputs and for its label: by the manifest, by name, or by content."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from quantfleet_runtime.data import cells
+from quantfleet_runtime.data.classes import NOT_AVAILABLE, ClassNames
+from quantfleet_runtime.data.table import Reading, Table, listed, simplified
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm"),
+)
+
+# A role's or a label's own name wins. Among the others, two in one file are ambiguous.
+_NAMES = {
+    "text": "text sentence texts review content comment commenttext tweet message body document utterance "
+    "query question input reviewtext",
+    "textPair": "textpair",
+    "image": "image filename img file path filepath imagepath imagename imagefile",
+    "question": "question query",
+    "context": "context passage paragraph document text",
+    "tokens": "tokens words token word sentence text",
+    "class": "label labels target class category sentiment goldlabel y classid classindex labelid intent",
+    "number": "score label labels target similarity similarityscore relatednessscore rating y",
+    "tags": "nertags tags labels label tag ner",
+    "answers": "answers answer answertext label",
+}
+_PAIRS = (
+    *(("text", "textpair"), ("sentence1", "sentence2"), ("premise", "hypothesis"), ("text1", "text2")),
+    *(("question1", "question2"), ("texta", "textb"), ("sentencea", "sentenceb"), ("question", "sentence")),
+    *(("query", "passage"), ("question", "passage"), ("query", "document"), ("anchor", "positive")),
+)
+_BOOKKEEPING = re.compile(r"|id|idx|index|no|nr|row|rowid|split|unnamed\d*|indexlevel\d+|column\d+")
+_KNOWN = {name for names in (*map(str.split, _NAMES.values()), *_PAIRS) for name in names}
+
+
+def is_known_name(reading: Reading, cell: str) -> bool:
+    name = simplified(cell)
+    written = reading.source.columns.as_written().values()
+    return name in _KNOWN or (not name.isdecimal() and name in map(simplified, written))
+
+
+class LabelShape:
+    """Whether a cell could be a label of this task."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._names = ClassNames([*reading.needs.classes, *reading.source.label_map, "true", "false"])
+
+    def is_name(self, cell: Any) -> bool:
+        return isinstance(cell, str) and bool(self._names.find(cell.strip()))
+
+    def fits(self, cell: Any) -> bool:
+        if isinstance(cell, str) and cell.strip().lower() in NOT_AVAILABLE:
+            return True
+        return cells.number(cell) is not None or self.is_name(cell)
+
+
+def find_columns(reading: Reading, table: Table) -> tuple[dict[str, str], str | None]:
+    """The inputs' columns by role, and the label's."""
+    finder = _Finder(reading, table)
+    if reading.needs.tensors is not None:
+        finder.found = {name: name for name in reading.needs.tensors}
+    else:
+        finder.find_inputs()
+    return finder.found, finder.find_label()
+
+
+class _Finder:
+    def __init__(self, reading: Reading, table: Table) -> None:
+        self._reading, self._table = reading, table
+        self._roles = (*reading.needs.roles, *reading.needs.optional_roles)
+        self._shape = LabelShape(reading)
+        written = reading.source.columns.as_written()
+        if unused := [role for role in written if role not in (*self._roles, "label")]:
+            raise reading.invalid(
+                f"columns.{unused[0]} does not apply to this model, which takes "
+                f"{listed(self._roles) or 'tensors'}; remove it"
+            )
+        self.found = {role: self._written(role, name) for role, name in written.items()}
+        self._label = self.found.pop("label", None)
+
+    def _written(self, role: str, name: str) -> str:
+        columns = self._table.columns
+        if name in columns:
+            return name
+        if matches := [column for column in columns if simplified(column) == simplified(name)]:
+            return self._only(role, matches)
+        if name.isdecimal() and 1 <= int(name) <= len(columns):
+            return columns[int(name) - 1]
+        raise self._missing(role, name)
+
+    def _missing(self, role: str, name: str) -> Exception:
+        table = self._table
+        if table.named:
+            problem = f'has no column "{name}" (it has: {listed(table.columns)}); set columns.{role}'
+        else:
+            problem = (
+                f"seems to have no header, and none of its {len(table.columns)} columns is clearly the "
+                f'{role}; set columns.{role} to a position such as "1", or set header or delimiter'
+            )
+        return self._reading.invalid(f"{table.name} {problem}")
+
+    def _only(self, role: str, columns: Sequence[str]) -> str:
+        if len(columns) > 1:
+            raise self._reading.invalid(
+                f"{self._table.name} has several columns that could be the {role} ({listed(columns)}); "
+                f"set columns.{role}" + ("" if self._table.named else " to one of these positions")
+            )
+        return columns[0]
+
+    def _free(self) -> list[str]:
+        return [c for c in self._table.columns if c != self._label and c not in self.found.values()]
+
+    def _by_name(self, role: str, names: Sequence[str]) -> str | None:
+        for tier in (names[:1], names[1:]):
+            # A repeated name gets "#2" appended, and is as good a candidate as the first.
+            if matches := [c for c in self._free() if simplified(re.sub(r"#\d+$", "", c)) in tier]:
+                return self._only(role, matches)
+        return None
+
+    def find_inputs(self) -> None:
+        if "text" in self._roles and "text" not in self.found:
+            self._find_pair()
+        for role in self._roles:
+            if role not in self.found and (column := self._by_name(role, _NAMES.get(role, role).split())):
+                self.found[role] = column
+        missing = [role for role in self._reading.needs.roles if role not in self.found]
+        if not missing:
+            return
+        role = missing[0]
+        candidates = [column for column in self._free() if self._could_hold(role, column)]
+        prose = [column for column in candidates if self._is_prose(column)]
+        if role == "text" and len(prose) == 2 and "textPair" in self._roles and not self._table.named:
+            self.found = {"text": prose[0], "textPair": prose[1]}
+        elif len(missing) == 1 and candidates:
+            self.found[role] = self._only(role, prose or candidates)
+        else:
+            raise self._missing(role, role)
+
+    def _find_pair(self) -> None:
+        free = {simplified(column): column for column in self._free()}
+        for first, second in _PAIRS:
+            if first in free and second in free and "textPair" not in self.found:
+                if "textPair" not in self._roles:
+                    self._only("text", [free[first], free[second]])
+                self.found.update(text=free[first], textPair=free[second])
+
+    def _could_hold(self, role: str, column: str) -> bool:
+        values = self._table.values(column)
+        if role == "image":
+            fitting = [
+                v for v in values if isinstance(v, bytes | dict) or str(v).lower().endswith(IMAGE_SUFFIXES)
+            ]
+        elif role == "tokens" and not self._table.named and values and isinstance(values[0], list):
+            return False
+        else:
+            fitting = [v for v in values if isinstance(v, str) and not self._shape.fits(v)]
+        return len(fitting) * 2 > len(values) and not _BOOKKEEPING.fullmatch(simplified(column))
+
+    def _is_prose(self, column: str) -> bool:
+        values = [str(value).strip() for value in self._table.values(column)]
+        # Chinese and Japanese have no spaces; dates and categories have them, but few letters or few values.
+        wordy = [v for v in values if (" " in v or not v.isascii()) and sum(map(str.isalpha, v)) * 3 > len(v)]
+        return len(wordy) * 2 > len(values) and (len(values) < 20 or len(set(values)) * 10 > len(values))
+
+    def find_label(self) -> str | None:
+        kind, table = self._reading.needs.label, self._table
+        if kind is None or self._reading.source.ignore_labels:
+            return None
+        if column := self._label or self._by_name("label", _NAMES[kind].split()):
+            return column
+        free = [c for c in self._free() if not _BOOKKEEPING.fullmatch(simplified(c)) and table.values(c)]
+        if kind in ("class", "number"):
+            free = [column for column in free if not self._is_counter(column)]
+            # Under a name that we do not know, numbers could be anything, unless nothing else is there.
+            could_be_numbers = not table.named or len(free) == 1
+            if fitting := [column for column in free if self._holds_labels(column, could_be_numbers)]:
+                if table.named:
+                    self._reading.warn(f'the column "{fitting[0]}" of {table.name} is taken for the label')
+                return self._only("label", fitting)
+        if free:
+            self._reading.warn(
+                f"{table.name} is read as unlabelled; if one of its other columns ({listed(free)}) is the "
+                "label, set columns.label"
+            )
+        return None
+
+    def _is_counter(self, column: str) -> bool:
+        numbers = [cells.number(value) for value in self._table.values(column)]
+        is_first = column == self._table.columns[0] or len(self._free()) > 1
+        return (
+            is_first and len(numbers) > 2 and numbers == [(numbers[0] or 0) + i for i in range(len(numbers))]
+        )
+
+    def _holds_labels(self, column: str, could_be_numbers: bool) -> bool:
+        values, needs = self._table.values(column), self._reading.needs
+        numbers = [number for value in values if (number := cells.number(value)) is not None]
+        if len(numbers) * 2 <= len(values):
+            return needs.label == "class" and any(map(self._shape.is_name, values))
+        if needs.label == "number":
+            return could_be_numbers
+        indices = [n for n in numbers if n.is_integer() and -1 <= n <= (len(needs.classes) or n)]
+        return could_be_numbers and len(indices) * 2 > len(values)

@@ -1,0 +1,53 @@
+"""Parquet, a few rows at a time and only the columns in use."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from quantfleet_runtime.data.table import Reading, Rows, Table
+
+_BATCH_BYTES = 4 * 2**20
+
+
+def read(reading: Reading, name: str, path: Path) -> Table:
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        try:
+            # Without these two options a whole row group is read at once, and that may be the whole file.
+            with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+                yield file
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            raise reading.invalid(f"{name} is not valid Parquet ({error}); save it again") from None
+
+    def rows(columns: Collection[str]) -> Rows:
+        with opened() as file:
+            number = 0
+            for group in range(file.num_row_groups):
+                about = file.metadata.row_group(group)
+                size = max(1, min(1024, _BATCH_BYTES * about.num_rows // max(1, about.total_byte_size)))
+                for batch in file.iter_batches(
+                    size, [group], list(dict.fromkeys(columns)), use_threads=False
+                ):
+                    yield from enumerate(batch.to_pylist(), number + 1)
+                    number += batch.num_rows
+
+    with opened() as file:
+        schema = file.schema_arrow
+    return Table(name, schema.names, rows, class_names=_class_names(schema.metadata or {}))
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Hugging Face's `ClassLabel` features, also within a sequence of tags."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
+        return {
+            name: list(map(str, f["names"])) for name, f in inner.items() if f.get("_type") == "ClassLabel"
+        }
+    except (KeyError, IndexError, ValueError, TypeError, AttributeError):
+        return {}

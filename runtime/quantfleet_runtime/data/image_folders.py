@@ -1,0 +1,74 @@
+"""Images in a folder per class, or loose, and the files that a table's rows name."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from quantfleet_runtime.data.classes import ClassNames
+from quantfleet_runtime.data.table import Reading, Rows, Table, listed
+from quantfleet_runtime.sources.base import common_folder
+from quantfleet_runtime.sources.fetching import Files
+
+
+def folder_table(reading: Reading, names: list[str]) -> Table:
+    root = common_folder(names)
+    start = len(root) + bool(root)
+    folders = {name: name[start:].split("/")[0] if "/" in name[start:] else None for name in names}
+    distinct = sorted({folder for folder in folders.values() if folder})
+    model = ClassNames(reading.needs.classes)
+    labels: dict[str | None, str | None] = {folder: folder for folder in distinct}
+    if not distinct:
+        # One folder is a class only if it is named like one; "images" is not.
+        only = posixpath.basename(root)
+        labels[None] = (
+            only if only.isdecimal() or model.find(only) or only in reading.source.label_map else None
+        )
+    elif _go_by_order(reading, model, distinct):
+        labels = {folder: model.names[index] for index, folder in enumerate(distinct)}
+        if len(set(model.names)) < len(model.names):
+            labels = {folder: f"LABEL_{index}" for index, folder in enumerate(distinct)}
+        reading.warn(
+            f"the folders ({listed(distinct, 5)}) are numbered in alphabetical order, since the model has "
+            "as many classes but not their names; set labelMap if it was trained otherwise"
+        )
+
+    def rows(_: Collection[str]) -> Rows:
+        return ((name, {"image": name, "label": labels.get(folders[name])}) for name in names)
+
+    return Table("", ["image", "label"], rows)
+
+
+def _go_by_order(reading: Reading, model: ClassNames, folders: list[str]) -> bool:
+    """torchvision's convention, which is safe only when every class has its folder."""
+    source = reading.source
+    if (
+        len(folders) != len(model.names)
+        or source.label_map
+        or source.ignore_labels
+        or not reading.needs.label
+    ):
+        return False
+    if any(folder.isdecimal() or model.find(folder) for folder in folders):
+        return False
+    return model.are_placeholders or all(re.fullmatch(r"n\d{8}", folder) for folder in folders)
+
+
+class ImageFinder:
+    """Looks beside the table, then from the source's top, then for the one file that has the name."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        names = [(posixpath.basename(name), name) for name in files.sizes]
+        names += [(posixpath.splitext(short)[0], name) for short, name in names]
+        counts = Counter(short for short, _ in names)
+        self._unique = {short: name for short, name in names if counts[short] == 1}
+
+    def locate(self, table: str, name: str) -> str:
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(table), name))
+        listed_names = (n for n in (beside, posixpath.normpath(name)) if n in self._files.sizes)
+        return next(listed_names, None) or self._unique.get(name, beside)
+
+    def fetch(self, names: Iterable[str]) -> dict[str, Path]:
+        return self._files.get(names, missing_ok=True)

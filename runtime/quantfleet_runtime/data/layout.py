@@ -1,0 +1,198 @@
+"""Chooses, from a source's file names, the ones that hold the wanted config and split."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from quantfleet_api.failures import Cause
+from quantfleet_runtime.data.columns import IMAGE_SUFFIXES
+from quantfleet_runtime.data.formats import format_of
+from quantfleet_runtime.data.sampling import Reservoir
+from quantfleet_runtime.data.table import Reading, listed
+from quantfleet_runtime.sources.base import common_folder
+from quantfleet_runtime.sources.fetching import Files
+
+_SPLITS = {
+    "calibration": ("calibration", "calib"),
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev", "evaluation", "eval"),
+    "test": ("test", "testing"),
+}
+_GATE_PREFERS = ("validation", "test")
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|notice|copying|changelog|citation|requirements|dataset_infos?|dataset_dict|state"
+    r"|classes|synsets?)(\.\w+)?",
+    re.IGNORECASE,
+)
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def same_split(wanted: str, name: str) -> bool:
+    return name.strip().lower() in _spellings(wanted)
+
+
+def _spellings(split: str) -> Sequence[str]:
+    return next((names for names in _SPLITS.values() if split.lower() in names), (split.lower(),))
+
+
+def data_files(reading: Reading, names: Sequence[str]) -> list[str]:
+    """The files that could be tables, whatever else lies beside them."""
+    usable = [name for name in names if not _NOT_DATA.fullmatch(posixpath.basename(name))]
+    if wanted := reading.source.format:
+        exact = [name for name in usable if format_of(name) == wanted]
+        return exact or [name for name in usable if not is_image(name)]
+    tables = [name for name in usable if format_of(name)]
+    if reading.needs.tensors is not None:
+        return [name for name in tables if format_of(name) == "NPZ"] or tables
+    return tables
+
+
+def declared_files(reading: Reading, files: Files) -> tuple[list[str], bool]:
+    """The config's files, and whether they are already those of one split.
+
+    Follows the `configs` of a Hugging Face data set card, or else a folder with the config's name.
+    """
+    names, wanted = list(files.sizes), reading.source.config
+    configs = _card_configs(files)
+    if not configs:
+        chosen = [name for name in names if wanted is None or wanted in name.split("/")[:-1]]
+        if not chosen:
+            folders = sorted({name.split("/")[0] for name in names if "/" in name})
+            raise _not_found(reading, "config", str(wanted), folders)
+        return chosen, False
+    defaults = [
+        name for name, c in configs.items() if c.get("default") or name == "default" or len(configs) == 1
+    ]
+    if wanted is None and not defaults:
+        raise reading.invalid(f"{reading.request.uri} has several configs ({listed(configs)}); set config")
+    if (config := configs.get(wanted or defaults[0])) is None:
+        raise _not_found(reading, "config", str(wanted), list(configs))
+
+    def matching(patterns: Any) -> list[str]:
+        paths = [posixpath.join(str(config.get("data_dir", "")), str(p)) for p in _as_list(patterns)]
+        paths = [posixpath.normpath(path).replace("**/", "*") for path in paths]
+        return [name for name in names if any(fnmatch.fnmatchcase(name, path) for path in paths)]
+
+    entries = _as_list(config.get("data_files", "*"))
+    splits = {str(e.get("split")): matching(e.get("path")) for e in entries if isinstance(e, dict)}
+    if not splits:
+        return matching(entries), False
+    split = reading.source.split or _default_split(reading, list(splits))
+    found = [split] if split in splits else [name for name in splits if same_split(split, name)]
+    if not found:
+        raise _not_found(reading, "split", split, list(splits))
+    return splits[found[0]], True
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _card_configs(files: Files) -> dict[str, dict[str, Any]]:
+    if "README.md" not in files.sizes or files.tree.file:
+        return {}
+    card = files.tree.download("README.md").read_text("utf-8-sig", "replace")
+    front = re.match(r"\s*---\n(.*?)\n---", card, re.DOTALL)
+    try:
+        configs = yaml.safe_load(front[1])["configs"] if front else []
+        return {str(config["config_name"]): config for config in configs}
+    except (yaml.YAMLError, KeyError, TypeError):
+        return {}
+
+
+def _not_found(reading: Reading, field: str, wanted: str, known: Sequence[str]) -> Exception:
+    fix = f"it has: {listed(known)}); correct {field}" if known else f"it has none); remove {field}"
+    return reading.request.failure(
+        Cause.SOURCE_NOT_FOUND, f'{reading.request.uri} has no {field} "{wanted}" ({fix}'
+    )
+
+
+def no_such_split(reading: Reading, known: Sequence[str]) -> Exception:
+    return _not_found(reading, "split", str(reading.source.split), known)
+
+
+def _default_split(reading: Reading, splits: Sequence[str]) -> str:
+    if len(splits) == 1:
+        return splits[0]
+    preferred = _GATE_PREFERS if reading.request.field.startswith("gate") else tuple(_SPLITS)
+    chosen = next((name for kind in preferred for name in splits if same_split(kind, name)), None)
+    if chosen is None:
+        raise reading.invalid(f"{reading.request.uri} has several splits ({listed(splits)}); set split")
+    reading.warn(f'reading the split "{chosen}" (of {listed(splits)}); set split to choose')
+    return chosen
+
+
+def _mentions(name: str, word: str) -> bool:
+    return bool(re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", name.lower()))
+
+
+def split_of_tables(reading: Reading, names: list[str]) -> list[str] | None:
+    """None if a split is wanted that no file's name mentions."""
+    split = reading.source.split
+    if split is None:
+        start = len(common_folder(names))
+        present = [
+            w for words in _SPLITS.values() for w in words if any(_mentions(n[start:], w) for n in names)
+        ]
+        if len(names) == 1 or not present:
+            return names
+        split = _default_split(reading, present)
+    for word in (split.lower(), *_spellings(split)):
+        if chosen := [name for name in names if _mentions(name, word)]:
+            return chosen
+    return None
+
+
+def split_of_images(reading: Reading, names: list[str]) -> list[str]:
+    """Splits are the top folders. "train" among other names is a class: the kind that runs on rails."""
+    root = common_folder(names)
+    start = len(root) + bool(root)
+    folders = sorted({name[start:].split("/")[0] for name in names if "/" in name[start:]})
+    split = reading.source.split
+    if split is None:
+        if sum(any(same_split(kind, folder) for kind in _SPLITS) for folder in folders) < 2:
+            return names
+        split = _default_split(reading, folders)
+    if found := [split] if split in folders else [folder for folder in folders if same_split(split, folder)]:
+        return [name for name in names if name[start:].startswith(f"{found[0]}/")]
+    if any(same_split(split, folder) for folder in root.split("/")):
+        return names
+    raise no_such_split(reading, folders)
+
+
+def shards(reading: Reading, names: list[str], sizes: dict[str, int], seed: int) -> list[str]:
+    """All of them, or a seeded choice that fits the budget."""
+    budget = reading.source.max_read_megabytes * 10**6
+    if len(names) == 1 or sum(sizes[name] for name in names) <= budget:
+        return names
+    shuffled: Reservoir[str] = Reservoir(len(names), seed)
+    for name in names:
+        shuffled.offer(name)
+    chosen: list[str] = []
+    for name in shuffled.in_order():
+        budget -= sizes[name]
+        if budget < 0 and chosen:
+            break
+        chosen.append(name)
+    reading.warn(
+        f"sampling from {len(chosen)} of {len(names)} shards; "
+        "if they are sorted by class, raise maxReadMegabytes"
+    )
+    return sorted(chosen)
+
+
+def require_one_table(reading: Reading, names: list[str]) -> None:
+    """Files that differ in more than their numbers are different things, such as data and predictions."""
+    stems = {re.sub(r"[0-9a-f-]{16,}|\d+", "", name) for name in names}
+    if len(stems) > 1 and not all(format_of(name) == "NPZ" for name in names):
+        raise reading.invalid(
+            f"{reading.request.uri} holds several data files ({listed(names)}); name one in uri, "
+            "or set split or config to a word in its name"
+        )
