@@ -25,7 +25,7 @@ class RegistryDisk:
         }
         config = {
             "version": 0.1,
-            "log": {"level": "fatal", "formatter": "json", "accesslog": {"disabled": True}},
+            "log": {"level": "error", "formatter": "json", "accesslog": {"disabled": True}},
             "storage": storage,
             "http": {"addr": f"127.0.0.1:{port}", "relativeurls": True},
         }

@@ -1,0 +1,140 @@
+"""`quantfleet validate` and the real API server give the same verdict, and name the same field."""
+
+import pytest
+
+from hack.host import Problem
+from quantfleet_api.crd import crd, crd_yaml
+from quantfleet_api.manifests import read_manifests
+
+HEAD = "apiVersion: quantfleet.dev/v1alpha1\nkind: QuantizedModel\nmetadata: {name: m}\nspec:\n"
+BASE = {
+    "target": "CPU",
+    "model": "{uri: hf://a/b}",
+    "calibration": "{data: {uri: pvc://data/train.csv}}",
+}
+DIGEST = "sha256:" + "0" * 64
+DATA = "data: {uri: s3://a/b}"
+
+
+def manifest(**sections):
+    return HEAD + "".join(f"  {name}: {text}\n" for name, text in {**BASE, **sections}.items() if text)
+
+
+RIGHT = {
+    "minimal": manifest(),
+    "a whole number for a decimal": manifest(gate="{maxDropPoints: 2}"),
+    "a decimal for a whole number": manifest(serving="{replicas: 2.0}"),
+    "an exponent": manifest(gate="{maxDropPoints: 1e-1}"),
+    "an empty section": manifest(gate="null"),
+    "y for true": manifest(suspend="y"),
+    "a date as text": manifest(calibration=f"{{{DATA[:-1]}, split: 2026-01-01}}}}"),
+    "percentile": manifest(calibration=f"{{{DATA}, method: Percentile, percentile: 99.9}}"),
+    "an artifact": manifest(model="", calibration="", artifact=f'{{uri: "oci://host/m@{DIGEST}"}}'),
+    "Warboy": manifest(target="Warboy", warboy="{batchSize: 4}"),
+}
+WRONG = {
+    "spec.target": manifest(target="GPU"),
+    "spec.model": manifest(model=""),
+    "spec.calibration": manifest(calibration=""),
+    "spec.calibration.data": manifest(calibration="{samples: 10}"),
+    "spec.calibration.samples": manifest(calibration=f"{{{DATA}, samples: 0}}"),
+    "spec.calibration.percentile": manifest(calibration=f"{{{DATA}, percentile: 99}}"),
+    "spec.calibration.data.uri": manifest(calibration="{data: {uri: /etc/passwd}}"),
+    "spec.model.uri": manifest(model="{uri: ftp://a/b}"),
+    "spec.gate.maxDrop": manifest(gate="{maxDrop: 1}"),
+    "spec.gate.maxDropPoints": manifest(gate="{maxDropPoints: 101}"),
+    "spec.serving.replicas": manifest(serving='{replicas: "2"}'),
+    "spec.quantization": manifest(target="Warboy", quantization="{approach: Dynamic}"),
+    "spec.warboy": manifest(warboy="{batchSize: 4}"),
+    "spec.artifact": manifest(artifact=f'{{uri: "oci://host/m@{DIGEST}"}}'),
+    "spec.artifact.uri": manifest(model="", calibration="", artifact="{uri: oci://host/m:latest}"),
+    "metadata.name": manifest().replace("name: m", "name: My_Model"),
+    "metadata.lables": manifest().replace("name: m", "name: m, lables: {a: b}"),
+}
+
+
+@pytest.fixture(scope="module")
+def api_server(control_plane):
+    control_plane.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=crd_yaml())
+    control_plane.kubectl("wait", "--for=condition=Established", f"crd/{crd()['metadata']['name']}")
+    return lambda text: control_plane.kubectl("create", "--dry-run=server", "-o=json", "-f", "-", stdin=text)
+
+
+def problems(text, **options):
+    content = text if isinstance(text, bytes) else text.encode()
+    return [(problem.line, problem.text) for problem in read_manifests(content, **options).problems]
+
+
+@pytest.mark.parametrize("case", RIGHT)
+def test_a_right_manifest_passes_both(case, api_server):
+    assert problems(RIGHT[case]) == []
+    stored = read_manifests(api_server(RIGHT[case]).encode()).models[0]
+    # What the API server adds must not look like a change of the build.
+    assert stored.spec.build_fields() == read_manifests(RIGHT[case].encode()).models[0].spec.build_fields()
+
+
+@pytest.mark.parametrize("field", WRONG)
+def test_a_wrong_manifest_is_refused_by_both_naming_the_field(field, api_server):
+    assert [text.partition(":")[0] for _, text in problems(WRONG[field])] == [field]
+    with pytest.raises(Problem, match=field):
+        api_server(WRONG[field])
+
+
+@pytest.mark.parametrize(
+    ("sections", "expected"),
+    [
+        (
+            {"gate": "{max_drop_points: 1}"},
+            "spec.gate.max_drop_points: unknown field; did you mean maxDropPoints?",
+        ),
+        ({"replicas": "2"}, "spec.replicas: unknown field; did you mean spec.serving.replicas?"),
+        ({"quantization": "{approach: static}"}, "did you mean Static?"),
+        ({"gate": "1.0"}, "spec.gate: must be a mapping with fields such as data"),
+    ],
+)
+def test_a_slip_gets_its_line_and_what_was_meant(sections, expected):
+    other_kinds = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\n---\n---\n"
+    ((line, text),) = problems(other_kinds + manifest(**sections))
+    assert line == 13
+    assert expected in text
+
+
+def test_local_paths_pass_only_for_a_local_build():
+    text = manifest(model="{uri: ./model}")
+    assert problems(text, local=True) == []
+    assert "quantfleet build" in problems(text)[0][1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_manifest_saved_on_windows_reads_the_same(encoding):
+    found = read_manifests(manifest().replace("\n", "\r\n").encode(encoding))
+    assert found.models == read_manifests(manifest().encode()).models != []
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "expected"),
+    [
+        (manifest() + "  target: Warboy\n", 8, "target is set twice"),
+        (manifest() + "\tgate: {}\n", 8, "indent with spaces"),
+        (manifest().replace("QuantizedModel", "QuantisedModel"), 2, "did you mean QuantizedModel?"),
+        ("just text", 1, "not a Kubernetes object"),
+        (b"\xff\x00\x01", 1, "not YAML"),
+    ],
+)
+def test_a_broken_file_is_explained(content, line, expected):
+    ((found, text),) = problems(content)
+    assert (found, expected in text) == (line, True), text
+
+
+def test_every_field_has_a_description():
+    def undescribed(schema, path):
+        for name, child in (schema.get("items") or schema).get("properties", {}).items():
+            if not child.get("description"):
+                yield f"{path}.{name}"
+            yield from undescribed(child, f"{path}.{name}")
+
+    assert list(undescribed(crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "")) == []
+
+
+def test_the_crd_fits_in_the_annotation_of_a_client_side_apply():
+    assert len(crd_yaml().encode()) < 256 * 1024

@@ -1,0 +1,21 @@
+import pytest
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.jobs import JobRequest, StageResult
+from quantfleet_runtime.stages.pipeline import run_stage
+
+
+@pytest.mark.parametrize("filler", ["a", "한", '"\x01'])
+def test_a_long_cause_keeps_its_beginning_within_a_termination_message(filler):
+    message = StageResult.of(
+        Failure(Cause.INVALID_DATA, "train.csv: " + filler * 9000)
+    ).as_termination_message()
+    assert len(message.encode()) < 4096
+    assert StageResult.model_validate_json(message).message.startswith("train.csv: " + filler * 100)
+
+
+def test_a_request_of_an_unknown_format_is_refused(tmp_path):
+    request = JobRequest(format_version=99, stage="prepare", spec={}, repository=str(tmp_path))
+    result = run_stage(request, credentials=None, mounts=None, local_root=None)
+    assert result.cause is Cause.UNKNOWN_FORMAT
+    assert "99" in result.message
