@@ -56,6 +56,7 @@ class _Observer:
         model = onnx.load(str(path), load_external_data=False)
         graph = model.graph
         weights = {weight.name for weight in graph.initializer}
+        constants = weights | {node.output[0] for node in graph.node if node.op_type == "Constant"}
         produced = [name for node in graph.node for name in node.output if name]
         names = [value.name for value in graph.input if value.name not in weights] + produced
         self._wanted = [name for name in names if tensors is None or name in tensors]
@@ -63,7 +64,9 @@ class _Observer:
         relus = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Relu"}
         self._rectified = {out: source for out, source in relus.items() if source in wanted - relus.keys()}
         self._by_channel = {
-            node.input[0] for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights
+            node.input[0]
+            for node in graph.node
+            if node.op_type in ("MatMul", "Attention") and node.input[1] in constants
         } & wanted
         counted = wanted - (self._rectified.keys() - self._by_channel)
         self._results = {output.name for output in graph.output}

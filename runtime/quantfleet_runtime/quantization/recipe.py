@@ -1,0 +1,67 @@
+"""One way to quantize a model, with nothing left to search."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from quantfleet_api.spec.quantization import Quantization
+from quantfleet_runtime.artifact import Execution
+
+FOUR_BITS = ("Int4", "UInt4")
+
+# Without VNNI, x86 sums pairs of uint8 by int8 products in 16 bits, which saturates and can halve the
+# accuracy. This has ONNX Runtime use its exact kernel on those CPUs, and changes nothing on others.
+_EXACT_PRODUCTS = {"session.x64quantprecision": "1"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: Quantization
+    method: str = "MinMax"
+    percentile: float = 99.99
+    symmetric: bool = False
+
+    @property
+    def static(self) -> bool:
+        return self.options.approach == "Static"
+
+    @property
+    def blockwise(self) -> bool:
+        """Dynamic 4-bit weights have a scale for each block, and an operator of their own."""
+        return not self.static and self.options.weight_type in FOUR_BITS
+
+    def but(self, **options: Any) -> "Recipe":
+        return replace(self, options=self.options.model_copy(update=options))
+
+    def execution(self) -> Execution:
+        return Execution(session_config=_EXACT_PRODUCTS, independent_rows=self.static)
+
+    def as_written(self) -> dict[str, Any]:
+        """The manifest's sections that give this recipe without a search."""
+        options = self.options.as_written()
+        options.pop("searchSeconds", None)
+        if not self.static:
+            return {"quantization": options}
+        calibration: dict[str, Any] = {"method": self.method, "symmetric": self.symmetric}
+        if self.method == "Percentile":
+            calibration["percentile"] = self.percentile
+        return {"quantization": options, "calibration": calibration}
+
+    @property
+    def name(self) -> str:
+        options = self.options
+        types = options.operator_types or []
+        method = f"Percentile {self.percentile:g}" if self.method == "Percentile" else self.method
+        words = (
+            f"{options.approach} {options.weight_type}",
+            "+".join(types) if len(types) <= 3 else f"{len(types)} operator types",
+            self.static and options.activation_type != "UInt8" and f"{options.activation_type} activations",
+            self.static and method,
+            self.symmetric and "symmetric",
+            options.format == "QOperator" and "QOperator",
+            "blockwise" if self.blockwise else "per channel" if options.per_channel else "per tensor",
+            options.reduce_range and "reduced range",
+            options.smoothing and "smoothed",
+            options.exclude_groups and f"float {'+'.join(options.exclude_groups)}",
+            options.exclude_nodes and f"{len(options.exclude_nodes)} kept in float",
+        )
+        return ", ".join(word for word in words if isinstance(word, str) and word)

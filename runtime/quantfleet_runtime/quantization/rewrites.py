@@ -1,0 +1,94 @@
+"""Changes to the float graph that leave its answers alone and make it quantize better."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from quantfleet_runtime.calibration import Statistics
+from quantfleet_runtime.calibration.methods import Range
+from quantfleet_runtime.quantization.graph import FloatGraph
+
+FLOAT_OUTPUT_TYPES = ("MatMul", "Gemm")
+"""Their integer kernels can write floats, which costs nothing and saves one rounding."""
+
+_QUIETEST_CHANNEL = 1e-3
+
+
+def smooth(
+    model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], statistics: Statistics
+) -> dict[str, Range]:
+    """SmoothQuant: divides each input channel of a layer by a factor, and multiplies its weights by the
+    same, so that both share an outlier equally. Returns the ranges of the scaled inputs."""
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
+    for node in model.graph.node:
+        if node.name in selected and node.op_type in ("MatMul", "Attention") and graph.is_layer(node):
+            tensor = statistics.tensors.get(node.input[0])
+            private = len(graph.consumers[node.input[1]]) == 1 and len(weights[node.input[1]].dims) == 2
+            if private and tensor and tensor.channels.any():
+                readers[node.input[0]].append(node)
+    ranges, added = {}, {}
+    for source, layers in readers.items():
+        matrices = [numpy_helper.to_array(weights[layer.input[1]]) for layer in layers]
+        channels = statistics.tensors[source].channels
+        weight_peaks = np.max([np.abs(matrix).max(axis=1) for matrix in matrices], axis=0)
+        factors = np.sqrt(_floored(np.abs(channels).max(axis=0)) / _floored(weight_peaks))
+        factors = (factors / np.median(factors)).astype(matrices[0].dtype)
+        scaled = f"{source}_smoothed"
+        model.graph.initializer.append(numpy_helper.from_array(1 / factors, f"{scaled}_factors"))
+        added[layers[0].name] = helper.make_node("Mul", [source, f"{scaled}_factors"], [scaled], scaled)
+        for layer, matrix in zip(layers, matrices, strict=True):
+            weights[layer.input[1]].CopyFrom(
+                numpy_helper.from_array(matrix * factors[:, None], layer.input[1])
+            )
+            layer.input[0] = scaled
+        ranges[scaled] = (float((channels[0] / factors).min()), float((channels[1] / factors).max()))
+    insert_before(model, {name: [node] for name, node in added.items()})
+    return ranges
+
+
+def isolate(
+    model: onnx.ModelProto, selected: Collection[str], ranges: dict[str, Range], spared: Collection[str]
+) -> dict[str, Range]:
+    """Gives quantized nodes their own copy of a tensor that float nodes read too. The quantizer would
+    round it for every reader, and so round a transformer's residual stream at every layer."""
+    nodes = model.graph.node
+    rounded = {
+        name for n in nodes if n.name in selected and n.op_type not in FLOAT_OUTPUT_TYPES for name in n.output
+    }
+    shared = {name for n in nodes if n.name not in selected for name in n.input}
+    shared.update(output.name for output in model.graph.output)
+    shared = (shared & ranges.keys()) - rounded - set(spared)
+    copies: dict[str, Range] = {}
+    added = defaultdict(list)
+    for node in nodes:
+        for index, name in enumerate(node.input):
+            if node.name in selected and name in shared:
+                node.input[index] = copy = f"{name}_copy"
+                if copy not in copies:
+                    copies[copy] = ranges[name]
+                    added[node.name].append(helper.make_node("Identity", [name], [copy], copy))
+    insert_before(model, added)
+    return copies
+
+
+def insert_before(model: onnx.ModelProto, added: dict[str, list[onnx.NodeProto]]) -> None:
+    """`added` is keyed by the name of the node that must follow."""
+    nodes = model.graph.node
+    for index in reversed(range(len(nodes))):
+        for node in reversed(added.get(nodes[index].name, ())):
+            nodes.insert(index, node)
+
+
+def _floored(peaks: NDArray[Any]) -> NDArray[np.float64]:
+    """A channel that was silent in calibration may not be in service, and must not be amplified."""
+    wide = peaks.astype(np.float64)
+    floored: NDArray[np.float64] = np.maximum(
+        wide, max(np.median(wide) / 4, wide.max() * _QUIETEST_CHANNEL, 1e-12)
+    )
+    return floored

@@ -1,0 +1,102 @@
+"""Finds the fastest recipe that is likely to pass the gate.
+
+Recipes that differ in speed are measured first. The fastest is then refined one step at a time until it
+is safe, and the next only while it could still win. If none is safe, layers go back to float.
+"""
+
+import logging
+import shutil
+import time
+
+from quantfleet_api.failures import Failure
+from quantfleet_api.spec import BuildSpec
+from quantfleet_runtime.artifact import MODEL
+from quantfleet_runtime.quantization import sensitivity, space
+from quantfleet_runtime.quantization.recipe import Recipe
+from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
+
+log = logging.getLogger(__name__)
+
+_SAFE = 0.99
+_SAFE_ENOUGH = 0.9
+"""Beyond this chance of passing, accuracy is no longer bought with speed."""
+_REFINING_SHARE = 0.65
+"""Of the time, unless something is safe enough by then. The rest is for keeping layers in float."""
+
+
+def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allowed: bool) -> dict[str, float]:
+    """Leaves the winner in `trials.best`, and returns the sensitivity of the layers that were probed."""
+    now = time.monotonic()
+    turning_point = now + (trials.deadline - now) * _REFINING_SHARE
+    measured = [trial for recipe in starts if trials.has_time() and (trial := trials.run(recipe))]
+    refined = []
+    while measured:
+        fastest = min(trial.latency for trial in measured)
+        start = max((t for t in measured if t.latency <= fastest * ABOUT_EQUAL), key=lambda t: t.chance)
+        measured.remove(start)
+        if start is trials.best or _could_win(trials, start, float_allowed):
+            refined.append(_refine(spec, trials, start, turning_point))
+    if trials.best is None or not trials.has_time():
+        return {}
+    contenders = [trial for trial in refined if _could_win(trials, trial, float_allowed)]
+    if trials.best.chance < _SAFE_ENOUGH and contenders and space.may_keep_layers_in_float(spec):
+        base = contenders[0]
+        for trial in contenders[1:]:
+            base = trial if trial.beats(base) else base
+        return _keep_layers_in_float(trials, base, float_allowed)
+    layers = sensitivity.suspects(trials.graph, trials.best.recipe, trials.statistics)
+    return _probe(trials, trials.best.recipe, layers[:8], rows=8, share=0.1)
+
+
+def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
+    """If it were made certain to pass at no cost in speed."""
+    to_beat = max(trials.best.merit if trials.best else 0.0, float(float_allowed))
+    return 1 / trial.latency > to_beat * ABOUT_EQUAL
+
+
+def _refine(spec: BuildSpec, trials: Trials, current: Trial, turning_point: float) -> Trial:
+    for step in space.steps(spec, trials.graph, current.recipe):
+        in_need = space.may_keep_layers_in_float(spec) and trials.best and trials.best.chance < _SAFE_ENOUGH
+        if current.chance >= _SAFE or not trials.has_time() or (in_need and time.monotonic() > turning_point):
+            break
+        recipe = step(current.recipe)
+        challenger = None if recipe == current.recipe else trials.run(recipe, rival=current)
+        if challenger and challenger.distance_over(current) < 1 and challenger.beats(current):
+            current = challenger
+    return current
+
+
+def _keep_layers_in_float(trials: Trials, base: Trial, float_allowed: bool) -> dict[str, float]:
+    """Doubles their number while that can pay, and then tries between the best number and the one before."""
+    layers = sensitivity.suspects(trials.graph, base.recipe, trials.statistics)
+    found = _probe(trials, base.recipe, layers, rows=16, share=0.3)
+    ranked = list(dict.fromkeys([*found, *layers]))
+    count, winner = 1, 0
+    while count < len(ranked) and trials.has_time():
+        trial = trials.run(base.recipe.but(exclude_nodes=ranked[:count]), rival=base)
+        winner = count if trial and trial is trials.best else winner
+        if trial is None or trial.chance >= _SAFE_ENOUGH or not _could_win(trials, trial, float_allowed):
+            break
+        count *= 2
+    if winner >= 4 and trials.has_time():
+        trials.run(base.recipe.but(exclude_nodes=ranked[: winner * 3 // 4]), rival=base)
+    return found
+
+
+def _probe(trials: Trials, recipe: Recipe, layers: list[str], *, rows: int, share: float) -> dict[str, float]:
+    if not layers:
+        return {}
+    log.info("Measuring the sensitivity of up to %d layers", len(layers))
+    now, folder = time.monotonic(), trials.scratch / "probe"
+    try:
+        return sensitivity.measure(
+            *(trials.graph, recipe, trials.statistics, trials.tuning, layers),
+            rows=rows,
+            deadline=now + (trials.deadline - now) * share,
+            path=folder / MODEL,
+        )
+    except Failure as failure:
+        log.info("The layers cannot be probed, so they are ranked by their outliers: %s", failure.message)
+        return {}
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

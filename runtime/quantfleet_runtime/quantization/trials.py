@@ -1,0 +1,149 @@
+"""Builds and measures recipes, spends as few rows on each as it can, and keeps the best one's files."""
+
+import logging
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.artifact import MODEL
+from quantfleet_runtime.calibration import Statistics
+from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.outlook import Outlook
+from quantfleet_runtime.quantization.quantizer import quantize
+from quantfleet_runtime.quantization.recipe import Recipe
+from quantfleet_runtime.quantization.tuning import Tuning
+from quantfleet_runtime.tasks.base import Answer
+
+log = logging.getLogger(__name__)
+
+ABOUT_EQUAL = 1.05
+"""Timings closer than this are noise."""
+
+_LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0))
+"""After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
+_HOPELESS = 0.02
+
+
+@dataclass
+class Trial:
+    recipe: Recipe
+    folder: Path
+    warnings: list[str]
+    latency: float = 1.0
+    """Relative to the float model's."""
+    distances: list[float] = field(default_factory=list)
+    agreement: float = 0.0
+    score: float | None = None
+    chance: float = 0.0
+    """Of passing the gate."""
+
+    @property
+    def merit(self) -> float:
+        """The speedup, discounted for the risk of a failed build: 5% more risk must buy 10% more speed.
+        The float model's is 1."""
+        return self.chance**2 / self.latency
+
+    def distance_over(self, other: "Trial") -> float:
+        """On the rows that both have answered."""
+        rows = min(len(self.distances), len(other.distances))
+        return (sum(self.distances[:rows]) + 1e-12) / (sum(other.distances[:rows]) + 1e-12)
+
+    def beats(self, other: "Trial") -> bool:
+        low, high = sorted((self.merit, other.merit))
+        if high > low * ABOUT_EQUAL and max(self.chance, other.chance) > _HOPELESS:
+            return self.merit > other.merit
+        return self.distance_over(other) < 1
+
+
+@dataclass
+class Trials:
+    graph: FloatGraph
+    statistics: Statistics
+    tuning: Tuning
+    outlook: Outlook
+    scratch: Path
+    deadline: float
+    done: list[Trial] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    best: Trial | None = None
+    _slowest: float = 0.0
+
+    def has_time(self) -> bool:
+        """For one more, if it takes as long as the slowest so far. There is always time for the first."""
+        return not self.done or time.monotonic() + self._slowest < self.deadline
+
+    def run(self, recipe: Recipe, rival: Trial | None = None) -> Trial | None:
+        """None if this recipe cannot be built or run. `rival` is the trial that it is meant to improve on."""
+        began = time.monotonic()
+        folder = self.scratch / f"candidate-{len(self.done) + len(self.failures)}"
+        try:
+            trial = Trial(recipe, folder, quantize(self.graph, recipe, self.statistics, folder / MODEL))
+            self._measure(trial, rival)
+        except Failure as failure:
+            log.info("Recipe skipped: %s", failure.message)
+            self.failures.append(failure)
+            shutil.rmtree(folder, ignore_errors=True)
+            return None
+        self.done.append(trial)
+        self._slowest = max(self._slowest, time.monotonic() - began)
+        log.info(
+            "Recipe %d (%s): %.2f times as fast, %.1f%% agreement and distance %.4f on %d rows, "
+            "%.0f%% likely to pass",
+            *(len(self.done), recipe.name, 1 / trial.latency, trial.agreement, np.mean(trial.distances)),
+            *(len(trial.distances), 100 * trial.chance),
+        )
+        loser: Trial | None = trial
+        # One that was dropped for being worse than its rival has too few rows to be believed.
+        dropped = rival and len(trial.distances) < len(rival.distances) and trial.distance_over(rival) >= 1
+        if self.best is None or (not dropped and trial.beats(self.best)):
+            self.best, loser = trial, self.best
+        if loser:
+            shutil.rmtree(loser.folder)
+        return trial
+
+    def _measure(self, trial: Trial, rival: Trial | None) -> None:
+        recipe = trial.recipe
+        try:
+            engine = OnnxEngine(trial.folder / MODEL, recipe.execution().session_config, threads=1)
+            answers = self.tuning.answers(engine, 0, _LOOKS[0][0])
+        except Failure as failure:
+            raise Failure(
+                Cause.UNSUPPORTED_OPTIONS,
+                f'quantization: the CPU cannot run the recipe "{recipe.name}" ({failure.message}); change '
+                "the types or the operators",
+            ) from failure
+        same_kernels = (
+            rival and rival.recipe.options == recipe.options and rival.recipe.symmetric == recipe.symmetric
+        )
+        trial.latency = rival.latency if rival and same_kernels else self.tuning.relative_latency(engine)
+        too_slow = self.best is not None and self.best.merit * trial.latency > ABOUT_EQUAL
+        for rows, tolerance in (*_LOOKS, (len(self.tuning), 0.0)):
+            answers += self.tuning.answers(engine, len(answers), rows)
+            self._judge(trial, answers)
+            outdone = rival is not None and trial.distance_over(rival) > tolerance
+            if too_slow or outdone or self._is_hopeless(trial, answers):
+                break
+            if self.done and time.monotonic() > self.deadline:
+                break
+
+    def _judge(self, trial: Trial, answers: list[Answer]) -> None:
+        tuning = self.tuning
+        agreements = tuning.agreements(answers)
+        trial.distances = tuning.distances(answers)
+        trial.agreement = 100 * float(np.mean(agreements))
+        trial.score, original = tuning.score(answers), tuning.score(tuning.reference[: len(answers)])
+        drop = None if trial.score is None or original is None else (original - trial.score) / 100
+        trial.chance = self.outlook.chance(agreements, trial.distances, drop)
+
+    def _is_hopeless(self, trial: Trial, answers: list[Answer]) -> bool:
+        """Even if its two worst rows so far were bad luck."""
+        kept = np.argsort(trial.distances)[:-2]
+        if not len(kept):
+            return False
+        agreements = np.array(self.tuning.agreements(answers))[kept].tolist()
+        return self.outlook.chance(agreements, np.array(trial.distances)[kept].tolist(), None) < _HOPELESS

@@ -1,0 +1,90 @@
+"""The tuning rows, and how a model's answers and speed on them compare with the float model's."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from quantfleet_runtime.artifact import Execution
+from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.engine import Engine, OnnxEngine
+from quantfleet_runtime.evaluation import answer_all, run_rows
+from quantfleet_runtime.samples import SampleFile
+from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Task
+
+_ALONE = Execution(independent_rows=False)
+_MOST_ROWS = 512
+_FEWEST_ROWS = 32
+_MOST_BYTES = 256 << 20
+_TIMED_SECONDS = 0.25
+_TIMED_ROWS = 16
+_TIMED_ROUNDS = (4, 40)
+
+
+class Tuning:
+    """Engines run on one thread, and rows in parallel: one session then serves for timing too."""
+
+    def __init__(self, model: Path, task: Task, samples: SampleFile, metric: Metric | None, seconds: float):
+        """Takes as many rows as the float model answers in `seconds`."""
+        self.task = task
+        self._metric = metric
+        self._float = OnnxEngine(model, threads=1)
+        self._encoded: list[Encoded] = []
+        self.reference: list[Answer] = []
+        deadline, held = time.monotonic() + seconds, 0
+        remaining = islice(samples, _MOST_ROWS)
+        while more := [task.encode(sample.inputs) for sample in islice(remaining, _FEWEST_ROWS)]:
+            self._encoded += more
+            self.reference += self.answers(self._float, len(self.reference), len(self._encoded))
+            held += sum(tensor.nbytes for row in more for tensor in row.tensors.values())
+            if time.monotonic() > deadline or held > _MOST_BYTES:
+                break
+        self._labels = [label for label in samples.labels[: len(self)] if label is not None]
+        self._timed: list[Encoded] = []
+        spent = 0.0
+        while spent < _TIMED_SECONDS and len(self._timed) < min(len(self), _TIMED_ROWS):
+            self._timed.append(self._encoded[len(self._timed)])
+            spent += self._cpu_seconds(self._float, self._timed[-1])
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+    def answers(self, engine: Engine, start: int, stop: int) -> list[Answer]:
+        with ThreadPoolExecutor(cpu_limit()) as pool:
+            rows = self._encoded[start:stop]
+            return list(pool.map(lambda row: answer_all(engine, self.task, [row], _ALONE)[0], rows))
+
+    def distances(self, answers: Sequence[Answer]) -> list[float]:
+        return [self.task.distance(*pair) for pair in zip(self.reference, answers, strict=False)]
+
+    def agreements(self, answers: Sequence[Answer]) -> list[float]:
+        return [self.task.agreement(*pair) for pair in zip(self.reference, answers, strict=False)]
+
+    def score(self, answers: Sequence[Answer]) -> float | None:
+        """The gate's metric on the first rows, if all have labels."""
+        if self._metric is None or len(self._labels) < len(self):
+            return None
+        score = self._metric.score(self._metric.rows(answers, self._labels[: len(answers)]))
+        return score if np.isfinite(score) else None
+
+    def relative_latency(self, engine: Engine) -> float:
+        """In CPU time, taking turns with the float model and keeping each row's best, so that other work on
+        the node slows both alike or neither."""
+        best = np.full((2, len(self._timed)), np.inf)
+        began = time.thread_time()
+        for finished in range(1, _TIMED_ROUNDS[1] + 1):
+            turn = [[self._cpu_seconds(each, row) for row in self._timed] for each in (self._float, engine)]
+            best = np.minimum(best, turn)
+            if finished >= _TIMED_ROUNDS[0] and time.thread_time() - began > _TIMED_SECONDS:
+                break
+        float_seconds, seconds = np.maximum(best.sum(axis=1), 1e-9)
+        return float(seconds / float_seconds)
+
+    @staticmethod
+    def _cpu_seconds(engine: Engine, row: Encoded) -> float:
+        began = time.thread_time()
+        run_rows(engine, row.tensors, _ALONE)
+        return time.thread_time() - began

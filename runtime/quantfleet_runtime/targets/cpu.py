@@ -1,0 +1,164 @@
+"""The CPU target: ONNX Runtime quantizes the model, and the gate scores the very file that is served."""
+
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.artifact import MODEL
+from quantfleet_runtime.calibration import Statistics, collect
+from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.quantization import space
+from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.options import approaches, asks_for_quantization
+from quantfleet_runtime.quantization.outlook import Outlook
+from quantfleet_runtime.quantization.search import search
+from quantfleet_runtime.quantization.selection import check_names
+from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
+from quantfleet_runtime.quantization.tuning import Tuning
+from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.targets.base import Candidate, LayerSensitivity, Quantized, Search, Target
+from quantfleet_runtime.tasks import load_task
+
+_STATISTICS = "statistics.npz"
+_REFERENCE_SHARE = 0.1
+"""Of the search's time, for the float model's answers. It bounds the tuning rows of a slow model."""
+
+
+class Cpu(Target):
+    scored_on = "Artifact"
+
+    def check_build(self, context: Context, task: str) -> None:
+        approaches(context.spec)
+
+    def check_model(self, context: Context, model: Path) -> None:
+        spec = context.spec
+        if not approaches(spec):
+            return
+        graph = FloatGraph(model)
+        graph.require_float()
+        check_names(graph, spec.quantization)
+        if asks_for_quantization(spec) and not space.starts(spec, graph):
+            raise _nothing_to_quantize(graph)
+
+    def calibration_inputs(self, context: Context) -> dict[str, Any]:
+        return space.calibration_key(context.spec)
+
+    def calibrate(self, context: Context, prepared: Prepared, output: Path) -> None:
+        statistics = Statistics({})
+        if tensors := space.calibrated_tensors(context.spec, FloatGraph(prepared.model)):
+            statistics = collect(
+                prepared.model, load_task(prepared.task_folder), prepared.calibration(), tensors
+            )
+        output.mkdir(parents=True, exist_ok=True)
+        statistics.save(output / _STATISTICS)
+
+    def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
+        spec = context.spec
+        deadline = time.monotonic() + spec.quantization.search_seconds
+        output.mkdir(parents=True, exist_ok=True)
+        if not approaches(spec):
+            return _float(prepared, output, Search())
+        float_allowed = not asks_for_quantization(spec)
+        graph = FloatGraph(prepared.model)
+        starts = space.starts(spec, graph)
+        if not starts and float_allowed:
+            return _float(prepared, output, Search(), "it has no layer that can be quantized")
+        if not starts:
+            raise _nothing_to_quantize(graph)
+        trials = _trials(context, prepared, graph, Statistics.load(calibrated / _STATISTICS), deadline)
+        sensitivity = search(spec, trials, starts, float_allowed=float_allowed)
+        best = trials.best
+        if float_allowed and (best is None or best.merit < ABOUT_EQUAL or best.chance < 0.5):
+            return _float(prepared, output, _record(trials, None, sensitivity), _why_float(trials))
+        if best is None:
+            raise trials.failures[0]
+        for path in best.folder.iterdir():
+            shutil.move(path, output / path.name)
+        warnings = list(best.warnings)
+        if best.latency > 1:
+            warnings.append(
+                f"the quantized model takes {best.latency:.2f} times as long as the float model; with no "
+                "options under quantization and no calibration.method, the search never picks a slower one"
+            )
+        recipe, record = best.recipe, _record(trials, best, sensitivity)
+        return Quantized(
+            name=recipe.name,
+            recipe=recipe.as_written(),
+            execution=recipe.execution(),
+            search=record,
+            warnings=tuple(warnings),
+        )
+
+
+def _trials(
+    context: Context, prepared: Prepared, graph: FloatGraph, statistics: Statistics, deadline: float
+) -> Trials:
+    spec, task = context.spec, load_task(prepared.task_folder)
+    # Of the gate's rows, only their number and whether they have labels: that decides what it will demand.
+    labels = prepared.gate().labels
+    criterion = check_gate(spec.gate, task, labelled=any(label is not None for label in labels))
+    seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
+    tuning = Tuning(prepared.model, task, prepared.tuning(), criterion.metric, seconds)
+    graph.infer_types()
+    outlook = Outlook(spec.gate, criterion, len(labels))
+    return Trials(graph, statistics, tuning, outlook, context.scratch / "search", deadline)
+
+
+def _float(prepared: Prepared, output: Path, record: Search, reason: str | None = None) -> Quantized:
+    for path in prepared.model_folder.iterdir():
+        if path.is_file() and (path.name.startswith(MODEL) or path.suffix == ".data"):
+            shutil.copyfile(path, output / path.name)
+    return Quantized(
+        name="Float, not quantized",
+        recipe={"quantization": {"approach": "None"}},
+        search=record,
+        warnings=(f"the model is served in float, because {reason}",) if reason else (),
+    )
+
+
+def _why_float(trials: Trials) -> str:
+    if not trials.done:
+        return f"no recipe could be applied: {trials.failures[0].message}"
+    if all(trial.latency * ABOUT_EQUAL > 1 for trial in trials.done):
+        return "no quantized recipe was faster; set quantization.approach to quantize it anyway"
+    advice = (
+        "loosen the gate or give it more rows" if trials.has_time() else "raise quantization.searchSeconds"
+    )
+    return f"no faster recipe was likely enough to pass the gate; {advice}, or set quantization.approach"
+
+
+def _record(trials: Trials, chosen: Trial | None, sensitivity: dict[str, float]) -> Search:
+    kept = (chosen.recipe.options.exclude_nodes or ()) if chosen else sensitivity
+    return Search(
+        candidates=[
+            Candidate(
+                name=trial.recipe.name,
+                agreement=trial.agreement,
+                score=trial.score,
+                relative_latency=trial.latency,
+                chosen=trial is chosen,
+            )
+            for trial in trials.done
+        ],
+        sensitivity=[
+            LayerSensitivity(name=name, distance=distance, kept_in_float=name in kept)
+            for name, distance in sensitivity.items()
+        ],
+    )
+
+
+def _nothing_to_quantize(graph: FloatGraph) -> Failure:
+    layers = sorted(
+        {node.op_type for node in graph.all_nodes if graph.is_layer(node) or graph.is_table(node)}
+    )
+    return Failure(
+        Cause.UNSUPPORTED_OPTIONS,
+        "quantization: the options leave no node to quantize (the model's operators with weights: "
+        f"{', '.join(layers) or 'none'}); change the approach, operatorTypes or the nodes named",
+    )
+
+
+TARGET = Cpu()
