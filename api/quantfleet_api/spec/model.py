@@ -1,18 +1,123 @@
 """The float model, and how it becomes ONNX."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from quantfleet_api.schema import Section
+from pydantic import Field
+
+from quantfleet_api.schema import Rule, Section
 from quantfleet_api.spec.data import Source
 
-TaskName = Literal["TextClassification", "ImageClassification"]
+TaskName = Literal[
+    "TextClassification",
+    "TokenClassification",
+    "QuestionAnswering",
+    "ImageClassification",
+    "Embedding",
+    "Tensors",
+]
+Pooling = Literal["Mean", "CLS", "Max", "MeanSqrtLength", "WeightedMean", "LastToken"]
+Fusion = Literal["Attention", "EmbedLayerNorm", "SkipLayerNorm", "LayerNorm", "Gelu", "BiasGelu"]
+
+_Name = Annotated[str, Field(min_length=1, max_length=1024)]
+_Pixels = Annotated[int, Field(ge=1, le=8192)]
+
+
+class ImageInput(Section):
+    height: _Pixels | None = None
+    """The height of the model's input."""
+    width: _Pixels | None = None
+    """The width of the model's input."""
+    resize_shorter_edge: _Pixels | None = None
+    """Scales a picture's shorter edge to this, then crops the centre. For a model with no preprocessing
+    of its own, pictures are otherwise stretched to fit."""
+    interpolation: Literal["Nearest", "Bilinear", "Bicubic", "Lanczos"] | None = None
+    """The filter that resizes. Bilinear for a model with no preprocessing of its own."""
+    mean: list[float] | None = Field(default=None, min_length=1, max_length=3)
+    """Subtracted from pixels that run from 0 to 1: one value, or one for each of the model's channels."""
+    std: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1, max_length=3)
+    """Divides pixels after `mean`: one value, or one for each of the model's channels."""
+    colors: Literal["RGB", "BGR", "Greyscale"] | None = None
+    """The model's channels. When unset, Greyscale for one channel and RGB for three."""
+    layout: Literal["NCHW", "NHWC"] | None = None
+    """The order of an ONNX input's axes. Read from its shape when unset."""
+
+    rules = (
+        Rule(
+            field="width",
+            message="height and width go together; set both or neither",
+            cel="has(self.height) == has(self.width)",
+            holds=lambda i: i.has("height") == i.has("width"),
+        ),
+    )
 
 
 class ModelSource(Source):
     task: TaskName | None = None
     """What the model does. Inferred from the model when unset."""
+    file: str | None = Field(default=None, max_length=1024, pattern=r"^.+\.onnx$")
+    """The ONNX file to use, relative to `uri`. Needed where there are several, or PyTorch weights too."""
+    output: _Name | None = None
+    """The output of an ONNX model that answers come from. Needed where several would do."""
+    labels: list[_Name] | None = Field(default=None, min_length=2, max_length=32768)
+    """The names of the classes or tags, by index, in place of the model's own."""
+    max_length: int | None = Field(default=None, ge=8, le=131072)
+    """The most tokens in one row. The model's own limit when unset, or at most 384 for questions."""
+    stride: int | None = Field(default=None, ge=0, le=65536)
+    """How many tokens the windows of a long text share, for QuestionAnswering and TokenClassification.
+    128 when unset, and never over half of a window."""
+    pooling: Pooling | None = None
+    """How token vectors become an Embedding. When unset, as sentence-transformers saved it, or Mean."""
+    normalize: bool | None = None
+    """Whether an Embedding is scaled to length 1. When unset, as sentence-transformers saved it, or not."""
+    image: ImageInput | None = None
+    """How a picture becomes the model's input. What is set here replaces the model's own preprocessing."""
+    trust_remote_code: bool = False
+    """Whether Python code that comes with the model may run in the build. Pin a revision if so."""
+    allow_pickle: bool = False
+    """Whether weights may be read from pytorch_model.bin, a pickle, where there are no safetensors."""
 
 
 class Optimization(Section):
     enabled: bool = True
     """Whether to simplify the float graph before it is quantized."""
+    opset: int | None = Field(default=None, ge=13, le=23)
+    """The ONNX opset. When unset, 17 for an export, an ONNX file's own, or the target's highest."""
+    inline_functions: bool = True
+    """Whether calls to the model's functions are replaced by their bodies."""
+    fold_constants: bool = True
+    """Whether what depends on no input is computed once."""
+    fold_input_size_limit: int = Field(default=8192, ge=0, le=2**31 - 1)
+    """Operators with an input of more elements than this are not folded."""
+    fold_output_size_limit: int = Field(default=262144, ge=0, le=2**31 - 1)
+    """Operators that would grow the model by more elements than this are not folded."""
+    rewrite: bool = True
+    """Whether patterns are replaced by simpler ones, such as batch normalization into its convolution."""
+    remove_dead_code: bool = True
+    """Whether nodes and weights that no output needs are removed."""
+    deduplicate_initializers: bool = True
+    """Whether equal weights are stored once."""
+    eliminate_common_subexpressions: bool = True
+    """Whether equal computations are done once."""
+    iterations: int = Field(default=2, ge=1, le=20)
+    """The most rounds of folding and rewriting."""
+    fusions: list[Fusion] = Field(default=[], max_length=6)
+    """Transformer blocks to turn into ONNX Runtime's fused operators. CPU only."""
+
+    rules = (
+        Rule(
+            field="enabled",
+            message="false leaves the other options without effect; remove them (opset may stay)",
+            cel="!has(self.enabled) || self.enabled || !(has(self.inlineFunctions) || has(self.foldConstants)"
+            " || has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit) || has(self.rewrite)"
+            " || has(self.removeDeadCode) || has(self.deduplicateInitializers)"
+            " || has(self.eliminateCommonSubexpressions) || has(self.iterations) || has(self.fusions))",
+            holds=lambda o: o.enabled or o.model_fields_set <= {"enabled", "opset"},
+        ),
+        Rule(
+            field="foldConstants",
+            message="false leaves foldInputSizeLimit and foldOutputSizeLimit without effect; remove them",
+            cel="!has(self.foldConstants) || self.foldConstants"
+            " || !(has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit))",
+            holds=lambda o: o.fold_constants or not o.has("fold_input_size_limit", "fold_output_size_limit"),
+        ),
+    )

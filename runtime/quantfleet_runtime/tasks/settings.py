@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from quantfleet_api.schema import Record
+from quantfleet_api.spec.model import Pooling
 from quantfleet_runtime.tensors import TensorSpec
 
 SETTINGS = "task.json"
 TOKENIZER = "tokenizer.json"
 
 TextPart = Literal["ids", "mask", "typeIds", "positions"]
-Pooling = Literal["Mean", "CLS", "Max", "MeanSqrtLength", "WeightedMean", "LastToken"]
 
 
 class TextInput(Record):

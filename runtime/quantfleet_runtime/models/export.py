@@ -1,0 +1,253 @@
+"""From a model's files to a float graph that is proven equal to them, and its task."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.model import ModelSource, Optimization
+from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
+from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.models import fusions, onnx_file, optimizer, parity
+from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.models.image_processor import image_settings
+from quantfleet_runtime.models.inspect import TEXT_TASKS
+from quantfleet_runtime.models.loading import brief
+from quantfleet_runtime.models.sentence_modules import embedding_settings
+from quantfleet_runtime.models.tokenizer import save_tokenizer
+from quantfleet_runtime.samples import Sample
+from quantfleet_runtime.tasks import create_task
+from quantfleet_runtime.tasks.base import Task
+from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tensors import Tensors, collate
+
+if TYPE_CHECKING:
+    from quantfleet_runtime.models.original import Original
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_OPSET = 17
+"""The first with LayerNormalization as one operator."""
+_OLD_IR_VERSION = 8
+"""For targets whose tools stop at an old opset: they refuse newer files whatever these hold."""
+_ROWS = 8
+
+
+@dataclass
+class Exporter:
+    files: ModelFiles
+    source: ModelSource
+    described: TaskSettings
+    options: Optimization
+    max_opset: int | None
+    scratch: Path
+
+    @cached_property
+    def original(self) -> "Original":
+        from quantfleet_runtime.models.original import Original
+
+        return Original(self.files, self.source, self.described)
+
+    def export(self, samples: Sequence[Sample], output: Path) -> dict[str, Any]:
+        """Fills `output`, which depends on the samples no more than on which machine ran. Returns facts for
+        the report."""
+        folder, path = output / TASK_FOLDER, output / MODEL
+        folder.mkdir(parents=True)
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        settings = self._preprocessing(folder)
+        task = create_task(settings, folder)
+        rows = _rows(task, samples)
+        if self.files.graph:
+            facts, fixed = self._take_in(task, settings, rows, path)
+            settings = settings.model_copy(update={"fixed_batch_size": fixed})
+        else:
+            facts = self._export_original(task, settings, rows, path)
+        engine = OnnxEngine(path)
+        if (text := settings.text) and not text.fixed_length:
+            shortest = min(rows, key=_length)
+            half = {name: tensor[:, : text.max_length // 2] for name, tensor in shortest.items()}
+            if not parity.ignores_padding(engine.run, task, half, min(2 * _length(half), text.max_length)):
+                log.info(
+                    "Padding changes this model's answers, so only texts of one length will share a batch"
+                )
+                settings = settings.model_copy(update={"text": text.model_copy(update={"paddable": False})})
+        _check_outputs(engine.run(rows[0]), settings, self.source)
+        settings.save(folder)
+        return facts
+
+    def _preprocessing(self, folder: Path) -> TaskSettings:
+        files, source, task = self.files, self.source, self.described.task
+        parts: dict[str, Any] = {}
+        if task == "ImageClassification":
+            parts["image"] = image_settings(files, source)
+        if task == "Embedding":
+            parts["embedding"] = embedding_settings(files, source, folder)
+        if task in TEXT_TASKS:
+            accepted = () if files.graph else self.original.accepted_inputs
+            parts["text"] = save_tokenizer(files, source, task, folder, accepted)
+            if not files.graph:
+                self.original.pad_with(parts["text"].pad_id)
+        return self.described.model_copy(update=parts)
+
+    def _take_in(
+        self, task: Task, settings: TaskSettings, rows: Sequence[Tensors], path: Path
+    ) -> tuple[dict[str, Any], int | None]:
+        graph, header = self.files.graph, self.files.header
+        assert graph
+        assert header
+        graph = onnx_file.checked_copy(graph, header, self.scratch / "given")
+        given = OnnxEngine(graph)
+        model = onnx_file.load(graph, settings, self.options.opset, self.max_opset)
+        same_shape = [row for row in rows if _shapes(row) == _shapes(rows[0])]
+        mates = parity.batch_mates(task, same_shape, 3)
+        fixed = onnx_file.settle_batch_axis(model, header, mates, self.scratch / "batched")
+        declared = max(spec.shape[0] for spec in header.inputs)
+        if declared > 1:
+            probes = [collate(parity.batch_mates(task, rows, declared), task.pad_values)]
+        else:
+            probes = parity.probes(task, rows)[: 2 if fixed or declared == 1 else 3]
+        expected = _run_original(given.run, probes)
+        return {"exporter": "none", **self._finish(model, path, probes, expected)}, fixed
+
+    def _export_original(
+        self, task: Task, settings: TaskSettings, rows: Sequence[Tensors], path: Path
+    ) -> dict[str, Any]:
+        from quantfleet_runtime.models.original import FIRST_DYNAMO_OPSET, LAST_TRACED_OPSET
+
+        example, probes = _example(task, settings), parity.probes(task, rows)
+        expected = _run_original(self.original.run, probes)
+        chosen = self.options.opset or self.max_opset
+        # The tracer is several times as fast, names nodes after their layers, and gives the patterns that
+        # ONNX Runtime fuses. torch.export handles what it cannot.
+        attempts = []
+        if (chosen or _DEFAULT_OPSET) <= LAST_TRACED_OPSET:
+            attempts.append(("TorchScript", chosen or _DEFAULT_OPSET))
+        if (chosen or FIRST_DYNAMO_OPSET) >= FIRST_DYNAMO_OPSET:
+            attempts.append(("torch.export", chosen or FIRST_DYNAMO_OPSET))
+        problems = []
+        for exporter, opset in attempts:
+            log.info("Exporting to ONNX opset %d with %s", opset, exporter)
+            raw = self.scratch / exporter / MODEL
+            raw.parent.mkdir()
+            try:
+                self.original.export(
+                    example, raw, opset, dynamo=exporter == "torch.export", varying_length=bool(settings.text)
+                )
+                model = ir.load(raw)
+                for node in model.graph:  # The scope of the wrapper that passes the inputs by name.
+                    node.name = re.sub(r"^/model(?=/)", "", node.name or "")
+                if optimizer.opset_of(model) != opset:
+                    optimizer.convert_opset(model, opset)
+                return {"exporter": exporter, **self._finish(model, path, probes, expected)}
+            except (MemoryError, OSError):
+                raise
+            except Exception as error:  # The exporters raise every kind.
+                problems.append(f"{exporter} at opset {opset}: {brief(error)}")
+                log.info("That failed: %s", brief(error))
+        raise Failure(
+            Cause.EXPORT_FAILED,
+            f"model: cannot export it to ONNX ({'; '.join(problems)}); try another optimization.opset, or "
+            "export it yourself and name the ONNX file",
+        )
+
+    def _finish(
+        self, model: ir.Model, path: Path, probes: Sequence[Tensors], expected: Sequence[Tensors]
+    ) -> dict[str, Any]:
+        facts: dict[str, Any] = {"opset": optimizer.opset_of(model), "nodesBefore": model.graph.num_nodes()}
+        if self.max_opset:
+            model.ir_version = min(model.ir_version, _OLD_IR_VERSION)
+        try:
+            if self.options.fusions:
+                # First, because the patterns are those of a graph as it was exported.
+                unfused, fused = (self.scratch / f"{name}.onnx" for name in ("unfused", "fused"))
+                optimizer.save(model, unfused)
+                facts["fused"] = fusions.fuse(unfused, fused, self.options.fusions)
+                model = ir.load(fused)
+            optimizer.simplify(model, self.options)
+            optimizer.save(model, path)
+            log.info("Checking the graph against the original")
+            engine = OnnxEngine(path)
+            error = parity.largest_error(expected, [engine.run(probe) for probe in probes])
+        except (MemoryError, OSError):
+            raise
+        except Exception as problem:  # onnxscript and ONNX Runtime raise every kind.
+            raise self._differs(f"does not run ({brief(problem)})") from problem
+        if error > parity.TOLERANCE:
+            raise self._differs(f"differs from the original by {error:.2%} of its largest output")
+        return facts | {"nodesAfter": model.graph.num_nodes(), "largestRelativeError": float(f"{error:.2g}")}
+
+    def _differs(self, how: str) -> Failure:
+        fix = "remove optimization.fusions" if self.options.fusions else "set optimization.enabled: false"
+        advice = f"; {fix} to tell whether optimizing is the cause" if self.options.enabled else ""
+        return Failure(Cause.EXPORT_FAILED, f"model: the prepared ONNX graph {how}{advice}")
+
+
+def _rows(task: Task, samples: Sequence[Sample]) -> list[Tensors]:
+    """Single rows of real inputs. A sample that cannot be encoded is reported later, with the others."""
+    rows, problem = [], None
+    for sample in islice(samples, 8 * _ROWS):
+        try:
+            rows.append({name: tensor[:1] for name, tensor in task.encode(sample.inputs).tensors.items()})
+        except Failure as failure:
+            problem = problem or Failure(failure.cause, f"calibration.data: {sample.origin}: {failure}")
+        if len(rows) == _ROWS:
+            break
+    if problem and not rows:
+        raise problem
+    return rows
+
+
+def _example(task: Task, settings: TaskSettings) -> Tensors:
+    """Made up, so that the graph never depends on the data. With padding, or a tracer drops the mask."""
+    if image := settings.image:
+        return {image.input: np.zeros((2, len(image.scale), image.height, image.width), np.float32)}
+    texts = ("one two three four five six seven", "one")
+    samples = [{"text": text, "question": "one", "context": text} for text in texts]
+    rows = [{name: tensor[:1] for name, tensor in task.encode(sample).tensors.items()} for sample in samples]
+    return collate(rows, task.pad_values)
+
+
+def _run_original(run: Callable[[Tensors], Tensors], probes: Sequence[Tensors]) -> list[Tensors]:
+    try:
+        return [run(probe) for probe in probes]
+    except MemoryError:
+        raise
+    except Exception as error:  # torch and ONNX Runtime raise every kind.
+        raise Failure(
+            Cause.INVALID_MODEL,
+            f"model: it does not run on the calibration data ({brief(error)}); check that its tokenizer, "
+            "model.maxLength or model.image belong to it",
+        ) from error
+
+
+def _check_outputs(outputs: Tensors, settings: TaskSettings, source: ModelSource) -> None:
+    """A graph need not declare its shapes, so only running it shows whether it suits the task."""
+    tensor, classes = outputs[settings.outputs[0]], len(settings.labels)
+    suits = {
+        "TokenClassification": tensor.ndim == 3 and tensor.shape[-1] == classes,
+        "QuestionAnswering": tensor.ndim == 2,
+        "Embedding": tensor.ndim == 3 or (tensor.ndim == 2 and not source.pooling),
+        "Tensors": True,
+    }.get(settings.task, tensor.size == classes or (tensor.size == 1 and classes <= 2))
+    if not suits:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"model: its output {settings.outputs[0]} has the shape {list(tensor.shape)} for one row, which "
+            f"does not suit {settings.task}; check model.task, output, labels and pooling",
+        )
+
+
+def _shapes(row: Tensors) -> list[tuple[int, ...]]:
+    return [tensor.shape for tensor in row.values()]
+
+
+def _length(row: Tensors) -> int:
+    return int(next(iter(row.values())).shape[1])

@@ -1,0 +1,117 @@
+"""What an ONNX file says about itself, and the guard on where it may keep its weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class GraphHeader:
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    producers: dict[str, str]
+    """By output: the type of the operator that computes it."""
+    external_files: list[str]
+    """Relative to the graph's folder, and never above it."""
+
+
+def read_header(path: Path) -> GraphHeader:
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise _not_onnx(path) from error
+    graph = model.graph
+    if not graph.output or not model.opset_import:
+        raise _not_onnx(path)
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [_spec(value) for value in graph.input if value.name not in weights]
+    if not inputs:
+        raise Failure(Cause.UNSUPPORTED_MODEL, f"model: {path.name} has no inputs")
+    external = sorted({_inside(location, path) for location in _locations(model)})
+    return GraphHeader(inputs, [_spec(value) for value in graph.output], _producers(graph), external)
+
+
+def external_file(graph: Path, name: str) -> Path:
+    """Follows links only as far as the graph's folder, or the folder that the graph itself is a link into,
+    as in a Hugging Face cache."""
+    path = (graph.parent / name).resolve()
+    if not (path.is_relative_to(graph.parent.resolve()) or path.parent == graph.resolve().parent):
+        raise _escapes(graph, name)
+    if not path.is_file():
+        raise Failure(
+            Cause.SOURCE_NOT_FOUND,
+            f"model: {graph.name} keeps its weights in {name}, which is missing; point model.uri at a folder "
+            "or an archive that holds both",
+        )
+    return path
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Walks every field, because tensors also sit in attributes, subgraphs, functions and sparse tensors."""
+    if isinstance(message, onnx.TensorProto):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for child in [value] if isinstance(value, Message) else value:
+                    yield from _locations(child)
+
+
+def _inside(location: str, graph: Path) -> str:
+    if not isinstance(location, str):  # protobuf hands over bytes that are not UTF-8 as they are.
+        raise _escapes(graph, repr(location))
+    path = PurePosixPath(location)
+    if path.is_absolute() or not path.parts or ".." in path.parts or set(location) & {"\\", "\0"}:
+        raise _escapes(graph, location)
+    return str(path)
+
+
+def _escapes(graph: Path, location: str) -> Failure:
+    return Failure(
+        Cause.INVALID_MODEL,
+        f"model: {graph.name} keeps weights in {location}, which is outside its folder; save the model with "
+        "its external data beside it",
+    )
+
+
+def _not_onnx(path: Path) -> Failure:
+    with path.open("rb") as stream:
+        pointer = stream.read(64).startswith(b"version https://git-lfs")
+    fix = "it is a Git LFS pointer, so run git lfs pull" if pointer else "check that it was copied whole"
+    return Failure(Cause.INVALID_MODEL, f"model: {path.name} is not an ONNX model; {fix}")
+
+
+def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    if not value.type.HasField("tensor_type") or not value.type.tensor_type.elem_type:
+        raise Failure(
+            Cause.UNSUPPORTED_MODEL,
+            f'model: "{value.name}" is a sequence, a map or untyped; export the model with tensors alone as '
+            "its inputs and outputs",
+        )
+    tensor = value.type.tensor_type
+    shape = [dim.dim_value if dim.dim_value > 0 else -1 for dim in tensor.shape.dim]
+    return TensorSpec(
+        name=value.name, dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape=shape
+    )
+
+
+def _producers(graph: onnx.GraphProto) -> dict[str, str]:
+    nodes = {output: node for node in graph.node for output in node.output}
+    found = {}
+    for output in graph.output:
+        node = nodes.get(output.name)
+        for _ in nodes:  # Bounded, because nothing has checked the graph for cycles yet.
+            if not (
+                node and node.input and node.op_type in ("Identity", "Cast", "Reshape", "Flatten", "Squeeze")
+            ):
+                break
+            node = nodes.get(node.input[0])
+        found[output.name] = node.op_type if node else ""
+    return found

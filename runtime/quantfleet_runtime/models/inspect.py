@@ -1,0 +1,209 @@
+"""What a model does, from its configuration alone: no weights, no torch, no transformers."""
+
+from typing import Any, get_args
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.model import ModelSource, TaskName
+from quantfleet_runtime.models.files import ModelFiles, fetch_model
+from quantfleet_runtime.models.graph import GraphHeader
+from quantfleet_runtime.models.timm_config import is_timm, timm_labels
+from quantfleet_runtime.stages.context import Access
+from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tensors import TensorSpec
+
+TEXT_TASKS = ("TextClassification", "TokenClassification", "QuestionAnswering", "Embedding")
+_CLASSIFIERS = ("TextClassification", "TokenClassification", "ImageClassification")
+
+_HEADS: dict[str, TaskName] = {
+    "ForSequenceClassification": "TextClassification",
+    "ForTokenClassification": "TokenClassification",
+    "ForQuestionAnswering": "QuestionAnswering",
+    "ForImageClassification": "ImageClassification",
+}
+_OUTPUTS = {
+    "QuestionAnswering": ("start_logits", "end_logits"),
+    "Embedding": ("last_hidden_state",),
+}
+_EMBEDDING_OUTPUTS = ("last_hidden_state", "token_embeddings", "sentence_embedding")
+_FIELD_TASKS = {
+    "labels": _CLASSIFIERS,
+    "maxLength": TEXT_TASKS,
+    "stride": ("TokenClassification", "QuestionAnswering"),
+    "pooling": ("Embedding",),
+    "normalize": ("Embedding",),
+    "image": ("ImageClassification",),
+    "output": (*_CLASSIFIERS, "Embedding", "Tensors"),
+}
+
+
+def inspect_model(source: ModelSource, access: Access) -> TaskSettings:
+    """The task and labels of a model that has not been fetched. `create_task` tells what data it needs."""
+    files, _ = fetch_model(source, access, weights=False)
+    return describe(files, source)
+
+
+def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
+    """All of the task's settings but its preprocessing, which may take transformers to work out."""
+    config = files.read("config.json")
+    task = _task(files, config, source)
+    for field in source.as_written():
+        if task not in _FIELD_TASKS.get(field, (task,)):
+            raise Failure(
+                Cause.INVALID_SPEC,
+                f"model.{field} does not apply to the task {task}; remove it, or set model.task",
+            )
+    if files.header:
+        return _describe_graph(files, files.header, task, source)
+    if source.output:
+        raise Failure(Cause.INVALID_SPEC, "model.output applies only to an ONNX file; remove it")
+    settings = TaskSettings(task=task, outputs=list(_OUTPUTS.get(task, ("logits",))))
+    if task not in _CLASSIFIERS:
+        return settings
+    count = len(config.get("id2label") or ()) or config.get("num_labels") or config.get("num_classes", 2)
+    return _with_labels(settings, files, source, count)
+
+
+def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> TaskName:
+    architecture = str((config.get("architectures") or [config.get("model_type", "model")])[0])
+    head = next((task for suffix, task in _HEADS.items() if suffix in architecture), None)
+    if is_timm(config):
+        head = "ImageClassification"
+    elif head is None and files.find("modules.json"):
+        head = "Embedding"
+    if files.header:
+        return source.task or head or _task_of_graph(files, files.header, source)
+    if source.task == "Tensors":
+        raise Failure(Cause.UNSUPPORTED_MODEL, "model.task: Tensors takes an ONNX file, and this is PyTorch")
+    if head and source.task not in (None, head, "Embedding"):
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"model.task: {architecture} was trained for {head}, not {source.task}; remove model.task",
+        )
+    if task := source.task or head:
+        return task
+    raise Failure(
+        Cause.UNSUPPORTED_MODEL,
+        f"model: {architecture} does none of the tasks {', '.join(get_args(TaskName)[:-1])}; set model.task: "
+        "Embedding to use a text encoder as it is, or export it to ONNX and use the task Tensors",
+    )
+
+
+def _task_of_graph(files: ModelFiles, header: GraphHeader, source: ModelSource) -> TaskName:
+    names = {output.name for output in header.outputs}
+    rank = len(next((o for o in header.outputs if o.name == source.output), header.outputs[0]).shape)
+    has_tokenizer = any(files.find(name) for name in ("tokenizer.json", "tokenizer_config.json", "vocab.txt"))
+    if has_tokenizer and all(spec.dtype.startswith("int") for spec in header.inputs):
+        if names >= set(_OUTPUTS["QuestionAnswering"]):
+            return "QuestionAnswering"
+        if source.has("pooling", "normalize") or ("logits" not in names and names & set(_EMBEDDING_OUTPUTS)):
+            return "Embedding"
+        return "TokenClassification" if rank == 3 else "TextClassification"
+    described = source.has("image", "labels") or files.find("preprocessor_config.json")
+    if described and [len(spec.shape) for spec in header.inputs] == [4] and rank in (0, 2):
+        return "ImageClassification"
+    return "Tensors"
+
+
+def _describe_graph(
+    files: ModelFiles, header: GraphHeader, task: TaskName, source: ModelSource
+) -> TaskSettings:
+    for spec in header.inputs:
+        if not spec.shape:
+            raise Failure(
+                Cause.UNSUPPORTED_MODEL,
+                f'model: the input "{spec.name}" is a scalar or has no shape, and the first axis of every '
+                "input must be the batch; export the model with one",
+            )
+    outputs = _outputs(header, task, source)
+    settings = TaskSettings(task=task, outputs=[output.name for output in outputs])
+    if task == "Tensors":
+        tensors = [spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) for spec in header.inputs]
+        return settings.model_copy(update={"tensors": tensors})
+    if task not in _CLASSIFIERS:
+        return settings
+    shape = outputs[0].shape
+    if task == "TokenClassification":
+        count = shape[-1] if shape else -1
+    else:  # Some classifiers end in [batch, classes, 1, 1], and some regressions in [batch].
+        count = max(shape[1:], key=lambda size: (size != 1, size), default=1 if shape else -1)
+    return _with_labels(settings, files, source, count, header.producers[outputs[0].name])
+
+
+def _outputs(header: GraphHeader, task: TaskName, source: ModelSource) -> list[TensorSpec]:
+    by_name = {output.name: output for output in header.outputs}
+    if source.output:
+        if source.output not in by_name:
+            raise Failure(
+                Cause.INVALID_SPEC,
+                f'model.output: the model has no output "{source.output}" (it has: {", ".join(by_name)})',
+            )
+        return [by_name[source.output]]
+    if task == "Tensors":
+        return header.outputs
+    if task == "QuestionAnswering":
+        ends = [[o for o in header.outputs if word in o.name.lower()] for word in ("start", "end")]
+        if all(len(found) == 1 for found in ends):
+            return [found[0] for found in ends]
+        raise Failure(
+            Cause.UNSUPPORTED_MODEL,
+            f"model: {task} needs outputs named start_logits and end_logits (it has: {', '.join(by_name)})",
+        )
+    # A pooled output has been through whatever the model does after pooling, so it comes first.
+    usual = _EMBEDDING_OUTPUTS[:: 1 if source.pooling else -1] if task == "Embedding" else ("logits",)
+    floats = [output for output in header.outputs if output.dtype.startswith("float")]
+    found = [by_name[name] for name in usual if name in by_name][:1] or floats
+    if len(found) != 1:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"model: cannot tell which output holds the scores (it has: {', '.join(by_name)}); "
+            "set model.output",
+        )
+    return found
+
+
+def _with_labels(
+    settings: TaskSettings, files: ModelFiles, source: ModelSource, count: int, last_operator: str = ""
+) -> TaskSettings:
+    """`count` is how many scores the model gives, or -1 if it does not say."""
+    config = files.read("config.json")
+    labels = source.labels or _saved_labels(files, config)
+    several = config.get("problem_type") == "multi_label_classification"
+    binary = count == 1 and (len(labels) == 2 or last_operator == "Sigmoid")
+    if count == 1 and not binary and not source.labels:
+        return settings
+    if config.get("problem_type") == "regression":
+        raise Failure(
+            Cause.UNSUPPORTED_MODEL,
+            "model: only a regression with one output and no labels can be scored; export it to ONNX and use "
+            "the task Tensors",
+        )
+    labels = labels if len(labels) > 1 else [str(index) for index in range(2 if binary else count)]
+    if not labels:
+        raise Failure(Cause.INVALID_SPEC, "model: it does not say how many classes it has; set model.labels")
+    if count not in (-1, len(labels)) and not binary:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"model.labels: there are {len(labels)} names for the model's {count} scores; list one for each",
+        )
+    activation = "Sigmoid" if binary or several else "Softmax"
+    if last_operator in ("Softmax", "Sigmoid"):
+        activation = "None"
+    return settings.model_copy(update={"labels": labels, "activation": activation})
+
+
+def _saved_labels(files: ModelFiles, config: dict[str, Any]) -> list[str]:
+    if names := config.get("id2label"):
+        try:
+            return [str(names[str(index)]) for index in range(len(names))]
+        except (KeyError, TypeError) as error:
+            raise Failure(
+                Cause.INVALID_MODEL,
+                "model: id2label in config.json must number the classes from 0; fix it, or set model.labels",
+            ) from error
+    if path := files.find("labels.txt"):
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        return [line.strip() for line in lines if line.strip()]
+    if is_timm(config):
+        return timm_labels(config)
+    # transformers leaves its two default names out of the file.
+    return ["LABEL_0", "LABEL_1"] if "model_type" in config and "num_labels" not in config else []

@@ -1,0 +1,87 @@
+"""What sentence-transformers does after the encoder: pooling, dense layers and normalization."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.model import ModelSource, Pooling
+from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.tasks.settings import DenseLayer, EmbeddingSettings
+
+# In the order in which sentence-transformers concatenates them: its flag, and its newer name.
+_MODES: dict[Pooling, tuple[str, str]] = {
+    "CLS": ("cls_token", "cls"),
+    "Max": ("max_tokens", "max"),
+    "Mean": ("mean_tokens", "mean"),
+    "MeanSqrtLength": ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens"),
+    "WeightedMean": ("weightedmean_tokens", "weightedmean"),
+    "LastToken": ("lasttoken", "lasttoken"),
+}
+
+
+def embedding_settings(files: ModelFiles, source: ModelSource, folder: Path) -> EmbeddingSettings:
+    """Dense layers' weights are saved in `folder`."""
+    general = files.read("config_sentence_transformers.json")
+    prompt = (general.get("prompts") or {}).get(general.get("default_prompt_name")) or ""
+    pooling: list[Pooling] = ["Mean"]
+    dense: list[DenseLayer] = []
+    normalize = False
+    for module in files.read("modules.json", list):
+        kind, path = str(module.get("type")).rpartition(".")[2], Path(module.get("path", "")).name
+        if kind == "Pooling" and not source.pooling:
+            pooling = _pooling(files.read(f"{path}/config.json"), path, prompt)
+        elif kind == "Dense" and not normalize:
+            dense.append(_dense(files, path, folder, len(dense)))
+        elif kind == "Normalize":
+            normalize = True
+        elif kind not in ("Transformer", "Pooling"):
+            raise _unsupported(f"module {kind}")
+    return EmbeddingSettings(
+        pooling=[source.pooling] if source.pooling else pooling,
+        dense=dense,
+        normalize=normalize if source.normalize is None else source.normalize,
+        prompt=prompt,
+        lower_case=bool(files.read("sentence_bert_config.json").get("do_lower_case")),
+    )
+
+
+def _pooling(config: dict[str, Any], path: str, prompt: str) -> list[Pooling]:
+    if prompt and not config.get("include_prompt", True):
+        raise _unsupported("pooling that leaves the prompt out")
+    named = config.get("pooling_mode") or []
+    by_name = {name: mode for mode, (_, name) in _MODES.items()}
+    modes = [by_name[name] for name in ([named] if isinstance(named, str) else named) if name in by_name]
+    modes = modes or [mode for mode, (flag, _) in _MODES.items() if config.get(f"pooling_mode_{flag}")]
+    if not modes:
+        raise Failure(
+            Cause.INVALID_MODEL,
+            f"model: {path}/config.json is missing or names no pooling; set model.pooling",
+        )
+    return modes
+
+
+def _dense(files: ModelFiles, path: str, folder: Path, index: int) -> DenseLayer:
+    from safetensors.numpy import load_file
+
+    config, weights = files.read(f"{path}/config.json"), files.find(f"{path}/model.safetensors")
+    activation = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
+    if weights is None:
+        raise _unsupported(f"dense layer without {path}/model.safetensors")
+    if activation not in ("Tanh", "Identity") or config.get("use_residual"):
+        raise _unsupported(f"dense layer with {activation} or a residual connection")
+    names = {}
+    for key, tensor in load_file(weights).items():
+        part = key.rpartition(".")[2]
+        names[part] = f"dense-{index}-{'bias' if part == 'bias' else 'weight'}.npy"
+        np.save(folder / names[part], tensor.astype(np.float32))
+    return DenseLayer(weight=names["weight"], bias=names.get("bias"), tanh=activation == "Tanh")
+
+
+def _unsupported(what: str) -> Failure:
+    return Failure(
+        Cause.UNSUPPORTED_MODEL,
+        f"model: a sentence-transformers {what} is not supported; export the whole model to ONNX with an "
+        "output named sentence_embedding, and leave modules.json out",
+    )

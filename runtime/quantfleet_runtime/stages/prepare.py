@@ -1,0 +1,248 @@
+"""The prepare stage: the float graph, its task, and the rows for the later stages.
+
+Everything that can be refused cheaply is refused before the export, and nothing imports torch when
+the export is in the cache.
+"""
+
+import json
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.data import read_dataset
+from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate
+from quantfleet_runtime.models.files import fetch_model
+from quantfleet_runtime.models.inspect import TEXT_TASKS, describe
+from quantfleet_runtime.report import latency
+from quantfleet_runtime.samples import Sample, write_samples
+from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.stages.prepared import Prepared, Provenance, SourcePin
+from quantfleet_runtime.stages.splits import Row, Splits, gate_limit, rows_to_read, split
+from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets.base import Target
+from quantfleet_runtime.tasks import create_task, load_task
+from quantfleet_runtime.tasks.base import Task
+from quantfleet_runtime.tasks.settings import TaskSettings
+
+if TYPE_CHECKING:
+    from quantfleet_runtime.models.export import Exporter
+
+log = logging.getLogger(__name__)
+
+_CALIBRATION, _GATE = "calibration.data", "gate.data"
+_MOST_REFUSED = 0.05
+"""The share of rows that the model may refuse before the data is taken to be the wrong data."""
+
+
+@dataclass
+class _Data:
+    field: str
+    samples: Sequence[Sample]
+    pin: SourcePin
+    rows: list[Row]
+    warnings: list[str]
+
+
+def prepare(context: Context, output: Path) -> None:
+    spec, prepared, target = context.spec, Prepared(output), load_target(context.spec.target)
+    _check_options(spec, target)
+    log.info("Fetching the model")
+    files, pin = fetch_model(spec.model, context.access)
+    described = describe(files, spec.model)
+    log.info("Its task is %s", described.task)
+    target.check_build(context, described.task)
+
+    task = create_task(described, prepared.task_folder)
+    data = [_read(context, task, _CALIBRATION, spec.calibration.data, rows_to_read(spec))]
+    if spec.gate.data:
+        data.append(_read(context, task, _GATE, spec.gate.data, gate_limit(spec)))
+    if described.tensors:
+        described = _with_shapes(described, data[0].samples[0]) if target.fixed_shapes else described
+        _drop_refused(data, create_task(described, prepared.task_folder))
+    _split(spec, task, data)
+
+    @cache
+    def exporter() -> "Exporter":
+        from quantfleet_runtime.models.export import Exporter
+
+        return Exporter(
+            files, spec.model, described, spec.optimization, target.max_opset, context.scratch / "work"
+        )
+
+    inputs = {
+        "model": pin.content,
+        "fields": spec.model.model_dump(mode="json", exclude={"uri", "secret_ref", "sha256"}),
+        "graph": files.graph and files.graph.name,
+        "task": described.as_dict(),
+        "optimization": spec.optimization.model_dump(mode="json"),
+        "maxOpset": target.max_opset,
+    }
+    exported = context.scratch / "export"
+    facts = _cached(
+        context, "export", inputs, exported, lambda: exporter().export(data[0].samples, exported / "model")
+    )
+    output.mkdir(parents=True, exist_ok=True)
+    shutil.move(exported / "model", prepared.model_folder)
+    target.check_model(context, prepared.model)
+
+    task = load_task(prepared.task_folder)
+    latency.check_report(spec.report, task)
+    if described.task in TEXT_TASKS:
+        _drop_refused(data, task)
+    splits = _split(spec, task, data)
+    _write_splits(prepared, splits, data)
+    if files.graph is None:
+        facts["latency"] = _original_latency(context, prepared, task, inputs, exporter)
+    warnings = [
+        *(warning for part in data for warning in part.warnings),
+        *splits.warnings,
+        *_unfused(spec, facts),
+    ]
+    for warning in warnings:
+        log.warning("%s", warning)
+    sources = {"model": pin} | {part.field: part.pin for part in data}
+    prepared.provenance_file.write_text(
+        Provenance(sources=sources, export=facts, warnings=warnings).as_json(1)
+    )
+
+
+def _check_options(spec: BuildSpec, target: Target) -> None:
+    options = spec.optimization
+    if target.max_opset and (options.opset or 0) > target.max_opset:
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f"optimization.opset: {spec.target} reads no opset above {target.max_opset}; remove it",
+        )
+    if options.fusions and spec.target != "CPU":
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f"optimization.fusions: only ONNX Runtime has these operators, so {spec.target} cannot run them; "
+            "remove it",
+        )
+
+
+def _read(context: Context, task: Task, field: str, source: DataSource, count: int) -> _Data:
+    log.info("Reading %s", field)
+    try:
+        dataset = read_dataset(
+            source, field, task.needs, context.access, count=count, seed=context.spec.calibration.seed
+        )
+    except Failure as failure:
+        if task.needs.tensors and failure.cause == Cause.INVALID_DATA and not context.spec.model.task:
+            hint = "With no tokenizer or model.image, the model is taken to need bare tensors; see model.task"
+            raise Failure(failure.cause, f"{failure}. {hint}") from failure
+        raise
+    if not dataset.samples:
+        raise Failure(Cause.TOO_FEW_SAMPLES, f"{field}: it has no rows")
+    rows = []
+    for position, sample in enumerate(dataset.samples):
+        # An embedding's label is the similarity of two texts, and means nothing beside one.
+        scorable = task.name != "Embedding" or "textPair" in sample.inputs
+        rows.append(Row.of(position, sample if scorable else replace(sample, label=None)))
+    return _Data(field, dataset.samples, dataset.pin, rows, list(dataset.warnings))
+
+
+def _with_shapes(settings: TaskSettings, sample: Sample) -> TaskSettings:
+    """Axes that the model leaves free take the data's sizes."""
+    tensors = []
+    for spec in settings.tensors:
+        sizes = zip(spec.shape[1:], np.shape(sample.inputs[spec.name])[1:], strict=True)
+        tensors.append(
+            spec.model_copy(update={"shape": [-1, *(own if own > 0 else seen for own, seen in sizes)]})
+        )
+    return settings.model_copy(update={"tensors": tensors})
+
+
+def _drop_refused(data: Sequence[_Data], task: Task) -> None:
+    """Here, rather than in the middle of a later stage. Pictures were decoded when they were read."""
+    for part in data:
+        kept, problems = [], []
+        for row in part.rows:
+            sample = part.samples[row.position]
+            try:
+                task.encode(sample.inputs)
+                kept.append(row)
+            except Failure as failure:
+                problems.append(f"{sample.origin}: {failure}")
+        if problems:
+            message = f"{part.field}: the model cannot take {len(problems)} of {len(part.rows)} rows "
+ f"({problems[0]})"
+            if len(problems) > _MOST_REFUSED * len(part.rows):
+                raise Failure(Cause.INVALID_DATA, message)
+            part.warnings.append(message)
+        part.rows = kept
+
+
+def _split(spec: BuildSpec, task: Task, data: Sequence[_Data]) -> Splits:
+    by_agreement = (spec.gate.metric or "").lower() in (AGREEMENT, task.agreement_name.lower())
+    gate_rows = data[1].rows if len(data) > 1 else None
+    splits = split(spec, data[0].rows, gate_rows, use_labels=bool(task.metrics) and not by_agreement)
+    check_gate(spec.gate, task, labelled=splits.gate_labelled)
+    return splits
+
+
+def _write_splits(prepared: Prepared, splits: Splits, data: Sequence[_Data]) -> None:
+    for purpose, part, positions, labelled in (
+        ("calibration", data[0], splits.calibration, False),
+        ("tuning", data[0], splits.tuning, splits.tuning_labelled),
+        ("gate", data[-1], splits.gate, splits.gate_labelled),
+    ):
+        samples = (part.samples[position] for position in positions)
+        write_samples(
+            prepared.samples_file(purpose), (s if labelled else replace(s, label=None) for s in samples)
+        )
+    log.info(
+        "Rows: %d to calibrate, %d to tune, %d for the gate (%s)",
+        *map(len, (splits.calibration, splits.tuning, splits.gate)),
+        "labelled" if splits.gate_labelled else "unlabelled",
+    )
+
+
+def _original_latency(
+    context: Context,
+    prepared: Prepared,
+    task: Task,
+    inputs: dict[str, Any],
+    exporter: Callable[[], "Exporter"],
+) -> Any:
+    """Only this stage has PyTorch. Cached apart from the export, which other batch sizes do not repeat."""
+    loads = latency.workloads(
+        context.spec.report, task, latency.typical_workload(task, prepared.calibration())
+    )
+
+    def measure() -> list[dict[str, Any]]:
+        original = exporter().original
+        if text := TaskSettings.load(prepared.task_folder).text:
+            original.pad_with(text.pad_id)
+        with original.timed():
+            timings, _ = latency.measure({latency.PYTORCH: original.run}, loads)
+        return [timing.as_dict() for timing in timings]
+
+    shapes = [(load.batch_size, load.input_length) for load in loads]
+    return _cached(context, "latency", inputs | {"shapes": shapes}, context.scratch / "latency", measure)
+
+
+def _cached(context: Context, step: str, inputs: dict[str, Any], folder: Path, run: Callable[[], Any]) -> Any:
+    """What `run` returned, kept as JSON beside whatever it wrote into `folder`."""
+    result = folder / "result.json"
+    folder.mkdir(parents=True)
+    context.cache(step, inputs, folder, lambda: result.write_text(json.dumps(run())))
+    return json.loads(result.read_text())
+
+
+def _unfused(spec: BuildSpec, facts: dict[str, Any]) -> list[str]:
+    from quantfleet_runtime.models.fusions import OPERATORS
+
+    missed = [name for name in spec.optimization.fusions if not set(OPERATORS[name]) & set(facts["fused"])]
+    return (
+        [f"optimization.fusions: the model has no block that matches {', '.join(missed)}"] if missed else []
+    )
