@@ -37,10 +37,12 @@ class Problem:
 class Manifests:
     models: list[QuantizedModel] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    others: list[dict[str, Any]] = field(default_factory=list)
+    """Objects of other kinds, unchecked."""
 
 
 def read_manifests(content: bytes, *, local: bool = False) -> Manifests:
-    """Objects of other kinds are passed over. `local` admits paths in place of URIs."""
+    """`local` admits paths in place of URIs."""
     found = Manifests()
     try:
         for document in documents(content):
@@ -62,6 +64,7 @@ def _read(document: Document, local: bool, found: Manifests) -> None:
         return
     kind, version = value.get("kind"), value.get("apiVersion")
     if kind and version and str(kind).lower() != KIND.lower() and not str(version).startswith(GROUP):
+        found.others.append(value)
         return
     faults = list(_unknown_envelope_fields(value))
     try:

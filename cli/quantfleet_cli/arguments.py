@@ -63,6 +63,14 @@ def _local_commands(add: _AddCommand) -> None:
         command.add_argument(
             "-o", "--output", type=Path, required=command is build, metavar="DIR", help="gets the artifact"
         )
+        command.add_argument(
+            "--volume",
+            action="append",
+            default=[],
+            dest="volumes",
+            metavar="CLAIM=DIR",
+            help="a folder to stand for pvc://CLAIM",
+        )
         command.add_argument("--no-cache", action="store_true", help="neither read nor fill the build cache")
 
     serve = add("serve", "serve:serve", "serve an artifact that build wrote", "serve")

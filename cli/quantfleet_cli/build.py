@@ -6,13 +6,17 @@ import signal
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import BUILD_STAGES, ArtifactSummary, JobRequest, Stage, StageResult
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec import Spec
 from quantfleet_cli import output_folder
+from quantfleet_cli.local_sources import local_root, stand_in_volumes
 from quantfleet_cli.serve import serve_folder, server_options
 from quantfleet_cli.validate import read_model
 from quantfleet_cli.vendor_python import run_stage_in, warboy_python
@@ -26,26 +30,28 @@ log = logging.getLogger(__name__)
 
 
 def build(args: Namespace) -> None:
-    _build(read_model(args.file, args.name), args, args.output)
+    _build(*read_model(args.file, args.name), args, args.output)
 
 
 def run(args: Namespace) -> None:
-    model = read_model(args.file, args.name)
+    model, others = read_model(args.file, args.name)
     options = server_options(args.server_options, model.spec.serving.as_written())
     with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
         folder = args.output or Path(scratch)
-        _build(model, args, folder)
+        _build(model, others, args, folder)
         serve_folder(folder, args, *options)
 
 
-def _build(model: QuantizedModel, args: Namespace, folder: Path) -> None:
+def _build(model: QuantizedModel, others: list[dict[str, Any]], args: Namespace, folder: Path) -> None:
     show_progress()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwinds, so scratch is removed.
     output_folder.check_writable(folder)
     with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
-        store = Layout(Path(scratch) if args.no_cache else _cache_folder())
+        store = Layout(Path(scratch, "store") if args.no_cache else _cache_folder())
         store.forget_unused(CACHE_SECONDS)
-        result = _run_stages(model.spec, args.simulate_npus, store, local_root(args.file, model.spec))
+        volumes = stand_in_volumes(Path(scratch, "volumes"), args.volumes, others)
+        run_here = partial(run_stage, local_root=local_root(args.file, model.spec), volumes=volumes)
+        result = _run_stages(model.spec, args.simulate_npus, store, run_here)
         if result.digest and result.summary:
             output_folder.write(store, result.digest, folder, model.metadata.name)
             _print_summary(result.summary, folder, None if result.cause else result.digest)
@@ -53,7 +59,9 @@ def _build(model: QuantizedModel, args: Namespace, folder: Path) -> None:
         raise Failure(result.cause, result.message)
 
 
-def _run_stages(spec: Spec, simulate: bool, store: Layout, root: Path) -> StageResult:
+def _run_stages(
+    spec: Spec, simulate: bool, store: Layout, run_here: Callable[[JobRequest], StageResult]
+) -> StageResult:
     stages: tuple[Stage, ...] = ("import",) if spec.artifact else BUILD_STAGES
     vendor = warboy_python() if spec.target == "Warboy" and not spec.artifact else None
     digests: dict[Stage, str] = {}
@@ -66,21 +74,11 @@ def _run_stages(spec: Spec, simulate: bool, store: Layout, root: Path) -> StageR
             repository=store.location,
             inputs=digests,
         )
-        if vendor and stage != "prepare":
-            result = run_stage_in(vendor, request)
-        else:
-            result = run_stage(request, credentials=None, mounts=None, local_root=root)
+        result = run_stage_in(vendor, request) if vendor and stage != "prepare" else run_here(request)
         if result.cause or not result.digest:
             break
         digests[stage] = result.digest
     return result
-
-
-def local_root(file: str, spec: Spec) -> Path:
-    """The manifest's folder, unless its relative paths exist only from the working directory."""
-    paths = [source.uri for source in spec.sources() if "://" not in source.uri]
-    roots = (Path(file).absolute().parent, Path.cwd())
-    return next((root for root in roots if all((root / path).exists() for path in paths)), roots[0])
 
 
 def _cache_folder() -> Path:

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from quantfleet_api.crd import crd_yaml
 from quantfleet_api.failures import Cause, Failure
@@ -35,13 +36,14 @@ def validate(args: Namespace) -> None:
         raise Failure(Cause.INVALID_SPEC, f"no QuantizedModel in {', '.join(args.files)}")
 
 
-def read_model(file: str, name: str | None) -> QuantizedModel:
+def read_model(file: str, name: str | None) -> tuple[QuantizedModel, list[dict[str, Any]]]:
+    """The chosen model, and the file's objects of other kinds."""
     found = _read(file, local=True)
     if found.problems:
         raise Failure(Cause.INVALID_SPEC, "\n".join(_problem_lines(file, found)))
     chosen = [model for model in found.models if name in (None, model.metadata.name)]
     if len(chosen) == 1:
-        return chosen[0]
+        return chosen[0], found.others
     names = ", ".join(model.metadata.name for model in found.models)
     advice = f"holds {names}; choose one with --name" if names else "holds no QuantizedModel"
     raise Failure(Cause.INVALID_SPEC, f"{file} {advice}")

@@ -18,7 +18,7 @@ def main(result_file: str = TERMINATION_LOG) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     show_progress()
     request = JobRequest.model_validate_json(os.environ[REQUEST_VARIABLE])
-    result = run_stage(request, credentials=Path(STORE_CREDENTIALS), mounts=Path(MOUNT_ROOT), local_root=None)
+    result = run_stage(request, credentials=Path(STORE_CREDENTIALS), mounts=Path(MOUNT_ROOT))
     Path(result_file).write_text(result.as_termination_message(), encoding="utf-8")
     if result.cause and result_file == TERMINATION_LOG:
         log.error("%s: %s", result.cause.value, result.message)

@@ -16,6 +16,6 @@ def test_a_long_cause_keeps_its_beginning_within_a_termination_message(filler):
 
 def test_a_request_of_an_unknown_format_is_refused(tmp_path):
     request = JobRequest(format_version=99, stage="prepare", spec={}, repository=str(tmp_path))
-    result = run_stage(request, credentials=None, mounts=None, local_root=None)
+    result = run_stage(request)
     assert result.cause is Cause.UNKNOWN_FORMAT
     assert "99" in result.message

@@ -26,6 +26,8 @@ class Access:
     """What relative paths start from. None in a Job, where local paths are refused."""
     mounts: Path | None = None
     """`MOUNT_ROOT` in a Job. None in the CLI, where credentials come from the environment."""
+    volumes: Path | None = None
+    """What the CLI has in place of a Job's pvc/NAME and configmap/NAME."""
 
 
 @dataclass(frozen=True)

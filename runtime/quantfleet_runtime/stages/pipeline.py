@@ -110,7 +110,12 @@ _STAGES: dict[Stage, Callable[[_Run], StageResult]] = {
 
 
 def run_stage(
-    request: JobRequest, *, credentials: Path | None, mounts: Path | None, local_root: Path | None
+    request: JobRequest,
+    *,
+    credentials: Path | None = None,
+    mounts: Path | None = None,
+    local_root: Path | None = None,
+    volumes: Path | None = None,
 ) -> StageResult:
     """Every outcome is a result, so that a user always learns the cause."""
     try:
@@ -121,7 +126,7 @@ def run_stage(
                 f"{FORMAT_VERSION}; use images of the operator's release",
             )
         with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
-            access = Access(Path(scratch, "sources"), local_root, mounts)
+            access = Access(Path(scratch, "sources"), local_root, mounts, volumes)
             access.scratch.mkdir()
             cache = StoreCache(open_store(request.repository, credentials))
             return _STAGES[request.stage](_Run(request, cache, access, Path(scratch)))
