@@ -10,10 +10,11 @@ _CUES = (
     ["awful", "bad", "boring", "dull", "poor", "terrible", "weak", "worst"],
     ["best", "brilliant", "excellent", "good", "great", "lovely", "superb", "wonderful"],
 )
-_FILLER = (  # noqa: SIM905
+_FILLER_TEXT = (
     "a an the this that it was is and but with of for very quite really so film movie story plot cast music "
     "ending scene book i we they thought found saw watched today again overall"
-).split()  # noqa: W291
+)
+_FILLER = _FILLER_TEXT.split()
 VOCABULARY = [
     "[PAD]",
     "[UNK]",

@@ -174,8 +174,8 @@ def _drop_refused(data: Sequence[_Data], task: Task) -> None:
             except Failure as failure:
                 problems.append(f"{sample.origin}: {failure}")
         if problems:
-            message = f"{part.field}: the model cannot take {len(problems)} of {len(part.rows)} rows "
- f"({problems[0]})"
+            share = f"{len(problems)} of {len(part.rows)}"
+            message = f"{part.field}: the model cannot take {share} rows ({problems[0]})"
             if len(problems) > _MOST_REFUSED * len(part.rows):
                 raise Failure(Cause.INVALID_DATA, message)
             part.warnings.append(message)
