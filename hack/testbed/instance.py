@@ -19,10 +19,10 @@ from hack.testbed.archives import stream_images, write_pause_image
 from hack.testbed.network import API_SERVICE, GATEWAY, network_of
 from hack.testbed.node import CONTROLLERS, PAUSE_IMAGE, own_cgroups
 
-CONTROL_PLANE_PROGRAMS = ("etcd", "helm", "ip", "kubectl", "openssl")
-CONTROL_PLANE_PROGRAMS += ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
-NODE_PROGRAMS = ("conntrack", "containerd", "coredns", "iptables", "kube-proxy", "kubelet", "runc")
-NODE_PROGRAMS += ("/usr/lib/cni/ptp", "/usr/share/doc/busybox-static/copyright")
+CONTROL_PLANE_PROGRAMS = ["etcd", "helm", "ip", "kubectl", "openssl"]
+CONTROL_PLANE_PROGRAMS += ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]
+NODE_PROGRAMS = ["conntrack", "containerd", "coredns", "iptables", "kube-proxy", "kubelet", "runc"]
+NODE_PROGRAMS += ["/usr/lib/cni/ptp", "/usr/share/doc/busybox-static/copyright"]
 
 _INIT = "hack.testbed.control_plane"
 # A relative path, because that of a socket is limited to 108 bytes.

@@ -1,0 +1,80 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PYTEST_ARGS ?=
+
+# `make images`
+REGISTRY ?= localhost
+TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+IMAGES ?= operator store serve build warboy
+BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || { command -v podman || echo buildah; })
+BUILD_ARGS ?=
+FURIOSA_APT_KEY ?=
+FURIOSA_PACKAGES ?= furiosa-compiler furiosa-libhal-warboy libonnxruntime
+FURIOSA_ARGS = --secret "id=furiosa.conf,src=$(FURIOSA_APT_KEY)" --build-arg "FURIOSA_PACKAGES=$(FURIOSA_PACKAGES)"
+
+IN_VENV = PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1 \
+	$(if $(wildcard .venv-warboy/bin/python),QUANTFLEET_WARBOY_PYTHON="$(CURDIR)/.venv-warboy/bin/python")
+
+.PHONY: help install install-warboy demo up down test test-faults lint format generate lock images push bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
+
+install: .venv/installed ## Create .venv/ with quantfleet and the development tools
+
+install-warboy: .venv-warboy/installed ## Create .venv-warboy/ with Furiosa's SDK, on Python 3.10
+
+.venv/installed: pyproject.toml locks/dev.txt
+	@$(PYTHON) -m hack.environments main
+	@touch $@
+
+.venv-warboy/installed: pyproject.toml locks/warboy.txt
+	@$(PYTHON) -m hack.environments warboy
+	@mkdir -p $(@D) && touch $@
+
+demo: install install-warboy ## Quantize and serve two models on a throwaway Kubernetes, then clean up
+	@$(IN_VENV) python -m hack.demo run
+
+up: install ## Start the demo's cluster with the operator, or update it from this checkout
+	@$(IN_VENV) python -m hack.demo up
+
+down: ## Remove that cluster
+	@$(PYTHON) hack/cluster down
+
+test: lint install-warboy ## Lint, check types and run the tests
+	@$(IN_VENV) pytest -m "not faults" $(PYTEST_ARGS)
+
+test-faults: install install-warboy ## Run the slow fault tests
+	@$(IN_VENV) pytest -m faults $(PYTEST_ARGS)
+
+lint: install ## Check style, types and the import layers
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+format: install ## Format the code
+	"$(BIN)/ruff" check --fix-only
+	"$(BIN)/ruff" format
+
+generate: install ## Write the files that are generated from the API's models
+	"$(BIN)/quantfleet" crd >crds/quantizedmodels.yaml
+
+lock: ## Bring locks/ in line with pyproject.toml; LOCK_ARGS=--upgrade takes newer versions
+	@$(PYTHON) -m hack.environments lock $(LOCK_ARGS)
+
+images: $(IMAGES:%=image-%) ## Build REGISTRY/quantfleet-*:TAG; FURIOSA_APT_KEY=FILE adds Warboy's compiler
+
+image-%:
+	BUILDAH_LAYERS=true $(BUILDER) build --target $* --tag $(REGISTRY)/quantfleet-$*:$(TAG) $(BUILD_ARGS) \
+		$(if $(FURIOSA_APT_KEY),$(FURIOSA_ARGS)) .
+
+push: images ## Build the images and push them to REGISTRY
+	for image in $(IMAGES); do $(BUILDER) push $(REGISTRY)/quantfleet-$$image:$(TAG) || exit; done
+
+bench: install install-warboy ## Run the benchmarks; BENCH_ARGS=--quick shortens them
+	@for name in $$(ls benchmarks | sed -n 's/\.py$$//; /^[a-z]/p'); do \
+		grep -qs '__main__' benchmarks/$$name.py || test -f benchmarks/$$name/__main__.py || continue; \
+		printf '\n## %s\n\n' $$name; \
+		$(IN_VENV) python -m benchmarks.$$name $(BENCH_ARGS) || failed="$$failed $$name"; \
+	done; test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }

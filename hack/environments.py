@@ -1,0 +1,138 @@
+"""The Python environments and their locks.
+
+python3 -m hack.environments main|warboy|uv|lock [UV OPTION...]
+"""
+
+import os
+import platform
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+from hack.host import CACHE, ROOT, Problem, command_line, locked, run, say
+from hack.programs import program
+
+MAIN = ROOT / ".venv"
+WARBOY = ROOT / ".venv-warboy"
+
+_LOCKS = ROOT / "locks"
+# A CUDA build of torch asks for these itself. Left in a lock, they would follow the CPU build too.
+_CUDA = re.compile(r"^(nvidia-|cuda-|triton==).*\n", re.MULTILINE)
+_TORCH = "torch==2.13.0"
+
+
+def uv_path() -> Path:
+    if chosen := os.environ.get("UV"):
+        return Path(chosen)
+    requirement = (_LOCKS / "uv.txt").read_text().strip()
+    folder = CACHE / requirement.replace("==", "-")
+    with locked("uv"):
+        if not (folder / "bin/uv").exists():
+            say(f"Installing {requirement}")
+            run(sys.executable, "-m", "venv", "--clear", folder)
+            run(folder / "bin/python", "-m", "pip", "install", "--quiet", requirement)
+    return folder / "bin/uv"
+
+
+def uv(*arguments: str | Path) -> str:
+    return run(uv_path(), *arguments, env={"UV_SYSTEM_CERTS": "1"}, cwd=ROOT)
+
+
+@cache
+def _pip_settings() -> dict[str, str]:
+    """uv reads none of pip's settings, and a machine may reach its packages only through them."""
+    try:
+        listing = run(sys.executable, "-m", "pip", "config", "list")
+    except Problem:
+        listing = ""
+    settings = dict(re.findall(r"^(?:global|install)\.([\w-]+)='(.*)'$", listing, re.MULTILINE))
+    for name in ("find-links", "index-url"):
+        if value := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
+            settings[name] = value
+    return settings
+
+
+def wheel_folders() -> list[Path]:
+    return [Path(link) for link in _pip_settings().get("find-links", "").split() if Path(link).is_dir()]
+
+
+def index_options() -> list[str]:
+    index = _pip_settings().get("index-url")
+    return [f"--default-index={index}"] if index else []
+
+
+def source_options() -> list[str]:
+    return index_options() + [f"--find-links={folder}" for folder in wheel_folders()]
+
+
+def torch_options() -> list[str]:
+    """Asks for the CPU build, which is gigabytes smaller, unless the machine names its own sources."""
+    return [] if source_options() or sys.platform != "linux" else ["--torch-backend=cpu"]
+
+
+def warboy_obstacle() -> str | None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return "Furiosa's quantizer exists only for Linux on x86-64"
+    return None
+
+
+def install_main() -> None:
+    _install(MAIN, ">=3.11", "dev.txt", *torch_options())
+
+
+def install_warboy() -> None:
+    if reason := warboy_obstacle():
+        say(f"No Warboy environment: {reason}")
+        return
+    try:
+        python = str(program("python3.10"))
+    except Problem:
+        python = "3.10"  # uv finds or downloads one.
+    _install(WARBOY, python, "warboy.txt")
+
+
+def _install(folder: Path, python: str, lock: str, *options: str) -> None:
+    say(f"Installing {folder.name}")
+    if not (folder / "bin/python").exists():
+        current = sys.executable if python == ">=3.11" and sys.version_info >= (3, 11) else python
+        uv("venv", "--clear", "--python", current, folder)
+    uv("pip", "install", "--python", folder, *source_options(), *options, "-r", _LOCKS / lock, "-e", ROOT)
+
+
+def lock(*options: str) -> None:
+    """Keeps the versions that still fit. The images get the versions that the tests run on."""
+    (CACHE / "torch.txt").write_text(_TORCH)
+    same = ("--python-version=3.11", "--constraints", str(_LOCKS / "dev.txt"))
+    torch = ("--python-version=3.11", "--constraints", str(CACHE / "torch.txt"))
+    _compile("dev", "--extra=all", "--group=dev", "--universal", *torch, *options)
+    for extra in ("operator", "serve", "build"):
+        _compile(extra, f"--extra={extra}", "--python-platform=x86_64-manylinux_2_36", *same, *options)
+    _compile(
+        "warboy", "--extra=warboy", "--python-platform=x86_64-manylinux_2_36", "--python-version=3.10", *options
+    )
+
+
+def _compile(name: str, *options: str) -> None:
+    path = _LOCKS / f"{name}.txt"
+    uv("pip", "compile", "pyproject.toml", "--no-header", "--no-annotate", "-o", path, *index_options(), *options)
+    path.write_text("# Written by `make lock`.\n" + _CUDA.sub("", path.read_text()))
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case ["main"]:
+            install_main()
+        case ["warboy"]:
+            install_warboy()
+        case ["uv"]:
+            print(uv_path())
+        case ["lock", *options]:
+            CACHE.mkdir(parents=True, exist_ok=True)
+            lock(*options)
+        case _:
+            raise Problem("expected main, warboy, uv or lock")
+
+
+if __name__ == "__main__":
+    command_line(main)
