@@ -12,8 +12,9 @@ FURIOSA_APT_KEY ?=
 FURIOSA_PACKAGES ?= furiosa-compiler furiosa-libhal-warboy libonnxruntime
 FURIOSA_ARGS = --secret "id=furiosa.conf,src=$(FURIOSA_APT_KEY)" --build-arg "FURIOSA_PACKAGES=$(FURIOSA_PACKAGES)"
 
-IN_VENV = PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1 \
-	$(if $(wildcard .venv-warboy/bin/python),QUANTFLEET_WARBOY_PYTHON="$(CURDIR)/.venv-warboy/bin/python")
+WARBOY_PYTHON := $(CURDIR)/.venv-warboy/bin/python
+IN_VENV = test ! -x "$(WARBOY_PYTHON)" || export QUANTFLEET_WARBOY_PYTHON="$(WARBOY_PYTHON)"; \
+	PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1
 
 .PHONY: help install install-warboy demo up down test test-faults lint format generate lock images push bench
 

@@ -10,6 +10,14 @@ KubeObject = dict[str, Any]
 WARBOY = "furiosa.ai/warboy"
 
 
+def condition(resource: KubeObject, wanted: str) -> KubeObject | None:
+    """The condition of this type, if it is true of the resource's current generation."""
+    status = resource.get("status", {})
+    if status.get("observedGeneration") != resource["metadata"]["generation"]:
+        return None
+    return next((c for c in status.get("conditions", []) if (c["type"], c["status"]) == (wanted, "True")), None)
+
+
 class Reachable(Protocol):
     def network(self) -> AbstractContextManager[None]: ...
     def run(self, *command: str | Path, stdin: str = "") -> str: ...

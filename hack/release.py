@@ -15,13 +15,11 @@ CHART = ROOT / "charts/quantfleet"
 _SPARE_VOLUMES = 8
 
 
-def prepare_nodes(instance: Instance) -> str:
-    """Gives the nodes the images and a default storage class. Returns the images' tag."""
-    tag = images.build_images()
+def prepare_nodes(instance: Instance, tag: str) -> None:
+    """Gives the nodes the images and a default storage class."""
     say("Loading the images into the nodes")
     instance.load_images(images.LAYOUT, images.image_names(tag).values())
     _provide_storage(instance)
-    return tag
 
 
 def install_chart(cluster: Reachable, tag: str, values: KubeObject | None = None) -> None:

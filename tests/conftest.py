@@ -8,6 +8,15 @@ from tests.support.cluster import control_plane  # noqa: F401
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests on the two-node cluster run last, so that it takes no CPU from the others."""
+    for item in items:
+        if "installed_cluster" in item.fixturenames:
+            item.add_marker("cluster")
+    items.sort(key=lambda item: item.get_closest_marker("cluster") is not None)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _refuse_skip((yield))

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 import requests
 
-from hack.client import Client
-from hack.host import wait_for
+from hack.client import Client, condition
+from hack.host import Problem, wait_for
 from hack.testbed.instance import Instance, obstacle
 from tests.support.traffic import Traffic, inference_request, label_of
 
@@ -36,6 +36,26 @@ class Kube(Client):
         kube.create_namespace()
         wait_for("the default service account", lambda: kube.get("serviceaccount", "default"))
         return kube
+
+    def wait_ready(self, name: str, timeout: float = 240) -> dict:
+        """The model, once its current generation is Ready. Gives up at once if it stalls."""
+        model = self.wait_condition(name, "Ready", "Stalled", timeout=timeout)
+        assert condition(model, "Ready"), model["status"]
+        return model
+
+    def wait_stalled(self, name: str, timeout: float = 240) -> dict:
+        model = self.wait_condition(name, "Ready", "Stalled", timeout=timeout)
+        assert condition(model, "Stalled"), model["status"]
+        return model
+
+    def wait_condition(self, name: str, *types: str, timeout: float = 240) -> dict:
+        def check() -> dict:
+            model = self.get("quantizedmodel", name)
+            if not any(condition(model, wanted) for wanted in types):
+                raise Problem(f"its status is {model.get('status')}")
+            return model
+
+        return wait_for(f"{name} to be {' or '.join(types)}", check, timeout, interval=1)
 
     def service_url(self, name: str) -> str:
         spec = self.get("service", name)["spec"]
@@ -71,6 +91,25 @@ class Kube(Client):
 
     def _infer_url(self, model: str) -> str:
         return f"{self.service_url(model)}/v2/models/{model}/infer"
+
+
+def tiny_model(name: str, kind: str = "text", target: str = "CPU", **spec) -> dict:
+    """A manifest for the `cluster` fixture's volume. Each keyword is merged into that section of the spec."""
+    sections = {
+        "model": {"uri": f"pvc://models/{kind}-model"},
+        "calibration": {"data": {"uri": f"pvc://models/{'text.csv' if kind == 'text' else 'images'}"}},
+    }
+    # One recipe, not a search.
+    sections["calibration"] |= {"method": "MinMax", "samples": 32}
+    sections["quantization"] = {"searchSeconds": 0}
+    for key, value in spec.items():
+        sections[key] = sections.get(key, {}) | value if isinstance(value, dict) else value
+    return {
+        "apiVersion": "quantfleet.dev/v1alpha1",
+        "kind": "QuantizedModel",
+        "metadata": {"name": name},
+        "spec": {"target": target, **sections},
+    }
 
 
 @contextmanager
