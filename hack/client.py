@@ -15,7 +15,9 @@ def condition(resource: KubeObject, wanted: str) -> KubeObject | None:
     status = resource.get("status", {})
     if status.get("observedGeneration") != resource["metadata"]["generation"]:
         return None
-    return next((c for c in status.get("conditions", []) if (c["type"], c["status"]) == (wanted, "True")), None)
+    return next(
+        (c for c in status.get("conditions", []) if (c["type"], c["status"]) == (wanted, "True")), None
+    )
 
 
 class Reachable(Protocol):

@@ -109,13 +109,27 @@ def lock(*options: str) -> None:
     for extra in ("operator", "serve", "build"):
         _compile(extra, f"--extra={extra}", "--python-platform=x86_64-manylinux_2_36", *same, *options)
     _compile(
-        "warboy", "--extra=warboy", "--python-platform=x86_64-manylinux_2_36", "--python-version=3.10", *options
+        "warboy",
+        "--extra=warboy",
+        "--python-platform=x86_64-manylinux_2_36",
+        "--python-version=3.10",
+        *options,
     )
 
 
 def _compile(name: str, *options: str) -> None:
     path = _LOCKS / f"{name}.txt"
-    uv("pip", "compile", "pyproject.toml", "--no-header", "--no-annotate", "-o", path, *index_options(), *options)
+    uv(
+        "pip",
+        "compile",
+        "pyproject.toml",
+        "--no-header",
+        "--no-annotate",
+        "-o",
+        path,
+        *index_options(),
+        *options,
+    )
     path.write_text("# Written by `make lock`.\n" + _CUDA.sub("", path.read_text()))
 
 

@@ -3,9 +3,11 @@
 import fcntl
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +52,16 @@ def run(
     return done.stdout
 
 
+def post(url: str, body: str) -> str:
+    """To a server of our own, so never through a proxy."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(url, body.encode(), timeout=30) as response:
+            return str(response.read().decode())
+    except OSError as error:
+        raise Problem(f"{url}: {error}") from None
+
+
 def wait_for(what: str, check: Callable[[], T | None], timeout: float = 120, interval: float = 0.3) -> T:
     """Returns the first true result of `check`. A `Problem` from it means "not yet"."""
     deadline = time.monotonic() + timeout
@@ -75,6 +87,7 @@ def locked(name: str) -> Iterator[None]:
 
 
 def command_line(main: Callable[[], object]) -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwinds, so clean-up runs.
     try:
         main()
     except Problem as problem:

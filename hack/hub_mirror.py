@@ -14,12 +14,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import requests
+from huggingface_hub import constants, errors, hf_hub_download
+
 from hack.host import ROOT
 from hack.testbed.instance import Instance
 from hack.testbed.network import GATEWAY
 
 _PORT = 8088
 ENDPOINT = f"http://{GATEWAY}:{_PORT}"
+JOB_ENVIRONMENT = {
+    "HF_ENDPOINT": ENDPOINT,
+    "HF_HUB_DISABLE_XET": "1",
+    # The mirror answers only once it has the whole file.
+    "HF_HUB_ETAG_TIMEOUT": "900",
+}
 
 
 def start(instance: Instance) -> None:
@@ -29,21 +38,25 @@ def start(instance: Instance) -> None:
             return
     with (instance.state / "log/hub-mirror.log").open("ab") as log:
         command = [sys.executable, "-m", __name__, str(instance.state)]
-        subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        subprocess.Popen(
+            command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        import requests
-        from huggingface_hub import constants, errors
-
         try:
             if self.path.startswith(("/api/models/", "/api/datasets/")):
                 answer = requests.get(constants.ENDPOINT + self.path, timeout=60)
-                headers = {name: answer.headers[name] for name in ("X-Error-Code", "Link") if name in answer.headers}
-                headers = {name: value.replace(constants.ENDPOINT, ENDPOINT) for name, value in headers.items()}
+                headers = {
+                    name: answer.headers[name] for name in ("X-Error-Code", "Link") if name in answer.headers
+                }
+                headers = {
+                    name: value.replace(constants.ENDPOINT, ENDPOINT) for name, value in headers.items()
+                }
                 self._head(answer.status_code, len(answer.content), headers)
-                self.wfile.write(answer.content)
+                if self.command == "GET":
+                    self.wfile.write(answer.content)
             else:
                 self._send_file()
         except errors.HfHubHTTPError as error:
@@ -55,13 +68,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def _send_file(self) -> None:
-        from huggingface_hub import hf_hub_download
-
         repository, _, rest = unquote(urlsplit(self.path).path)[1:].partition("/resolve/")
         revision, _, name = rest.partition("/")
         kind = "dataset" if repository.startswith("datasets/") else "model"
         path = Path(
-            hf_hub_download(repository.removeprefix("datasets/"), name, repo_type=kind, revision=revision, token=False)
+            hf_hub_download(
+                repository.removeprefix("datasets/"), name, repo_type=kind, revision=revision, token=False
+            )
         )
         # The cache names a file's folder after its commit, and the file behind the link after its hash.
         commit = path.parents[name.count("/")].name

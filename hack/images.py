@@ -79,7 +79,9 @@ def _context(root: Path) -> Iterator[Path]:
 
 
 def _buildah(*arguments: str | Path) -> str:
-    return run("buildah", "--root", _STORAGE, "--runroot", _RUN, "--storage-driver=overlay", *arguments).strip()
+    return run(
+        "buildah", "--root", _STORAGE, "--runroot", _RUN, "--storage-driver=overlay", *arguments
+    ).strip()
 
 
 def _build(context: Path, target: str) -> str:
@@ -111,7 +113,14 @@ def _build(context: Path, target: str) -> str:
 def _export(image_id: str, name: str) -> None:
     source = f"containers-storage:[overlay@{_STORAGE}+{_RUN}]@{image_id}"
     with locked("layout"):
-        run("skopeo", "copy", "--quiet", "--dest-oci-accept-uncompressed-layers", source, f"oci:{LAYOUT}:{name}")
+        run(
+            "skopeo",
+            "copy",
+            "--quiet",
+            "--dest-oci-accept-uncompressed-layers",
+            source,
+            f"oci:{LAYOUT}:{name}",
+        )
 
 
 def _exported() -> set[str]:

@@ -28,7 +28,16 @@ def install_chart(cluster: Reachable, tag: str, values: KubeObject | None = None
     system.create_namespace()
     chosen = {"image": {"registry": images.REGISTRY, "tag": tag}, "simulateNPUs": True, **(values or {})}
     system.helm(
-        *("upgrade", "--install", RELEASE, CHART, "--values=-", "--force-conflicts", "--wait", "--timeout=4m"),
+        *(
+            "upgrade",
+            "--install",
+            RELEASE,
+            CHART,
+            "--values=-",
+            "--force-conflicts",
+            "--wait",
+            "--timeout=4m",
+        ),
         stdin=json.dumps(chosen),
     )
 
@@ -47,7 +56,9 @@ def _provide_storage(instance: Instance) -> None:
     ]
     volumes = [v for v in client.items("persistentvolumes") if v["spec"].get("storageClassName") == "local"]
     used = sum("claimRef" in volume["spec"] for volume in volumes)
-    objects += [_volume(instance.state / f"volumes/local-{n}") for n in range(len(volumes), used + _SPARE_VOLUMES)]
+    objects += [
+        _volume(instance.state / f"volumes/local-{n}") for n in range(len(volumes), used + _SPARE_VOLUMES)
+    ]
     client.apply(*objects)
 
 

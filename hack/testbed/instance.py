@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from hack.host import CACHE, ROOT, Problem, run, wait_for
+from hack.host import CACHE, ROOT, Problem, post, run, wait_for
 from hack.programs import programs
 from hack.testbed.archives import stream_images, write_pause_image
 from hack.testbed.network import API_SERVICE, GATEWAY, network_of
@@ -77,6 +77,10 @@ class Instance:
     def run(self, *command: str | Path, stdin: str = "") -> str:
         with self.network():
             return run(*command, stdin=stdin, env=self.environment)
+
+    def post(self, url: str, body: str) -> str:
+        with self.network():
+            return post(url, body)
 
     def up(self, nodes: int, *, outlive_caller: bool = True) -> None:
         if reason := obstacle(nodes):

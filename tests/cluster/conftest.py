@@ -20,7 +20,10 @@ from tests.support.cluster import Kube, running_cluster
 @pytest.fixture(scope="session")
 def installed_cluster() -> Iterator[Kube]:
     """In the operator's namespace."""
-    with running_cluster(2, "QUANTFLEET_TEST_CLUSTER") as instance, (instance.state / "turn").open("w") as turn:
+    with (
+        running_cluster(2, "QUANTFLEET_TEST_CLUSTER") as instance,
+        (instance.state / "turn").open("w") as turn,
+    ):
         tag = images.build_images()
         fcntl.flock(turn, fcntl.LOCK_EX)
         release.prepare_nodes(instance, tag)
@@ -74,7 +77,9 @@ def _reset_nodes(kube: Kube) -> None:
         if devices := [resource for resource in node["status"]["capacity"] if "/" in resource]:
             kube.set_npus(name, dict.fromkeys(devices))
         labels = dict.fromkeys(key for key in node["metadata"]["labels"] if "kubernetes.io/" not in key)
-        kube.patch("node", name, {"metadata": {"labels": labels}, "spec": {"taints": None, "unschedulable": None}})
+        kube.patch(
+            "node", name, {"metadata": {"labels": labels}, "spec": {"taints": None, "unschedulable": None}}
+        )
 
 
 @pytest.hookimpl(wrapper=True)
