@@ -167,8 +167,8 @@ def test_included_and_excluded_nodes(text):
 
 
 GROUPS = {
-    "LayerNorm": "norm2 "
-    + " ".join(f"norm1.{n}" for n in ["mean", "sub", "pow", "variance", "epsilon", "sqrt", "div", "mul", "add"]),
+    "LayerNorm": "norm1.mean norm1.sub norm1.pow norm1.variance norm1.epsilon norm1.sqrt norm1.div "
+    "norm1.mul norm1.add norm2",
     "GELU": "gelu.div gelu.erf gelu.add gelu.mul gelu.half",
     "Residual": "residual1 residual2",
     "Gather": "embed",

@@ -11,6 +11,12 @@ FOUR_BITS = ("Int4", "UInt4")
 # Without VNNI, x86 sums pairs of uint8 by int8 products in 16 bits, which saturates and can halve the
 # accuracy. This has ONNX Runtime use its exact kernel on those CPUs, and changes nothing on others.
 _EXACT_PRODUCTS = {"session.x64quantprecision": "1"}
+# The CPU has no float8 kernels to fuse into, and these two rewrites would take a float8 tensor for one
+# that cuts off at zero.
+_UNFUSED = {
+    "session.disable_quant_qdq": "1",
+    "optimization.disable_specified_optimizers": "ReluQuantRewrite;ClipQuantRewrite",
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,8 @@ class Recipe:
         return replace(self, options=self.options.model_copy(update=options))
 
     def execution(self) -> Execution:
-        return Execution(session_config=_EXACT_PRODUCTS, independent_rows=self.static)
+        config = _UNFUSED if self.options.weight_type == "Float8" else _EXACT_PRODUCTS
+        return Execution(session_config=config, independent_rows=self.static)
 
     def as_written(self) -> dict[str, Any]:
         """The manifest's sections that give this recipe without a search."""
