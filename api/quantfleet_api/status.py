@@ -44,6 +44,13 @@ class Revision(Record):
     """How many of this revision's pods take traffic."""
 
 
+class Store(Record):
+    repository: str
+    """Where this namespace's artifacts are."""
+    bundled: bool
+    """Whether that is the chart's own store."""
+
+
 class Status(Record):
     observed_generation: int = Field(default=-1, json_schema_extra=STORED_DEFAULT)
     """The generation that this status describes."""
@@ -74,3 +81,5 @@ class Status(Record):
     """The label selector of the serving pods, for autoscalers."""
     url: str | None = None
     """The Service's address inside the cluster."""
+    store: Store | None = None
+    """The registry that holds the artifacts and the report."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from quantfleet_api import API_VERSION, GROUP, KIND
 from quantfleet_api.resource import QuantizedModel
@@ -18,6 +18,13 @@ STAGE_LABEL = f"{GROUP}/stage"
 
 _LONGEST = 63
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+
+
+class Key(NamedTuple):
+    """What a resource, its children and their pods are filed and queued under."""
+
+    namespace: str
+    label: str
 
 
 def short_hash(value: Any, length: int = 10) -> str:

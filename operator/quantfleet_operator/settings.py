@@ -1,6 +1,6 @@
 """How this installation is set up. The chart writes these from its values."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,11 @@ class Images(Record):
     pull_secrets: list[str] = Field(default_factory=list)
 
 
+class Election(Record):
+    namespace: str
+    name: str
+
+
 class Settings(Record):
     images: Images
     store_url: str
@@ -27,6 +32,15 @@ class Settings(Record):
     node_cache_path: str | None = None
     """A folder on each node where serving pods keep artifacts."""
     job_env: list[dict[str, Any]] = Field(default_factory=list)
+    job_resources: dict[str, Any] = Field(default_factory=dict)
+    max_concurrent_builds: int = Field(default=4, ge=1)
+    lease: Election | None = None
+    """Without one, this process must be the only operator."""
+    http_host: str = "127.0.0.1"
+    http_port: int | None = None
+    """Where probes and metrics are served, if anywhere."""
+    log_format: Literal["json", "text"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     def repository(self, namespace: str) -> str:
         return f"{self.store_url.rstrip('/')}/{namespace}"

@@ -1,0 +1,130 @@
+"""The Job that runs one stage of a build."""
+
+from quantfleet_api import GROUP, REBUILD_ANNOTATION
+from quantfleet_api.jobs import BUILD_STAGES, JOB_COMMAND, MOUNT_ROOT, REQUEST_VARIABLE, JobRequest, Stage
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.spec import Spec
+from quantfleet_api.spec.data import mounted
+from quantfleet_operator.containers import container_security_context, literal_env, pod_security_context
+from quantfleet_operator.ledger import Build
+from quantfleet_operator.naming import (
+    BUILD_LABEL,
+    COMPONENT_LABEL,
+    STAGE_LABEL,
+    child_metadata,
+    child_name,
+    owned_labels,
+    short_hash,
+)
+from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.serving.pods import apply_pod_options
+from quantfleet_operator.settings import Settings
+from quantfleet_operator.store_access import STORE_MOUNT, store_volume
+
+OPTIONS_ANNOTATION = f"{GROUP}/options"
+"""A hash of the `spec.jobs` that a Job was made from."""
+TEMPLATE_ANNOTATION = f"{GROUP}/template"
+"""A hash of its whole spec, which the installation's settings shape too."""
+
+
+def simulated(spec: Spec, settings: Settings) -> bool:
+    return settings.simulate_npus and spec.target != "CPU"
+
+
+def build_id(model: QuantizedModel, settings: Settings) -> str:
+    """Holds no image and no default, so that an upgrade rebuilds nothing."""
+    token = model.metadata.annotations.get(REBUILD_ANNOTATION, "")
+    return short_hash([model.spec.build_fields(), simulated(model.spec, settings), token], 16)
+
+
+def stages_of(spec: Spec) -> tuple[Stage, ...]:
+    return ("import",) if spec.artifact else BUILD_STAGES
+
+
+def job_name(model: QuantizedModel, build: Build, stage: Stage) -> str:
+    """Follows from the ledger alone, so a restarted operator finds the Job instead of making another."""
+    return child_name(model, stage, short_hash([build.id, build.attempt], 8))
+
+
+def options_hash(spec: Spec) -> str:
+    return short_hash(spec.jobs.as_written())
+
+
+def stage_job(model: QuantizedModel, build: Build, stage: Stage, settings: Settings) -> KubeObject:
+    labels = {**owned_labels(model), COMPONENT_LABEL: "build", BUILD_LABEL: build.id, STAGE_LABEL: stage}
+    template = apply_pod_options(_template(model.spec, stage, settings), model.spec.jobs)
+    request = JobRequest(
+        stage=stage,
+        spec=model.spec.build_fields(),
+        simulate=simulated(model.spec, settings),
+        repository=settings.repository(model.metadata.namespace),
+        inputs=build.stages,
+    )
+    # These come after the user's options, which must change neither the request nor who watches the pod.
+    template["metadata"]["labels"] = {**template["metadata"].get("labels", {}), **labels}
+    container = template["spec"]["containers"][0]
+    container["env"] = _environment(settings, container.get("env", []), request)
+    spec = {
+        # Only the operator can tell a passing fault from bad input, so it does the retrying.
+        "backoffLimit": 0,
+        "activeDeadlineSeconds": model.spec.jobs.active_deadline_seconds,
+        "ttlSecondsAfterFinished": model.spec.jobs.ttl_seconds_after_finished,
+        "template": template,
+    }
+    metadata = child_metadata(model, job_name(model, build, stage)) | {
+        "labels": labels,
+        "annotations": {OPTIONS_ANNOTATION: options_hash(model.spec), TEMPLATE_ANNOTATION: short_hash(spec)},
+    }
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def _environment(settings: Settings, chosen: list[KubeObject], request: JobRequest) -> list[KubeObject]:
+    """Of two variables with one name, the later wins."""
+    scratch = [{"name": name, "value": "/tmp"} for name in ("HOME", "TMPDIR")]
+    variables = (*scratch, *settings.job_env, *chosen, literal_env(REQUEST_VARIABLE, request.as_json()))
+    return list({variable["name"]: variable for variable in variables}.values())
+
+
+def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
+    volumes = [{"name": "tmp", "emptyDir": {}}, store_volume(settings, write=True)]
+    mounts: list[KubeObject] = [{"name": "tmp", "mountPath": "/tmp"}, dict(STORE_MOUNT)]
+    for index, (kind, name) in enumerate(_mounted_objects(spec, stage)):
+        volume = f"{kind}-{index}"
+        volumes.append({"name": volume, **_volume_source(kind, name)})
+        mounts.append({"name": volume, "mountPath": f"{MOUNT_ROOT}/{kind}/{name}", "readOnly": True})
+    needs_sdk = spec.target == "Warboy" and stage in ("calibrate", "quantize")
+    container = {
+        "name": stage,
+        "image": settings.images.warboy if needs_sdk else settings.images.build,
+        "imagePullPolicy": settings.images.pull_policy,
+        "command": list(JOB_COMMAND),
+        "resources": settings.job_resources,
+        "volumeMounts": mounts,
+        "securityContext": container_security_context(),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    pod = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": pod_security_context(),
+        "imagePullSecrets": [{"name": name} for name in settings.images.pull_secrets],
+        "containers": [container],
+        "volumes": volumes,
+    }
+    return {"metadata": {}, "spec": pod}
+
+
+def _mounted_objects(spec: Spec, stage: Stage) -> list[tuple[str, str]]:
+    """Only a build's first stage reads sources, so the others get neither data nor credentials."""
+    if spec.artifact:
+        return [("secret", spec.artifact.secret_ref.name)] if spec.artifact.secret_ref else []
+    sources = spec.sources() if stage == "prepare" else []
+    found: set[tuple[str, str]] = {volume for source in sources if (volume := mounted(source))}
+    return sorted(found | {("secret", source.secret_ref.name) for source in sources if source.secret_ref})
+
+
+def _volume_source(kind: str, name: str) -> KubeObject:
+    if kind == "pvc":
+        return {"persistentVolumeClaim": {"claimName": name, "readOnly": True}}
+    return {"configMap": {"name": name}} if kind == "configmap" else {"secret": {"secretName": name}}

@@ -1,0 +1,188 @@
+"""The loop: take a key, look, decide with `reconcile`, write, and say what happened."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from quantfleet_api.failures import Cause
+from quantfleet_operator import metrics
+from quantfleet_operator.announcements import announce, notices_for
+from quantfleet_operator.builds.plan import slow_starter
+from quantfleet_operator.builds.slots import Slots
+from quantfleet_operator.cluster.cache import NODES, Cache
+from quantfleet_operator.cluster.client import ApiError, Client
+from quantfleet_operator.cluster.kinds import EVENT, JOB, MODEL, POD
+from quantfleet_operator.conditions import stalled, with_verdict
+from quantfleet_operator.family import Family
+from quantfleet_operator.naming import Key
+from quantfleet_operator.reconcile import Desired, Observed, reconcile
+from quantfleet_operator.scraper import Scraper
+from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.settings import Settings
+from quantfleet_operator.workqueue import WorkQueue
+from quantfleet_operator.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+_WORKERS = 16
+"""Workers mostly wait, for the API server or for a pod's metrics."""
+_NODE_CALM_SECONDS = 0.5
+"""Nodes change in bursts, and each change concerns many resources."""
+
+
+class Controller:
+    def __init__(self, client: Client, scraper: Scraper, settings: Settings) -> None:
+        self._client = client
+        self._scraper = scraper
+        self._settings = settings
+        self._node_followers: set[Key] = set()
+        self._nodes_changed = False
+        self._working = asyncio.Event()
+        self._stopping = False
+        self._busy = 0
+        self.queue = WorkQueue()
+        self.cache = Cache(self._on_change)
+        self.slots = Slots(settings.max_concurrent_builds, self.queue.add)
+
+    async def run(self, may_work: Callable[[], bool]) -> None:
+        """Works only while `may_work`, and looks at everything again after each pause."""
+        await asyncio.gather(self._supervise(may_work), *(self._work() for _ in range(_WORKERS)))
+
+    async def drain(self) -> None:
+        self._stopping = True
+        self._working.clear()
+        while self._busy:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    def _on_change(self, key: Key) -> None:
+        if key == NODES:
+            self._nodes_changed = True
+        else:
+            self.queue.add(key)
+
+    async def _supervise(self, may_work: Callable[[], bool]) -> None:
+        while not self._stopping:
+            if may_work() != self._working.is_set():
+                self._pause() if self._working.is_set() else self._resume()
+            if self._nodes_changed:
+                self._nodes_changed = False
+                for key in self._node_followers:
+                    self.queue.add(key)
+            await asyncio.sleep(_NODE_CALM_SECONDS)
+
+    def _pause(self) -> None:
+        logger.warning("Paused: this replica does not see the cluster, or has lost the Lease")
+        self._working.clear()
+
+    def _resume(self) -> None:
+        logger.info("Reconciling: this replica sees the cluster and leads")
+        # Jobs that another leader started count against the limit before any new one is let in.
+        for job in self.cache.all(JOB):
+            if not job.read()["ended"]:
+                self.slots.hold(job.key)
+                self.queue.add(job.key)
+        for model in self.cache.all(MODEL):
+            self.queue.add(model.key)
+        self._working.set()
+
+    async def _work(self) -> None:
+        while True:
+            key = await self.queue.take()
+            await self._working.wait()
+            wake_after, failed = None, True
+            self._busy += 1
+            try:
+                with metrics.RECONCILE_SECONDS.time():
+                    wake_after, failed = await self._reconcile(key)
+            except ApiError as error:
+                if not error.stale:
+                    metrics.RECONCILE_ERRORS.inc()
+                logger.log(logging.DEBUG if error.stale else logging.WARNING, "%s", error, extra=_about(key))
+            except Exception:
+                metrics.RECONCILE_ERRORS.inc()
+                logger.exception("Reconciling failed", extra=_about(key))
+            finally:
+                self._busy -= 1
+            self.queue.done(key, wake_after, failed=failed)
+
+    async def _reconcile(self, key: Key) -> tuple[float | None, bool]:
+        """When to come back, and whether to back off."""
+        pages = await self._scraper.pages(key)
+        family = Family.of(self.cache, key)
+        if family is None or "deletionTimestamp" in family.resource["metadata"]:
+            self._note(key, None)
+            return None, False
+
+        warnings = await self._warnings(family)
+        observed = family.observed(self.cache.nodes(), time.time())
+        desired = self._decide(
+            key, replace(observed, metrics=pages, warnings=warnings, has_slot=self.slots.open_to(key))
+        )
+        unscraped = not self._scraper.has_order(key)
+        self._note(key, desired)
+        if unscraped and self._scraper.has_order(key):
+            # After a restart too, a rollout is judged with its metrics, never without them.
+            return await self._reconcile(key)
+
+        writer = Writer(self._client, self.cache, family)
+        await writer.carry_out(desired)
+        if writer.obstacle and desired.build and desired.build.create:
+            self.slots.release(key)
+        await self._report(family, desired, writer)
+        return desired.wake_after, writer.obstacle is not None
+
+    def _decide(self, key: Key, observed: Observed) -> Desired:
+        try:
+            return reconcile(observed, self._settings)
+        except Exception as error:
+            metrics.RECONCILE_ERRORS.inc()
+            logger.exception("Deciding failed", extra=_about(key))
+            message = (
+                f"the operator failed on this resource ({type(error).__name__}); its log has the details"
+            )
+            return Desired(
+                stalled(Cause.INTERNAL_ERROR.value, message), observed.resource["status"], wake_after=60
+            )
+
+    def _note(self, key: Key, desired: Desired | None) -> None:
+        """Follows the decision with no await in between, so that two keys cannot take one slot."""
+        build = desired.build if desired else None
+        if build and build.wants_slot:
+            self.slots.hold(key) if build.running else self.slots.request(key)
+        else:
+            self.slots.release(key)
+        self._scraper.order(key, desired.serving.scrape if desired and desired.serving else {})
+        if desired and desired.follows_nodes:
+            self._node_followers.add(key)
+        else:
+            self._node_followers.discard(key)
+
+    async def _warnings(self, family: Family) -> list[KubeObject]:
+        uid = slow_starter(family.slims(JOB), family.slims(POD, part="build"), time.time())
+        if uid is None:
+            return []
+        fields = f"involvedObject.uid={uid},type=Warning"
+        events = [event async for event in self._client.each(EVENT, family.key.namespace, fields=fields)]
+        return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
+
+    async def _report(self, family: Family, desired: Desired, writer: Writer) -> None:
+        resource, verdict, facts = family.resource, desired.verdict, desired.facts
+        if writer.obstacle:
+            verdict = verdict if verdict.holds == "Stalled" else writer.obstacle
+            # The plan was not carried out, so what it gave up may still be in use.
+            kept = {*facts.get("keptDigests", ()), *resource["status"].get("keptDigests", ())}
+            facts = {**facts, "keptDigests": sorted(kept)}
+        status = with_verdict(facts, verdict, resource, time.time())
+        if status != resource["status"]:
+            self.cache.put(MODEL, await self._client.set_status(resource, status))
+        elif not writer.decided:
+            return
+        await announce(
+            self._client, resource, notices_for(desired, verdict, resource["status"], family.ledger)
+        )
+
+
+def _about(key: Key) -> dict[str, dict[str, str]]:
+    return {"fields": {"namespace": key.namespace, "model": key.label}}

@@ -1,0 +1,48 @@
+"""A resource and its children as the cache has them, at one instant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from quantfleet_operator.cluster.cache import Cache, Entry
+from quantfleet_operator.cluster.kinds import CONFIG_MAP, JOB, MODEL, POD, WORKLOADS, Kind
+from quantfleet_operator.ledger import LEDGER_SUFFIX
+from quantfleet_operator.naming import Key
+from quantfleet_operator.reconcile import Observed
+from quantfleet_operator.serving.contract import KubeObject
+
+
+@dataclass(frozen=True)
+class Family:
+    key: Key
+    resource: KubeObject
+    members: Mapping[tuple[Kind, str], tuple[Entry, KubeObject]]
+    ledger: str | None
+
+    @classmethod
+    def of(cls, cache: Cache, key: Key) -> "Family | None":
+        entries = cache.family(key)
+        model = next((entry for entry in entries if entry.kind is MODEL), None)
+        if model is None:
+            return None
+        # A child with our labels and no owner was orphaned or restored from a backup, and is adopted.
+        ours = [e for e in entries if e is not model and (e.kind is POD or e.owner in (model.uid, None))]
+        ledgers = (*ours, *filter(None, [cache.lost_ledgers.get(key)]))
+        ledger = next((e for e in ledgers if e.kind is CONFIG_MAP and e.name.endswith(LEDGER_SUFFIX)), None)
+        members = {(entry.kind, entry.name): (entry, entry.read()) for entry in ours}
+        return cls(key, model.read(), members, ledger.read()["text"] if ledger else None)
+
+    def slims(self, *kinds: Kind, part: str | None = None) -> list[KubeObject]:
+        found = [slim for entry, slim in self.members.values() if entry.kind in kinds]
+        return [slim[part] for slim in found if part in slim] if part else found
+
+    def observed(self, nodes: list[KubeObject], now: float) -> Observed:
+        return Observed(
+            resource=self.resource,
+            now=now,
+            ledger=self.ledger,
+            jobs=self.slims(JOB),
+            job_pods=self.slims(POD, part="build"),
+            workloads=self.slims(*WORKLOADS, part="workload"),
+            pods=self.slims(POD, part="server"),
+            nodes=nodes,
+        )

@@ -1,0 +1,36 @@
+"""The operator's log: one JSON object a line in a cluster, plain lines in a terminal."""
+
+import json
+import logging
+
+from quantfleet_operator.clock import timestamp_of
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": timestamp_of(record.created, "milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        fields = "".join(f" {name}={value}" for name, value in getattr(record, "fields", {}).items())
+        return f"{timestamp_of(record.created)} {record.levelname.lower()} {record.message}{fields}"
+
+
+def configure(log_format: str, level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("quantfleet_operator").setLevel(level.upper())
+    # Below this level kopf logs a line for each event.
+    logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.root.level))

@@ -1,0 +1,117 @@
+"""Puts the operator together and runs it until it is told to stop."""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from collections.abc import Callable, Coroutine, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import yaml
+from aiohttp import web
+from pydantic import ValidationError
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_operator import logs, metrics, probes
+from quantfleet_operator.cluster.client import ApiError, Client, load_configuration
+from quantfleet_operator.cluster.kinds import MODEL
+from quantfleet_operator.cluster.lease import Lease
+from quantfleet_operator.cluster.watches import Watches
+from quantfleet_operator.controller import Controller
+from quantfleet_operator.scraper import Scraper
+from quantfleet_operator.settings import Settings
+
+
+def run(settings_file: Path | None, namespaces: Sequence[str]) -> None:
+    settings = load_settings(settings_file)
+    logs.configure(settings.log_format, settings.log_level)
+    asyncio.run(_operate(settings, sorted(set(namespaces))))
+
+
+def load_settings(path: Path | None) -> Settings:
+    """The file's settings over those of a default installation of the chart."""
+    try:
+        version = metadata.version("quantfleet")
+    except metadata.PackageNotFoundError:
+        version = "latest"
+    images = {name: f"quantfleet-{name}:{version}" for name in ("build", "serve", "warboy")}
+    defaults = {"images": images, "storeUrl": "http://quantfleet-store.quantfleet-system.svc:5000"}
+    try:
+        written = (yaml.safe_load(path.read_text()) if path else None) or {}
+        if not isinstance(written, dict):
+            raise ValueError("it must hold a mapping")
+        if unknown := written.keys() - {field.alias for field in Settings.model_fields.values()}:
+            raise ValueError(f"there is no setting {', '.join(sorted(map(str, unknown)))}")
+        return Settings.model_validate(defaults | written)
+    except ValidationError as error:
+        found = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise Failure(Cause.INVALID_SPEC, f"{path}: {found}") from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise Failure(Cause.INVALID_SPEC, f"{path}: {error}") from None
+
+
+async def _operate(settings: Settings, namespaces: Sequence[str]) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        client = Client(await load_configuration())
+        stack.push_async_callback(client.close)
+        await _require_access(client, namespaces)
+
+        # A compressed page could be of any size, and a kept connection would delay a pod's drain.
+        connector = aiohttp.TCPConnector(force_close=True, limit=256)
+        session = aiohttp.ClientSession(
+            connector=connector, auto_decompress=False, headers={"Accept-Encoding": "identity"}
+        )
+        controller = Controller(client, Scraper(await stack.enter_async_context(session)), settings)
+        watches = Watches(client, controller.cache, namespaces)
+        duties = [watches.keep_audited(), controller.run(lambda: client.may_write() and watches.current())]
+        if settings.lease:
+            # The kubelet runs one container of a pod at a time, so a restarted one may lead on at once.
+            lease = Lease(client, settings.lease, os.environ.get("POD_NAME") or str(uuid.uuid4()))
+            client.may_write = lease.held
+            duties.append(lease.run())
+            stack.push_async_callback(lease.release)
+        _export(controller, client.may_write, watches.current)
+        if settings.http_port is not None:
+            runner = web.AppRunner(probes.application(watches.current), access_log=None)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, settings.http_host or None, settings.http_port).start()
+        await _until_first_ends(controller, *duties, watches.run())
+
+
+async def _until_first_ends(controller: Controller, *duties: Coroutine[Any, Any, None]) -> None:
+    tasks = [asyncio.create_task(duty) for duty in duties]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    await controller.drain()
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    for task in done:
+        task.result()
+
+
+async def _require_access(client: Client, namespaces: Sequence[str]) -> None:
+    scopes: Sequence[str | None] = namespaces or [None]
+    try:
+        for namespace in scopes:
+            async for _ in client.each(MODEL, namespace, fields="metadata.name=-", metadata_only=True):
+                pass
+    except ApiError as error:
+        if error.stale:
+            message = "the cluster has no QuantizedModel CRD; run `quantfleet crd | kubectl apply -f -`"
+            raise Failure(Cause.TOOL_MISSING, message) from None
+        raise Failure(Cause.INVALID_SPEC, f"cannot list QuantizedModels: {error}") from None
+
+
+def _export(controller: Controller, leads: Callable[[], bool], sees_cluster: Callable[[], bool]) -> None:
+    metrics.LEADER.set_function(leads)
+    metrics.SEES_CLUSTER.set_function(sees_cluster)
+    metrics.QUEUE_DEPTH.set_function(lambda: len(controller.queue) if leads() else 0)
+    metrics.BUILDS_RUNNING.set_function(lambda: controller.slots.running if leads() else 0)
+    metrics.BUILDS_QUEUED.set_function(lambda: controller.slots.queued if leads() else 0)
+    metrics.REGISTRY.register(
+        metrics.ModelCollector(lambda: (entry.read() for entry in controller.cache.all(MODEL) if leads()))
+    )

@@ -1,0 +1,168 @@
+"""From a resource and what exists to what should exist. Pure: no clock, no network, no state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.status import Status, Store
+from quantfleet_operator.builds.job import build_id, simulated
+from quantfleet_operator.builds.plan import BuildInputs, BuildPlan, gated_artifact, plan_build
+from quantfleet_operator.conditions import Verdict, stalled
+from quantfleet_operator.ledger import Build, Ledger, ledger_object, ledger_text, read_ledger
+from quantfleet_operator.reasons import Reason
+from quantfleet_operator.serving.contract import KubeObject, ServingInputs, ServingPlan
+from quantfleet_operator.serving.plan import plan_serving
+from quantfleet_operator.settings import Settings
+
+_MOST_BUILDS = 100
+"""Many builds can share one kept artifact, and a ConfigMap holds 1 MiB."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    resource: KubeObject
+    now: float
+    ledger: str | None = None
+    jobs: Sequence[KubeObject] = ()
+    job_pods: Sequence[KubeObject] = ()
+    warnings: Sequence[KubeObject] = ()
+    has_slot: bool = True
+    workloads: Sequence[KubeObject] = ()
+    pods: Sequence[KubeObject] = ()
+    nodes: Sequence[KubeObject] = ()
+    metrics: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Desired:
+    verdict: Verdict
+    facts: KubeObject
+    """The status, without what the verdict decides."""
+    ledger: KubeObject | None = None
+    """Stored before anything else is done, so that a crash repeats no decision."""
+    build: BuildPlan | None = None
+    delete_jobs: Sequence[str] = ()
+    serving: ServingPlan | None = None
+    """None leaves every serving object as it is."""
+    follows_nodes: bool = False
+    wake_after: float | None = None
+
+
+def reconcile(observed: Observed, settings: Settings) -> Desired:
+    try:
+        model = _parsed(observed.resource)
+        ledger = read_ledger(observed.ledger)
+    except Failure as failure:
+        return Desired(stalled(failure.cause.value, failure.message), observed.resource["status"])
+
+    build = _plan_build(model, ledger, observed, settings)
+    serving = _plan_serving(model, build, ledger, observed, settings)
+    builds = _builds_to_keep(ledger, build.build, serving)
+    verdict = _verdict(build, serving)
+    return Desired(
+        verdict=_suspended(verdict) if model.spec.suspend else verdict,
+        facts=_facts(model, builds, serving, settings),
+        ledger=ledger_object(model, ledger_text(Ledger(builds=builds, serving=dict(serving.memory)))),
+        build=build,
+        delete_jobs=[
+            job["name"] for job in observed.jobs if not model.spec.suspend and _superseded(job, build)
+        ],
+        serving=serving,
+        follows_nodes=_follows_nodes(model, serving),
+        wake_after=min((s for s in (build.wake_after, serving.wake_after) if s is not None), default=None),
+    )
+
+
+def _parsed(resource: KubeObject) -> QuantizedModel:
+    try:
+        return QuantizedModel.model_validate({**resource, "status": {}})
+    except ValidationError as error:
+        found = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise Failure(Cause.INVALID_SPEC, found) from None
+
+
+def _plan_build(model: QuantizedModel, ledger: Ledger, observed: Observed, settings: Settings) -> BuildPlan:
+    wanted = build_id(model, settings)
+    build = next((build for build in ledger.builds if build.id == wanted), None) or Build(id=wanted)
+    inputs = BuildInputs(
+        model, settings, observed.jobs, observed.job_pods, observed.warnings, observed.has_slot, observed.now
+    )
+    return plan_build(build, inputs)
+
+
+def _plan_serving(
+    model: QuantizedModel, build: BuildPlan, ledger: Ledger, observed: Observed, settings: Settings
+) -> ServingPlan:
+    inputs = ServingInputs(
+        model=model,
+        artifact=gated_artifact(build.build),
+        settings=settings,
+        workloads=observed.workloads,
+        pods=observed.pods,
+        nodes=observed.nodes,
+        memory=ledger.serving,
+        metrics=observed.metrics,
+        now=observed.now,
+    )
+    return plan_serving(inputs)
+
+
+def _builds_to_keep(ledger: Ledger, current: Build, serving: ServingPlan) -> list[Build]:
+    """Remembering a kept revision's build is what lets the user go back to it without a Job."""
+    kept = [b for b in ledger.builds if b.id != current.id and b.digest in serving.kept_artifacts]
+    return [*kept, current][-_MOST_BUILDS:]
+
+
+def _superseded(job: KubeObject, build: BuildPlan) -> bool:
+    """The current build's finished Jobs stay for their logs, until Kubernetes expires them."""
+    return bool(job["build"] != build.build.id or (not job["ended"] and job["name"] != build.running))
+
+
+def _follows_nodes(model: QuantizedModel, serving: ServingPlan) -> bool:
+    counted_on_cpus = model.spec.target == "CPU" and model.spec.serving.placement != "EveryNode"
+    return serving.state != "Settled" or not counted_on_cpus
+
+
+def _verdict(build: BuildPlan, serving: ServingPlan) -> Verdict:
+    if build.state == "Failed":
+        return stalled(build.reason, build.message)
+    if build.state == "Building":
+        return Verdict("Reconciling", build.phase, build.reason, build.message, build.troubled)
+    if serving.state == "Failed":
+        return stalled(serving.reason, serving.message)
+    if serving.state == "Progressing":
+        return Verdict("Reconciling", "RollingOut", serving.reason, serving.message)
+    return Verdict("Ready", "Ready", serving.reason, serving.message)
+
+
+def _suspended(verdict: Verdict) -> Verdict:
+    """Both plans stand still by themselves. A failure stays in view, and nothing claims to progress."""
+    if verdict.holds == "Stalled":
+        return verdict
+    ready = verdict.holds == "Ready"
+    message = "spec.suspend is true" + ("" if ready else ", and this generation is not fully serving")
+    return Verdict("Ready" if ready else None, "Suspended", Reason.SUSPENDED.value, message)
+
+
+def _facts(
+    model: QuantizedModel, builds: list[Build], serving: ServingPlan, settings: Settings
+) -> KubeObject:
+    judged = next((build for build in reversed(builds) if build.summary), None)
+    current = builds[-1]
+    kept = {*serving.kept_artifacts, *current.stages.values(), *filter(None, [current.digest])}
+    return Status(
+        target=model.spec.target + (" (Simulated)" if simulated(model.spec, settings) else ""),
+        gate=judged.summary.gate if judged and judged.summary else None,
+        report=judged.digest if judged else None,
+        serving_revision=serving.serving,
+        attempted_revision=serving.attempted,
+        kept_digests=sorted(kept),
+        replicas=serving.replicas,
+        ready_replicas=serving.ready_replicas,
+        selector=serving.selector,
+        url=serving.url,
+        store=Store(repository=settings.repository(model.metadata.namespace), bundled=settings.store_bundled),
+    ).as_dict()

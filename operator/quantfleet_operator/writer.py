@@ -1,0 +1,161 @@
+"""Makes one resource's children match what was decided, with no request where they already do."""
+
+import contextlib
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from quantfleet_api import KIND
+from quantfleet_operator.cluster.cache import Cache, Entry, controller_of, key_of
+from quantfleet_operator.cluster.client import ApiError, Client
+from quantfleet_operator.cluster.drift import APPLIED_ANNOTATION, body_of, satisfies, stamped
+from quantfleet_operator.cluster.kinds import APPLIED, CONFIG_MAP, JOB, POD, Kind
+from quantfleet_operator.conditions import Verdict, stalled
+from quantfleet_operator.family import Family
+from quantfleet_operator.ledger import LEDGER_KEY
+from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL, short_hash
+from quantfleet_operator.reasons import Reason
+from quantfleet_operator.reconcile import Desired
+from quantfleet_operator.serving.contract import KubeObject, ServingPlan
+
+_REFUSALS = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+)
+
+
+class _NameTaken(Exception):
+    pass
+
+
+class Writer:
+    """Raises `ApiError` when the whole reconcile should be tried again."""
+
+    def __init__(self, client: Client, cache: Cache, family: Family) -> None:
+        self._client = client
+        self._cache = cache
+        self._family = family
+        self._namespace = family.key.namespace
+        self._uid = family.resource["metadata"]["uid"]
+        self.obstacle: Verdict | None = None
+        """The first object that could not be written, for status."""
+        self.decided = False
+        """Whether the ledger changed."""
+
+    async def carry_out(self, desired: Desired) -> None:
+        if desired.ledger:
+            with self._reporting(desired.ledger):
+                await self._store_ledger(desired.ledger)
+        if self.obstacle:
+            return
+        for name in desired.delete_jobs:
+            await self._delete(self._family.members[JOB, name][0])
+        if desired.build and desired.build.create:
+            with self._reporting(desired.build.create):
+                await self._create(JOB, desired.build.create)
+        if desired.serving:
+            await self._serve(desired.serving)
+
+    async def _serve(self, plan: ServingPlan) -> None:
+        for name, annotations in plan.annotate_pods.items():
+            with contextlib.suppress(ApiError):
+                patch = {"metadata": {"annotations": annotations}}
+                self._cache.put(POD, await self._client.merge(POD, self._namespace, name, patch))
+        for obj in plan.objects:
+            with self._reporting(obj):
+                await self._apply(APPLIED[obj["kind"]], stamped(obj))
+        wanted = {(obj["kind"], obj["metadata"]["name"]) for obj in plan.objects}
+        for (kind, name), (entry, _) in self._family.members.items():
+            unwanted = kind.name in APPLIED and (kind.name, name) not in wanted and entry.owner == self._uid
+            if unwanted or (kind is POD and name in plan.delete_pods):
+                await self._delete(entry)
+
+    async def _store_ledger(self, ledger: KubeObject) -> None:
+        member = self._family.members.get((CONFIG_MAP, ledger["metadata"]["name"]))
+        text = ledger["data"][LEDGER_KEY]
+        if member is None:
+            await self._create(CONFIG_MAP, ledger)
+        elif member[1]["text"] != text or member[0].owner != self._uid:
+            # The version is the one that this decision was made from.
+            metadata = {**ledger["metadata"], "resourceVersion": str(member[0].version)}
+            self._cache.put(
+                CONFIG_MAP, await self._client.replace(CONFIG_MAP, {**ledger, "metadata": metadata})
+            )
+        self._cache.lost_ledgers.pop(self._family.key, None)
+        self.decided = text != self._family.ledger
+
+    async def _create(self, kind: Kind, obj: KubeObject) -> None:
+        try:
+            self._cache.put(kind, await self._client.create(kind, obj))
+        except ApiError as error:
+            if error.status == HTTPStatus.CONFLICT:
+                await self._require_absent(kind, obj)
+            raise
+
+    async def _apply(self, kind: Kind, obj: KubeObject) -> None:
+        member = self._family.members.get((kind, obj["metadata"]["name"]))
+        if member is None:
+            # An apply would take over whatever has this name, and the cache holds only what is ours.
+            await self._require_absent(kind, obj)
+        elif member[0].owner == self._uid and _in_place(member[0], member[1]["body"], obj):
+            return
+        else:
+            obj = {**obj, "metadata": {**obj["metadata"], "uid": member[0].uid}}
+        live = await self._client.apply(kind, obj)
+        if entry := self._cache.put(kind, live):
+            entry.accepted = short_hash(body_of(live))
+
+    async def _require_absent(self, kind: Kind, obj: KubeObject) -> None:
+        name = obj["metadata"]["name"]
+        live = await self._client.get(kind, self._namespace, name)
+        if live is None:
+            return
+        owner, labels = controller_of(live), live["metadata"].get("labels", {})
+        labelled = labels.get(MANAGED_BY_LABEL) == MANAGED_BY and key_of(kind, live) == self._family.key
+        if owner.get("uid") == self._uid and not labelled:
+            patch = {"metadata": {"uid": live["metadata"]["uid"], "labels": obj["metadata"]["labels"]}}
+            live = await self._client.merge(kind, self._namespace, name, patch)
+        elif not labelled or owner.get("kind", KIND) != KIND:
+            raise _NameTaken
+        # It is ours and the cache missed it, or a deleted namesake's that is about to be collected.
+        self._cache.put(kind, live)
+        raise ApiError(HTTPStatus.CONFLICT, f"{kind.name} {name} already exists")
+
+    async def _delete(self, entry: Entry) -> None:
+        try:
+            answer = await self._client.delete(entry.kind, self._namespace, entry.name, entry.uid)
+        except ApiError as error:
+            if not error.stale:
+                raise
+            answer = {}
+        if entry.kind is POD and answer:
+            # A pod holds its device until it is really gone.
+            self._cache.put(POD, answer)
+        else:
+            self._cache.remove(entry)
+
+    @contextlib.contextmanager
+    def _reporting(self, obj: KubeObject) -> Iterator[None]:
+        what = f"{obj['kind']} {obj['metadata']['name']}"
+        try:
+            yield
+        except _NameTaken:
+            message = f"{what} exists and is not this resource's; delete it, or rename the QuantizedModel"
+            self.obstacle = self.obstacle or stalled(Reason.NAME_TAKEN.value, message)
+        except ApiError as error:
+            verdict = stalled(Reason.OBJECT_REFUSED.value, f"the API server refuses {what}: {error}")
+            if error.status == HTTPStatus.INTERNAL_SERVER_ERROR:
+                # Such as an admission webhook that is down, which may pass.
+                verdict = Verdict("Reconciling", "Pending", verdict.reason, verdict.message, troubled=True)
+            elif error.status not in _REFUSALS:
+                raise
+            self.obstacle = self.obstacle or verdict
+
+
+def _in_place(entry: Entry, live: KubeObject, wanted: KubeObject) -> bool:
+    stamp = live["metadata"].get("annotations", {}).get(APPLIED_ANNOTATION)
+    if stamp != wanted["metadata"]["annotations"][APPLIED_ANNOTATION]:
+        return False
+    # What an admission webhook changed, or someone added to a list, no further apply would undo.
+    return satisfies(live, body_of(wanted)) or entry.accepted == short_hash(live)
