@@ -1,0 +1,1908 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: quantizedmodels.quantfleet.dev
+spec:
+  group: quantfleet.dev
+  scope: Namespaced
+  names:
+    kind: QuantizedModel
+    plural: quantizedmodels
+    singular: quantizedmodel
+    shortNames:
+    - qm
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.serving.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Target
+      type: string
+      jsonPath: .status.target
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Metric
+      type: string
+      jsonPath: .status.gate.metric
+      priority: 1
+    - name: Float
+      type: number
+      jsonPath: .status.gate.float
+    - name: Quantized
+      type: number
+      jsonPath: .status.gate.quantized
+    - name: Ready
+      type: integer
+      jsonPath: .status.readyReplicas
+    - name: Revision
+      type: string
+      jsonPath: .status.servingRevision.name
+      priority: 1
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A model to quantize, gate on accuracy and serve.
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              target:
+                enum:
+                - CPU
+                - Warboy
+                type: string
+                description: The hardware that the model is quantized for and served on.
+              model:
+                type: object
+                properties:
+                  uri:
+                    type: string
+                    minLength: 1
+                    maxLength: 2048
+                    description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or configmap://.'
+                  secretRef:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        description: The name of a Secret in the resource's namespace.
+                    required:
+                    - name
+                    description: A Secret with the source's credentials.
+                  sha256:
+                    type: string
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    description: The checksum that a single file or archive must have.
+                  useMetadataServer:
+                    type: boolean
+                    description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
+                      server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
+                      Default: false.'
+                  task:
+                    enum:
+                    - TextClassification
+                    - TokenClassification
+                    - QuestionAnswering
+                    - ImageClassification
+                    - Embedding
+                    - Tensors
+                    type: string
+                    description: What the model does. Inferred from the model when unset.
+                  file:
+                    type: string
+                    maxLength: 1024
+                    pattern: ^.+\.onnx$
+                    description: The ONNX file to use, relative to `uri`. Needed where there are several, or PyTorch
+                      weights too.
+                  output:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    description: The output of an ONNX model that answers come from. Needed where several would
+                      do.
+                  labels:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                    minItems: 2
+                    maxItems: 32768
+                    description: The names of the classes or tags, by index, in place of the model's own.
+                  maxLength:
+                    type: integer
+                    maximum: 131072
+                    minimum: 8
+                    description: The most tokens in one row. The model's own limit when unset, or at most 384 for
+                      questions.
+                  stride:
+                    type: integer
+                    maximum: 65536
+                    minimum: 0
+                    description: How many tokens the windows of a long text share, for QuestionAnswering and TokenClassification.
+                      128 when unset, and never over half of a window.
+                  pooling:
+                    enum:
+                    - Mean
+                    - CLS
+                    - Max
+                    - MeanSqrtLength
+                    - WeightedMean
+                    - LastToken
+                    type: string
+                    description: How token vectors become an Embedding. When unset, as sentence-transformers saved
+                      it, or Mean.
+                  normalize:
+                    type: boolean
+                    description: Whether an Embedding is scaled to length 1. When unset, as sentence-transformers
+                      saved it, or not.
+                  image:
+                    type: object
+                    properties:
+                      height:
+                        type: integer
+                        maximum: 8192
+                        minimum: 1
+                        description: The height of the model's input.
+                      width:
+                        type: integer
+                        maximum: 8192
+                        minimum: 1
+                        description: The width of the model's input.
+                      resizeShorterEdge:
+                        type: integer
+                        maximum: 8192
+                        minimum: 1
+                        description: Scales a picture's shorter edge to this, then crops the centre. For a model
+                          with no preprocessing of its own, pictures are otherwise stretched to fit.
+                      interpolation:
+                        enum:
+                        - Nearest
+                        - Bilinear
+                        - Bicubic
+                        - Lanczos
+                        type: string
+                        description: The filter that resizes. Bilinear for a model with no preprocessing of its
+                          own.
+                      mean:
+                        type: array
+                        items:
+                          type: number
+                        minItems: 1
+                        maxItems: 3
+                        description: 'Subtracted from pixels that run from 0 to 1: one value, or one for each of
+                          the model''s channels.'
+                      std:
+                        type: array
+                        items:
+                          type: number
+                          exclusiveMinimum: true
+                          minimum: 0
+                        minItems: 1
+                        maxItems: 3
+                        description: 'Divides pixels after `mean`: one value, or one for each of the model''s channels.'
+                      colors:
+                        enum:
+                        - RGB
+                        - BGR
+                        - Greyscale
+                        type: string
+                        description: The model's channels. When unset, Greyscale for one channel and RGB for three.
+                      layout:
+                        enum:
+                        - NCHW
+                        - NHWC
+                        type: string
+                        description: The order of an ONNX input's axes. Read from its shape when unset.
+                    x-kubernetes-validations:
+                    - rule: has(self.height) == has(self.width)
+                      message: height and width go together; set both or neither
+                      fieldPath: .width
+                    description: How a picture becomes the model's input. What is set here replaces the model's
+                      own preprocessing.
+                  trustRemoteCode:
+                    type: boolean
+                    description: 'Whether Python code that comes with the model may run in the build. Pin a revision
+                      if so. Default: false.'
+                  allowPickle:
+                    type: boolean
+                    description: 'Whether weights may be read from pytorch_model.bin, a pickle, where there are
+                      no safetensors. Default: false.'
+                required:
+                - uri
+                x-kubernetes-validations:
+                - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                  message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
+                    configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                  fieldPath: .uri
+                - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
+                  message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
+                  fieldPath: .uri
+                - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
+                  message: applies only to s3://, gs:// and az://
+                  fieldPath: .useMetadataServer
+                description: The float model.
+              optimization:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                    description: 'Whether to simplify the float graph before it is quantized. Default: true.'
+                  opset:
+                    type: integer
+                    maximum: 23
+                    minimum: 13
+                    description: The ONNX opset. When unset, 17 for an export, an ONNX file's own, or the target's
+                      highest.
+                  inlineFunctions:
+                    type: boolean
+                    description: 'Whether calls to the model''s functions are replaced by their bodies. Default:
+                      true.'
+                  foldConstants:
+                    type: boolean
+                    description: 'Whether what depends on no input is computed once. Default: true.'
+                  foldInputSizeLimit:
+                    type: integer
+                    maximum: 2147483647
+                    minimum: 0
+                    description: 'Operators with an input of more elements than this are not folded. Default: 8192.'
+                  foldOutputSizeLimit:
+                    type: integer
+                    maximum: 2147483647
+                    minimum: 0
+                    description: 'Operators that would grow the model by more elements than this are not folded.
+                      Default: 262144.'
+                  rewrite:
+                    type: boolean
+                    description: 'Whether patterns are replaced by simpler ones, such as batch normalization into
+                      its convolution. Default: true.'
+                  removeDeadCode:
+                    type: boolean
+                    description: 'Whether nodes and weights that no output needs are removed. Default: true.'
+                  deduplicateInitializers:
+                    type: boolean
+                    description: 'Whether equal weights are stored once. Default: true.'
+                  eliminateCommonSubexpressions:
+                    type: boolean
+                    description: 'Whether equal computations are done once. Default: true.'
+                  iterations:
+                    type: integer
+                    maximum: 20
+                    minimum: 1
+                    description: 'The most rounds of folding and rewriting. Default: 2.'
+                  fusions:
+                    type: array
+                    items:
+                      enum:
+                      - Attention
+                      - EmbedLayerNorm
+                      - SkipLayerNorm
+                      - LayerNorm
+                      - Gelu
+                      - BiasGelu
+                      type: string
+                    maxItems: 6
+                    description: Transformer blocks to turn into ONNX Runtime's fused operators. CPU only.
+                x-kubernetes-validations:
+                - rule: '!has(self.enabled) || self.enabled || !(has(self.inlineFunctions) || has(self.foldConstants)
+                    || has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit) || has(self.rewrite) || has(self.removeDeadCode)
+                    || has(self.deduplicateInitializers) || has(self.eliminateCommonSubexpressions) || has(self.iterations)
+                    || has(self.fusions))'
+                  message: false leaves the other options without effect; remove them (opset may stay)
+                  fieldPath: .enabled
+                - rule: '!has(self.foldConstants) || self.foldConstants || !(has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit))'
+                  message: false leaves foldInputSizeLimit and foldOutputSizeLimit without effect; remove them
+                  fieldPath: .foldConstants
+                description: How the float model is exported and simplified.
+              calibration:
+                type: object
+                properties:
+                  data:
+                    type: object
+                    properties:
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 2048
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
+                          configmap://.'
+                      secretRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            description: The name of a Secret in the resource's namespace.
+                        required:
+                        - name
+                        description: A Secret with the source's credentials.
+                      sha256:
+                        type: string
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        description: The checksum that a single file or archive must have.
+                      useMetadataServer:
+                        type: boolean
+                        description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
+                          server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
+                          Default: false.'
+                      split:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: The split to read, where the source has several. Unset, calibration prefers
+                          the training split and the gate the validation split.
+                      config:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE.
+                      format:
+                        enum:
+                        - CSV
+                        - JSON
+                        - JSONLines
+                        - Parquet
+                        - Text
+                        - CoNLL
+                        - NPZ
+                        - ImageFolder
+                        type: string
+                        description: The files' format, where their names do not tell it. CSV covers every separator.
+                      columns:
+                        type: object
+                        properties:
+                          text:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The text, or the first text of a pair.
+                          textPair:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The second text of a pair.
+                          image:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The image, or the name of its file.
+                          question:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The question, for question answering.
+                          context:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The passage that holds the answer, for question answering.
+                          tokens:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The words of a sentence, for token classification.
+                          label:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'The expected answer: a class, a score, a tag per word, or the accepted
+                              answers.'
+                        description: Which column holds what, by name or by position from "1". Obvious columns are
+                          found without it.
+                      header:
+                        type: boolean
+                        description: Whether a CSV or TSV file has a row of column names. Detected when unset.
+                      delimiter:
+                        type: string
+                        minLength: 1
+                        maxLength: 1
+                        description: The character between the cells of a CSV or TSV file. Detected when unset.
+                      encoding:
+                        type: string
+                        minLength: 1
+                        maxLength: 32
+                        description: The encoding of text files, such as cp949. UTF-8, UTF-16 and Windows-1252 are
+                          detected.
+                      labelMap:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        maxProperties: 30000
+                        description: 'From a label in the data to the model''s class: its name, its index, or -1
+                          for unlabelled.'
+                      firstClassIndex:
+                        type: integer
+                        maximum: 1
+                        minimum: 0
+                        description: Declares that numeric labels are class indices, counted from this number.
+                      ignoreLabels:
+                        type: boolean
+                        description: 'Read the data as unlabelled, whatever labels it has. Default: false.'
+                      maxUnreadablePercent:
+                        type: number
+                        maximum: 50
+                        minimum: 0
+                        description: 'The share of rows that may be unreadable. They are skipped and counted; more
+                          stop the build. Default: 5.'
+                      maxReadMegabytes:
+                        type: integer
+                        maximum: 10000000
+                        minimum: 1
+                        description: 'Where a split''s shards add up to more than this, only a seeded choice of
+                          them is fetched. Default: 4000.'
+                    required:
+                    - uri
+                    x-kubernetes-validations:
+                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                      message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
+                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                      fieldPath: .uri
+                    - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
+                      message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
+                      fieldPath: .uri
+                    - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
+                      message: applies only to s3://, gs:// and az://
+                      fieldPath: .useMetadataServer
+                    - rule: '!has(self.ignoreLabels) || !self.ignoreLabels || !(has(self.labelMap) || has(self.firstClassIndex))'
+                      message: cannot be combined with labelMap or firstClassIndex
+                      fieldPath: .ignoreLabels
+                    description: Inputs like those that the model will see. Labels are not needed.
+                  samples:
+                    type: integer
+                    maximum: 100000
+                    minimum: 1
+                    description: 'How many rows to calibrate on. Default: 128.'
+                  seed:
+                    type: integer
+                    maximum: 2147483647
+                    minimum: 0
+                    description: 'Decides which rows are sampled, for calibration and for the gate. Default: 0.'
+                  method:
+                    enum:
+                    - Auto
+                    - MinMax
+                    - Entropy
+                    - Percentile
+                    - MSE
+                    - SQNR
+                    - MovingAverage
+                    type: string
+                    description: 'How a tensor''s range is chosen from its values. MovingAverage averages each row''s
+                      minimum and maximum. Naming a method asks for static quantization. Default: Auto.'
+                  symmetric:
+                    type: boolean
+                    description: Whether activations are quantized symmetrically around zero.
+                  percentile:
+                    type: number
+                    maximum: 100
+                    exclusiveMinimum: true
+                    description: 'The share of values, in percent, that the Percentile method keeps in range. Default:
+                      99.99.'
+                    minimum: 50
+                required:
+                - data
+                x-kubernetes-validations:
+                - rule: '!has(self.percentile) || (has(self.method) && self.method == ''Percentile'')'
+                  message: 'applies only with method: Percentile'
+                  fieldPath: .percentile
+                description: The data and the method that tensor ranges come from.
+              quantization:
+                type: object
+                properties:
+                  approach:
+                    enum:
+                    - Auto
+                    - Static
+                    - Dynamic
+                    - None
+                    type: string
+                    description: 'Static uses calibrated ranges, Dynamic measures them on each request, None serves
+                      the float model. Default: Auto.'
+                  searchSeconds:
+                    type: integer
+                    maximum: 86400
+                    minimum: 0
+                    description: 'How long the search for a recipe may take. It stops sooner when nothing left can
+                      do better, and always tries one recipe. Default: 480.'
+                  format:
+                    enum:
+                    - QDQ
+                    - QOperator
+                    type: string
+                    description: 'How a static graph is written: float operators between quantize and dequantize
+                      nodes (QDQ, when unset), or integer operators. CPU only.'
+                  weightType:
+                    enum:
+                    - Int8
+                    - UInt8
+                    - Int16
+                    - Int4
+                    - UInt4
+                    - Float8
+                    type: string
+                    description: The type of quantized weights; Int8 when unset. CPU only.
+                  activationType:
+                    enum:
+                    - UInt8
+                    - Int8
+                    - UInt16
+                    - Int16
+                    - Float8
+                    type: string
+                    description: The type of statically quantized activations; UInt8 when unset. CPU only.
+                  perChannel:
+                    type: boolean
+                    description: Whether each output channel of a weight has its own scale. Searched when unset.
+                      CPU only.
+                  reduceRange:
+                    type: boolean
+                    description: Whether weights give up one bit, which is faster on CPUs without VNNI. Searched
+                      when unset. CPU only.
+                  symmetricWeights:
+                    type: boolean
+                    description: Whether weights are quantized symmetrically around zero. When unset, signed types
+                      are. CPU only.
+                  minRealRange:
+                    type: number
+                    maximum: 1000
+                    exclusiveMinimum: true
+                    description: Narrower ranges are widened to this, which keeps scales away from zero. CPU only.
+                    minimum: 0
+                  smoothing:
+                    type: boolean
+                    description: Whether activation outliers are scaled down, and the weights of the next matrix
+                      product scaled up to match. Searched when unset. CPU only.
+                  operatorTypes:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 512
+                    minItems: 1
+                    maxItems: 64
+                    description: The ONNX operators to quantize, such as MatMul and Conv. Searched when unset. CPU
+                      only.
+                  includeNodes:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 512
+                    minItems: 1
+                    maxItems: 1024
+                    description: Quantize only these nodes and those of includeGroups. A `*` matches any text. CPU
+                      only.
+                  includeGroups:
+                    type: array
+                    items:
+                      enum:
+                      - LayerNorm
+                      - GELU
+                      - Residual
+                      - Gather
+                      - Softmax
+                      - Attention
+                      type: string
+                    minItems: 1
+                    maxItems: 6
+                    description: Quantize only these kinds of node and includeNodes. CPU only.
+                  excludeNodes:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 512
+                    maxItems: 1024
+                    description: Nodes to keep in float. A `*` matches any text. When unset, the search may keep
+                      the most sensitive layers in float. CPU only.
+                  excludeGroups:
+                    type: array
+                    items:
+                      enum:
+                      - LayerNorm
+                      - GELU
+                      - Residual
+                      - Gather
+                      - Softmax
+                      - Attention
+                      type: string
+                    maxItems: 6
+                    description: Kinds of node to keep in float. CPU only.
+                  overrides:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        tensor:
+                          type: string
+                          minLength: 1
+                          maxLength: 512
+                          description: The name of an activation or a weight in the float graph.
+                        type:
+                          enum:
+                          - Int8
+                          - UInt8
+                          - Int16
+                          - UInt16
+                          type: string
+                          description: The type that it is quantized to.
+                        symmetric:
+                          type: boolean
+                          description: Whether its range is symmetric around zero.
+                        min:
+                          type: number
+                          maximum: 0
+                          description: The low end of its range, in place of the measured one.
+                        max:
+                          type: number
+                          minimum: 0
+                          description: The high end of its range, in place of the measured one.
+                      required:
+                      - tensor
+                      x-kubernetes-validations:
+                      - rule: has(self.type) || has(self.symmetric) || has(self.min) || has(self.max)
+                        message: 'needs something to override: type, symmetric, min or max'
+                        fieldPath: .tensor
+                      - rule: '!has(self.min) || !has(self.max) || self.min < self.max'
+                        message: must be above min
+                        fieldPath: .max
+                    minItems: 1
+                    maxItems: 256
+                    description: Settings of single tensors, in static quantization. CPU only.
+                  subgraphs:
+                    type: boolean
+                    description: Whether dynamic quantization reaches into the bodies of If, Loop and Scan. CPU
+                      only.
+                x-kubernetes-validations:
+                - rule: '!has(self.format) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
+                  message: 'applies only with approach: Static or Auto'
+                  fieldPath: .format
+                - rule: '!has(self.activationType) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
+                  message: 'applies only with approach: Static or Auto'
+                  fieldPath: .activationType
+                - rule: '!has(self.overrides) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
+                  message: 'applies only with approach: Static or Auto'
+                  fieldPath: .overrides
+                - rule: '!has(self.subgraphs) || !has(self.approach) || self.approach in [''Auto'', ''Dynamic'']'
+                  message: 'applies only with approach: Dynamic or Auto'
+                  fieldPath: .subgraphs
+                description: The recipe. Whatever is Auto or unset is searched; whatever is set is obeyed.
+              gate:
+                type: object
+                properties:
+                  data:
+                    type: object
+                    properties:
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 2048
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
+                          configmap://.'
+                      secretRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            description: The name of a Secret in the resource's namespace.
+                        required:
+                        - name
+                        description: A Secret with the source's credentials.
+                      sha256:
+                        type: string
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        description: The checksum that a single file or archive must have.
+                      useMetadataServer:
+                        type: boolean
+                        description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
+                          server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
+                          Default: false.'
+                      split:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: The split to read, where the source has several. Unset, calibration prefers
+                          the training split and the gate the validation split.
+                      config:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE.
+                      format:
+                        enum:
+                        - CSV
+                        - JSON
+                        - JSONLines
+                        - Parquet
+                        - Text
+                        - CoNLL
+                        - NPZ
+                        - ImageFolder
+                        type: string
+                        description: The files' format, where their names do not tell it. CSV covers every separator.
+                      columns:
+                        type: object
+                        properties:
+                          text:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The text, or the first text of a pair.
+                          textPair:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The second text of a pair.
+                          image:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The image, or the name of its file.
+                          question:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The question, for question answering.
+                          context:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The passage that holds the answer, for question answering.
+                          tokens:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: The words of a sentence, for token classification.
+                          label:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'The expected answer: a class, a score, a tag per word, or the accepted
+                              answers.'
+                        description: Which column holds what, by name or by position from "1". Obvious columns are
+                          found without it.
+                      header:
+                        type: boolean
+                        description: Whether a CSV or TSV file has a row of column names. Detected when unset.
+                      delimiter:
+                        type: string
+                        minLength: 1
+                        maxLength: 1
+                        description: The character between the cells of a CSV or TSV file. Detected when unset.
+                      encoding:
+                        type: string
+                        minLength: 1
+                        maxLength: 32
+                        description: The encoding of text files, such as cp949. UTF-8, UTF-16 and Windows-1252 are
+                          detected.
+                      labelMap:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        maxProperties: 30000
+                        description: 'From a label in the data to the model''s class: its name, its index, or -1
+                          for unlabelled.'
+                      firstClassIndex:
+                        type: integer
+                        maximum: 1
+                        minimum: 0
+                        description: Declares that numeric labels are class indices, counted from this number.
+                      ignoreLabels:
+                        type: boolean
+                        description: 'Read the data as unlabelled, whatever labels it has. Default: false.'
+                      maxUnreadablePercent:
+                        type: number
+                        maximum: 50
+                        minimum: 0
+                        description: 'The share of rows that may be unreadable. They are skipped and counted; more
+                          stop the build. Default: 5.'
+                      maxReadMegabytes:
+                        type: integer
+                        maximum: 10000000
+                        minimum: 1
+                        description: 'Where a split''s shards add up to more than this, only a seeded choice of
+                          them is fetched. Default: 4000.'
+                    required:
+                    - uri
+                    x-kubernetes-validations:
+                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                      message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
+                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                      fieldPath: .uri
+                    - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
+                      message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
+                      fieldPath: .uri
+                    - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
+                      message: applies only to s3://, gs:// and az://
+                      fieldPath: .useMetadataServer
+                    - rule: '!has(self.ignoreLabels) || !self.ignoreLabels || !(has(self.labelMap) || has(self.firstClassIndex))'
+                      message: cannot be combined with labelMap or firstClassIndex
+                      fieldPath: .ignoreLabels
+                    description: Rows to score on. When unset, rows of the calibration source that nothing else
+                      used.
+                  metric:
+                    type: string
+                    minLength: 1
+                    maxLength: 64
+                    description: The metric to score with, or `agreement` to compare with the float model whatever
+                      the labels say. The task's own when unset.
+                  maxDropPoints:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: 'With labels: how many percentage points the metric may fall. Default: 1.0.'
+                  minAgreementPercent:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: 'Without labels: how closely the answers must agree with the float model''s. Set
+                      without maxDropPoints, it holds for labelled rows too. Default: 95.0.'
+                  confidencePercent:
+                    type: number
+                    maximum: 99.9
+                    minimum: 50
+                    description: 'The level of the two-sided confidence interval around the drop. Default: 95.0.'
+                  requireConfidence:
+                    type: boolean
+                    description: 'Whether the whole confidence interval must lie within the limit, and not just
+                      the measured score. Default: false.'
+                  minSamples:
+                    type: integer
+                    maximum: 1000000
+                    minimum: 1
+                    description: 'Fewer rows than this stop the build, because they cannot give a verdict. Default:
+                      200.'
+                  maxSamples:
+                    type: integer
+                    maximum: 1000000
+                    minimum: 1
+                    description: The most rows to score. When unset, 10,000 of `data`, or 1,000 of the calibration
+                      source.
+                x-kubernetes-validations:
+                - rule: '!has(self.maxSamples) || self.maxSamples >= (has(self.minSamples) ? self.minSamples : 200)'
+                  message: must be at least minSamples, which is 200 unless set
+                  fieldPath: .maxSamples
+                description: The accuracy that the quantized model must prove before it takes traffic.
+              report:
+                type: object
+                properties:
+                  batchSizes:
+                    type: array
+                    items:
+                      type: integer
+                      maximum: 1024
+                      minimum: 1
+                    minItems: 1
+                    maxItems: 8
+                    description: The batch sizes to measure latency and throughput at.
+                  inputLengths:
+                    type: array
+                    items:
+                      type: integer
+                      maximum: 32768
+                      minimum: 1
+                    minItems: 1
+                    maxItems: 8
+                    description: 'For text: the lengths to measure at, in tokens. When unset, the calibration rows''
+                      median.'
+                description: What the build's report measures.
+              warboy:
+                type: object
+                properties:
+                  processingElements:
+                    type: integer
+                    maximum: 2
+                    minimum: 1
+                    description: 'Whether the model is compiled for one processing element or for both, fused. Default:
+                      2.'
+                  batchSize:
+                    type: integer
+                    maximum: 256
+                    minimum: 1
+                    description: 'The fixed batch size that the model is compiled for. Default: 1.'
+                description: Options of the Warboy target.
+              artifact:
+                type: object
+                properties:
+                  uri:
+                    type: string
+                    maxLength: 2048
+                    pattern: ^(oci://)?[^/@\s]+/[^@\s]+@sha256:[0-9a-f]{64}$
+                    description: 'The artifact, by digest: oci://REGISTRY/REPOSITORY@sha256:DIGEST.'
+                  secretRef:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        description: The name of a Secret in the resource's namespace.
+                    required:
+                    - name
+                    description: A Secret of type kubernetes.io/dockerconfigjson with the registry's credentials.
+                  plainHttp:
+                    type: boolean
+                    description: 'Whether the registry speaks HTTP without TLS. Default: false.'
+                required:
+                - uri
+                description: Serves what another cluster built, in place of the build sections.
+              jobs:
+                type: object
+                properties:
+                  nodeSelector:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    maxProperties: 64
+                    description: Labels that a node must have.
+                  tolerations:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                          maxLength: 317
+                          description: The taint's key. Empty, with the operator Exists, matches every taint.
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                          description: 'Whether the taint must have `value`, or any value. Default: Equal.'
+                        value:
+                          type: string
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          description: The taint's value.
+                        effect:
+                          enum:
+                          - ''
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: The taint's effect. Empty matches every effect.
+                        tolerationSeconds:
+                          type: integer
+                          minimum: 0
+                          description: How long the pod stays on a node after a NoExecute taint appears. By default
+                            for ever.
+                    maxItems: 64
+                    description: The taints that the pods put up with.
+                  affinity:
+                    type: object
+                    properties:
+                      nodeAffinity:
+                        type: object
+                        properties:
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            type: object
+                            properties:
+                              nodeSelectorTerms:
+                                type: array
+                                items:
+                                  type: object
+                                  properties:
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        properties:
+                                          key:
+                                            type: string
+                                            minLength: 1
+                                            maxLength: 317
+                                            description: The node's label, or `metadata.name` under matchFields.
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                            description: How the label is compared with `values`.
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                              maxLength: 253
+                                            maxItems: 5000
+                                            description: What the label is compared with.
+                                        required:
+                                        - key
+                                        - operator
+                                      maxItems: 64
+                                      description: Requirements on the node's labels, all of which must hold.
+                                    matchFields:
+                                      type: array
+                                      items:
+                                        type: object
+                                        properties:
+                                          key:
+                                            type: string
+                                            minLength: 1
+                                            maxLength: 317
+                                            description: The node's label, or `metadata.name` under matchFields.
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                            description: How the label is compared with `values`.
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                              maxLength: 253
+                                            maxItems: 5000
+                                            description: What the label is compared with.
+                                        required:
+                                        - key
+                                        - operator
+                                      maxItems: 64
+                                      description: Requirements on the node's name, all of which must hold.
+                                minItems: 1
+                                maxItems: 1000
+                                description: A node must match one of these.
+                            required:
+                            - nodeSelectorTerms
+                            description: The nodes that the pod may run on.
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 64
+                            description: The nodes that the scheduler prefers, as in a Pod.
+                        description: Which nodes the pod needs or prefers.
+                      podAffinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Which pods to run beside, as in a Pod.
+                      podAntiAffinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Which pods to keep away from, as in a Pod.
+                    description: Which nodes and pods to run near or away from.
+                  priorityClassName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    description: The pods' PriorityClass. Serving pods on NPUs have the chart's by default.
+                  resources:
+                    type: object
+                    properties:
+                      requests:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          minimum: 0
+                          maxLength: 32
+                        maxProperties: 32
+                        description: What the scheduler sets aside for the container, by resource name.
+                      limits:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          minimum: 0
+                          maxLength: 32
+                        maxProperties: 32
+                        description: The most that the container may use, by resource name.
+                    x-kubernetes-validations:
+                    - rule: '!has(self.requests) || ![''furiosa.ai/warboy-1core.8gb'', ''furiosa.ai/warboy'', ''furiosa.ai/warboy-2core.16gb'',
+                        ''beta.furiosa.ai/npu'', ''furiosa.ai/rngd'', ''furiosa.ai/rngd-1core.6gb'', ''furiosa.ai/rngd-2core.12gb'',
+                        ''furiosa.ai/rngd-4core.24gb''].exists(npu, npu in self.requests)'
+                      message: 'must not name an NPU: serving.devices asks for those, and no Job needs one'
+                      fieldPath: .requests
+                    - rule: '!has(self.limits) || ![''furiosa.ai/warboy-1core.8gb'', ''furiosa.ai/warboy'', ''furiosa.ai/warboy-2core.16gb'',
+                        ''beta.furiosa.ai/npu'', ''furiosa.ai/rngd'', ''furiosa.ai/rngd-1core.6gb'', ''furiosa.ai/rngd-2core.12gb'',
+                        ''furiosa.ai/rngd-4core.24gb''].exists(npu, npu in self.limits)'
+                      message: 'must not name an NPU: serving.devices asks for those, and no Job needs one'
+                      fieldPath: .limits
+                    description: CPU, memory and storage. Each entry replaces the default for that resource.
+                  env:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
+                          description: The variable's name. One that QuantFleet sets itself keeps QuantFleet's value.
+                        value:
+                          type: string
+                          maxLength: 32768
+                          description: The variable's value.
+                        valueFrom:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Where the value comes from, as in a Pod.
+                      required:
+                      - name
+                      x-kubernetes-validations:
+                      - rule: '!has(self.value) || !has(self.valueFrom)'
+                        message: cannot be set together with value
+                        fieldPath: .valueFrom
+                    maxItems: 128
+                    description: More environment variables.
+                  labels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    maxProperties: 64
+                    description: More labels for the pods. Those that QuantFleet or Kubernetes select pods by are
+                      left out.
+                  annotations:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 16384
+                    maxProperties: 64
+                    description: More annotations for the pods.
+                  imagePullSecrets:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: The name of a Secret in the resource's namespace.
+                      required:
+                      - name
+                    maxItems: 16
+                    description: Secrets to pull images with, besides the chart's.
+                  serviceAccountName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    description: The pods' ServiceAccount, such as one with a cloud identity. Its API token is not
+                      mounted.
+                  activeDeadlineSeconds:
+                    type: integer
+                    maximum: 2592000
+                    minimum: 1
+                    description: 'How long each Job may take, including the time that its pod waits to start. Default:
+                      21600.'
+                  backoffLimit:
+                    type: integer
+                    maximum: 10000
+                    minimum: 0
+                    description: 'How often a build is retried after a passing fault, such as an eviction or an
+                      unreachable source. The pause doubles from 10 seconds to 15 minutes. Bad input is never retried.
+                      Default: 30.'
+                  ttlSecondsAfterFinished:
+                    type: integer
+                    maximum: 2592000
+                    minimum: 60
+                    description: 'How long a finished Job and its logs are kept. Its result is kept apart, so it
+                      does not run again. Default: 86400.'
+                description: Where and how the build's Jobs run. A change here rebuilds nothing.
+              serving:
+                type: object
+                properties:
+                  nodeSelector:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    maxProperties: 64
+                    description: Labels that a node must have.
+                  tolerations:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                          maxLength: 317
+                          description: The taint's key. Empty, with the operator Exists, matches every taint.
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                          description: 'Whether the taint must have `value`, or any value. Default: Equal.'
+                        value:
+                          type: string
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          description: The taint's value.
+                        effect:
+                          enum:
+                          - ''
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: The taint's effect. Empty matches every effect.
+                        tolerationSeconds:
+                          type: integer
+                          minimum: 0
+                          description: How long the pod stays on a node after a NoExecute taint appears. By default
+                            for ever.
+                    maxItems: 64
+                    description: The taints that the pods put up with.
+                  affinity:
+                    type: object
+                    properties:
+                      nodeAffinity:
+                        type: object
+                        properties:
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            type: object
+                            properties:
+                              nodeSelectorTerms:
+                                type: array
+                                items:
+                                  type: object
+                                  properties:
+                                    matchExpressions:
+                                      type: array
+                                      items:
+                                        type: object
+                                        properties:
+                                          key:
+                                            type: string
+                                            minLength: 1
+                                            maxLength: 317
+                                            description: The node's label, or `metadata.name` under matchFields.
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                            description: How the label is compared with `values`.
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                              maxLength: 253
+                                            maxItems: 5000
+                                            description: What the label is compared with.
+                                        required:
+                                        - key
+                                        - operator
+                                      maxItems: 64
+                                      description: Requirements on the node's labels, all of which must hold.
+                                    matchFields:
+                                      type: array
+                                      items:
+                                        type: object
+                                        properties:
+                                          key:
+                                            type: string
+                                            minLength: 1
+                                            maxLength: 317
+                                            description: The node's label, or `metadata.name` under matchFields.
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                            description: How the label is compared with `values`.
+                                          values:
+                                            type: array
+                                            items:
+                                              type: string
+                                              maxLength: 253
+                                            maxItems: 5000
+                                            description: What the label is compared with.
+                                        required:
+                                        - key
+                                        - operator
+                                      maxItems: 64
+                                      description: Requirements on the node's name, all of which must hold.
+                                minItems: 1
+                                maxItems: 1000
+                                description: A node must match one of these.
+                            required:
+                            - nodeSelectorTerms
+                            description: The nodes that the pod may run on.
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 64
+                            description: The nodes that the scheduler prefers, as in a Pod.
+                        description: Which nodes the pod needs or prefers.
+                      podAffinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Which pods to run beside, as in a Pod.
+                      podAntiAffinity:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: Which pods to keep away from, as in a Pod.
+                    description: Which nodes and pods to run near or away from.
+                  priorityClassName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    description: The pods' PriorityClass. Serving pods on NPUs have the chart's by default.
+                  resources:
+                    type: object
+                    properties:
+                      requests:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          minimum: 0
+                          maxLength: 32
+                        maxProperties: 32
+                        description: What the scheduler sets aside for the container, by resource name.
+                      limits:
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          minimum: 0
+                          maxLength: 32
+                        maxProperties: 32
+                        description: The most that the container may use, by resource name.
+                    x-kubernetes-validations:
+                    - rule: '!has(self.requests) || ![''furiosa.ai/warboy-1core.8gb'', ''furiosa.ai/warboy'', ''furiosa.ai/warboy-2core.16gb'',
+                        ''beta.furiosa.ai/npu'', ''furiosa.ai/rngd'', ''furiosa.ai/rngd-1core.6gb'', ''furiosa.ai/rngd-2core.12gb'',
+                        ''furiosa.ai/rngd-4core.24gb''].exists(npu, npu in self.requests)'
+                      message: 'must not name an NPU: serving.devices asks for those, and no Job needs one'
+                      fieldPath: .requests
+                    - rule: '!has(self.limits) || ![''furiosa.ai/warboy-1core.8gb'', ''furiosa.ai/warboy'', ''furiosa.ai/warboy-2core.16gb'',
+                        ''beta.furiosa.ai/npu'', ''furiosa.ai/rngd'', ''furiosa.ai/rngd-1core.6gb'', ''furiosa.ai/rngd-2core.12gb'',
+                        ''furiosa.ai/rngd-4core.24gb''].exists(npu, npu in self.limits)'
+                      message: 'must not name an NPU: serving.devices asks for those, and no Job needs one'
+                      fieldPath: .limits
+                    description: CPU, memory and storage. Each entry replaces the default for that resource.
+                  env:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
+                          description: The variable's name. One that QuantFleet sets itself keeps QuantFleet's value.
+                        value:
+                          type: string
+                          maxLength: 32768
+                          description: The variable's value.
+                        valueFrom:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          description: Where the value comes from, as in a Pod.
+                      required:
+                      - name
+                      x-kubernetes-validations:
+                      - rule: '!has(self.value) || !has(self.valueFrom)'
+                        message: cannot be set together with value
+                        fieldPath: .valueFrom
+                    maxItems: 128
+                    description: More environment variables.
+                  labels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    maxProperties: 64
+                    description: More labels for the pods. Those that QuantFleet or Kubernetes select pods by are
+                      left out.
+                  annotations:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 16384
+                    maxProperties: 64
+                    description: More annotations for the pods.
+                  imagePullSecrets:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: The name of a Secret in the resource's namespace.
+                      required:
+                      - name
+                    maxItems: 16
+                    description: Secrets to pull images with, besides the chart's.
+                  serviceAccountName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    description: The pods' ServiceAccount, such as one with a cloud identity. Its API token is not
+                      mounted.
+                  replicas:
+                    type: integer
+                    maximum: 10000
+                    minimum: 0
+                    description: 'How many pods serve the model. Placement EveryNode ignores it. Default: 1.'
+                    default: 1
+                  placement:
+                    enum:
+                    - Replicas
+                    - EveryNode
+                    type: string
+                    description: 'Replicas spreads `replicas` pods over nodes and zones. EveryNode keeps one on
+                      each eligible node. Default: Replicas.'
+                  devices:
+                    type: object
+                    properties:
+                      perReplica:
+                        type: integer
+                        maximum: 64
+                        minimum: 1
+                        description: 'How many NPUs each pod gets. Default: 1.'
+                      resourceName:
+                        type: string
+                        maxLength: 317
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9][-A-Za-z0-9_.]*$
+                        description: The extended resource to request. By default the one that the matching nodes
+                          advertise.
+                    description: The NPUs of each pod.
+                  topologySpreadConstraints:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 16
+                    description: Replaces the default spreading. One with no labelSelector counts the pods of its
+                      own revision.
+                  service:
+                    type: object
+                    properties:
+                      type:
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        type: string
+                        description: 'How the Service is exposed. Default: ClusterIP.'
+                      port:
+                        type: integer
+                        maximum: 65535
+                        minimum: 1
+                        description: 'The Service''s port for REST. Default: 8080.'
+                      grpcPort:
+                        type: integer
+                        maximum: 65535
+                        minimum: 1
+                        description: 'The Service''s port for gRPC. Default: 8081.'
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                        maxProperties: 64
+                        description: More labels for the Service.
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                          maxLength: 16384
+                        maxProperties: 64
+                        description: Annotations for the Service, such as a load balancer's options.
+                    x-kubernetes-validations:
+                    - rule: '(has(self.port) ? self.port : 8080) != (has(self.grpcPort) ? self.grpcPort : 8081)'
+                      message: must differ from port
+                      fieldPath: .grpcPort
+                    description: The Service in front of every revision.
+                  rollout:
+                    type: object
+                    properties:
+                      steps:
+                        type: array
+                        items:
+                          type: integer
+                          maximum: 100
+                          minimum: 1
+                        maxItems: 20
+                        description: The percentages of replicas to pause at, between the one canary and all. By
+                          default 25 and 50.
+                      pauseSeconds:
+                        type: integer
+                        maximum: 604800
+                        minimum: 0
+                        description: 'How long the new revision is watched at the canary, at each step and at full
+                          width. Default: 30.'
+                      deadlineSeconds:
+                        type: integer
+                        maximum: 604800
+                        minimum: 1
+                        description: 'How long a rollout may go without one more ready replica, pauses aside, before
+                          it is rolled back. Default: 600.'
+                      maxUnavailable:
+                        x-kubernetes-int-or-string: true
+                        pattern: ^([1-9][0-9]?|100)%$
+                        minimum: 1
+                        maxLength: 32
+                        description: 'How many replicas may be stopped to make room, when no device is free. A count
+                          or a percentage. Default: 1.'
+                      maxSurge:
+                        x-kubernetes-int-or-string: true
+                        pattern: ^([1-9][0-9]?|100)%$
+                        minimum: 1
+                        maxLength: 32
+                        description: 'How many new pods may be starting or waiting for a device at once. A count
+                          or a percentage. Default: 25%.'
+                      allowDowntime:
+                        type: boolean
+                        description: 'Whether the last ready replica may be stopped, when the new revision needs
+                          its device. Default: false.'
+                      analysis:
+                        type: object
+                        properties:
+                          minRequests:
+                            type: integer
+                            maximum: 1000000000
+                            minimum: 1
+                            description: 'A revision that has had fewer requests is not judged by them, so a quiet
+                              service rolls out. Default: 10.'
+                          maxErrorIncreasePoints:
+                            type: number
+                            maximum: 100
+                            minimum: 0
+                            description: 'By how many percentage points the share of failed or shed requests may
+                              exceed the old revision''s. Default: 1.0.'
+                          maxInvalidIncreasePoints:
+                            type: number
+                            maximum: 100
+                            minimum: 0
+                            description: 'The same for requests refused as the caller''s fault, which rise when
+                              a model''s inputs change. Default: 20.0.'
+                          maxLatencyRatio:
+                            type: number
+                            maximum: 1000000
+                            minimum: 1
+                            description: 'How many times the old revision''s 90th percentile of latency the new
+                              one''s may be. Default: 2.0.'
+                        description: How much worse than the old revision the new one may do, by the pods' own metrics.
+                    description: How a new revision replaces the old one.
+                  disruptionBudget:
+                    type: object
+                    properties:
+                      enabled:
+                        type: boolean
+                        description: 'Whether the replicas have a PodDisruptionBudget. With placement EveryNode
+                          they never do. Default: true.'
+                      maxUnavailable:
+                        x-kubernetes-int-or-string: true
+                        pattern: ^([1-9][0-9]?|100)%$
+                        minimum: 1
+                        maxLength: 32
+                        description: 'How many replicas a drain may take at once. A count or a percentage. Default:
+                          1.'
+                    description: How replicas are protected from drains.
+                  revisionHistoryLimit:
+                    type: integer
+                    maximum: 100
+                    minimum: 0
+                    description: 'How many earlier artifacts are kept, so that going back to one runs no Job. Default:
+                      5.'
+                  nodeCache:
+                    type: boolean
+                    description: 'Whether pods use the node-local cache, if the chart has one. A restricted namespace
+                      needs false. Default: true.'
+                  selfCheck:
+                    type: object
+                    properties:
+                      tolerance:
+                        type: number
+                        minimum: 0
+                        exclusiveMaximum: true
+                        description: 'How far each answer may be from the one recorded at build time, from 0 (equal)
+                          to 1 (unrelated). Default: 0.1.'
+                        maximum: 1
+                      intervalSeconds:
+                        type: integer
+                        maximum: 86400
+                        minimum: 1
+                        description: 'How often a running pod repeats the check, so that a broken device is noticed
+                          without traffic. Default: 30.'
+                      timeoutSeconds:
+                        type: integer
+                        maximum: 3600
+                        minimum: 1
+                        description: 'How long one run of the model may take before the engine counts as hung and
+                          the probes fail. Default: 60.'
+                    description: What a new pod must reproduce on its own device before it takes traffic.
+                  server:
+                    type: object
+                    properties:
+                      tokenSecretRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            description: The name of a Secret in the resource's namespace.
+                        required:
+                        - name
+                        description: A Secret whose `token` key callers must send as a bearer token. Health and
+                          metrics need none.
+                      maxBatchSize:
+                        type: integer
+                        maximum: 1024
+                        minimum: 1
+                        description: 'The most rows that run together. A model compiled for one batch size uses
+                          that size instead. Default: 16.'
+                      maxPendingRequests:
+                        type: integer
+                        maximum: 100000
+                        minimum: 1
+                        description: 'How many requests a pod holds, waiting or running. Further ones get 429 or
+                          RESOURCE_EXHAUSTED. Default: 256.'
+                      requestTimeoutMilliseconds:
+                        type: integer
+                        maximum: 3600000
+                        minimum: 1
+                        description: 'How long a request may take from arrival to answer. It then gets 504 or DEADLINE_EXCEEDED.
+                          Default: 20000.'
+                      maxRequestBytes:
+                        type: integer
+                        maximum: 1073741824
+                        minimum: 1024
+                        description: 'The largest request body or gRPC message, and the most that its tensors may
+                          take once decoded. Default: 33554432.'
+                      threads:
+                        type: integer
+                        maximum: 256
+                        minimum: 1
+                        description: CPU threads for one run of the model. By default the container's CPU limit,
+                          up to 4.
+                      workers:
+                        type: integer
+                        maximum: 256
+                        minimum: 1
+                        description: How many batches run at once. By default the CPU limit divided by `threads`,
+                          or 4 for each NPU.
+                    description: The server's batching, limits and authentication.
+                description: Where and how the model is served. A change here rebuilds nothing.
+                default: {}
+              suspend:
+                type: boolean
+                description: 'Pauses builds and rollouts. What is serving keeps serving. Default: false.'
+            required:
+            - target
+            x-kubernetes-validations:
+            - rule: has(self.artifact) || has(self.model)
+              message: is required, unless artifact is set
+              fieldPath: .model
+            - rule: has(self.artifact) || has(self.calibration)
+              message: is required, unless artifact is set
+              fieldPath: .calibration
+            - rule: '!has(self.artifact) || !(has(self.model) || has(self.optimization) || has(self.calibration)
+                || has(self.quantization) || has(self.gate) || has(self.report) || has(self.warboy))'
+              message: replaces the build sections; remove model, optimization, calibration, quantization, gate,
+                report, warboy
+              fieldPath: .artifact
+            - rule: '!has(self.warboy) || self.target == ''Warboy'''
+              message: 'applies only with target: Warboy'
+              fieldPath: .warboy
+            - rule: self.target != 'Warboy' || !has(self.quantization) || !has(self.quantization.approach) || self.quantization.approach
+                in ['Auto', 'Static']
+              message: Warboy runs only statically quantized models; set approach to Auto or Static
+              fieldPath: .quantization
+            - rule: self.target != 'CPU' || !has(self.serving) || !has(self.serving.devices)
+              message: devices applies only to an NPU target
+              fieldPath: .serving
+            description: What to build and where to serve it.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: 'The generation that this status describes. Default: -1.'
+                default: -1
+              phase:
+                enum:
+                - Pending
+                - Preparing
+                - Calibrating
+                - Quantizing
+                - Importing
+                - RollingOut
+                - Ready
+                - Failed
+                - Suspended
+                type: string
+                description: A one-word summary. Scripts should read the conditions.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: Ready (this generation is serving), Available (something is), Reconciling or
+                        Stalled.
+                    status:
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                      description: Whether the condition holds.
+                    reason:
+                      type: string
+                      description: Why, as one word.
+                    message:
+                      type: string
+                      description: Why, as a sentence.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that the condition describes.
+                    lastTransitionTime:
+                      type: string
+                      description: When the condition's status last changed.
+                      format: date-time
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                description: Ready, Available, Reconciling and Stalled.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              target:
+                type: string
+                description: The target, followed by "(Simulated)" where the NPU is.
+              gate:
+                type: object
+                properties:
+                  passed:
+                    type: boolean
+                    description: Whether the quantized model is accurate enough to serve.
+                  metric:
+                    type: string
+                    description: What was scored. Without labels, agreement with the float model.
+                  float:
+                    type: number
+                    description: The float model's score, in percent.
+                  quantized:
+                    type: number
+                    description: The quantized model's score, in percent.
+                  samples:
+                    type: integer
+                    description: How many rows were scored.
+                  scoredOn:
+                    enum:
+                    - Artifact
+                    - Simulation
+                    type: string
+                    description: Whether the gate ran the artifact itself, or a simulation of the NPU.
+                required:
+                - passed
+                - metric
+                - float
+                - quantized
+                - samples
+                - scoredOn
+                description: The latest verdict.
+              servingRevision:
+                type: object
+                properties:
+                  name:
+                    type: string
+                    description: A hash of the artifact and the pod template.
+                  artifact:
+                    type: string
+                    description: The artifact's digest.
+                  readyReplicas:
+                    type: integer
+                    description: 'How many of this revision''s pods take traffic. Default: 0.'
+                required:
+                - name
+                - artifact
+                description: The last revision that rolled out completely.
+              attemptedRevision:
+                type: object
+                properties:
+                  name:
+                    type: string
+                    description: A hash of the artifact and the pod template.
+                  artifact:
+                    type: string
+                    description: The artifact's digest.
+                  readyReplicas:
+                    type: integer
+                    description: 'How many of this revision''s pods take traffic. Default: 0.'
+                required:
+                - name
+                - artifact
+                description: The revision that the spec asks for.
+              report:
+                type: string
+                description: The digest of the artifact that holds the latest report, whether its gate passed or
+                  not.
+              keptDigests:
+                type: array
+                items:
+                  type: string
+                description: 'What the store must keep: the kept revisions'' artifacts, and the stages of a build
+                  under way.'
+              replicas:
+                type: integer
+                description: 'How many serving pods exist. Default: 0.'
+              readyReplicas:
+                type: integer
+                description: 'How many pods take traffic. Default: 0.'
+              selector:
+                type: string
+                description: The label selector of the serving pods, for autoscalers.
+              url:
+                type: string
+                description: The Service's address inside the cluster.
+              store:
+                type: object
+                properties:
+                  repository:
+                    type: string
+                    description: Where this namespace's artifacts are.
+                  bundled:
+                    type: boolean
+                    description: Whether that is the chart's own store.
+                required:
+                - repository
+                - bundled
+                description: The registry that holds the artifacts and the report.
+            description: What was built and what is serving.
+            default:
+              observedGeneration: -1

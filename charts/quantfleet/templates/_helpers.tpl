@@ -1,0 +1,79 @@
+{{/* Leaves room for the longest suffix in a name of 63 characters. */}}
+{{- define "quantfleet.fullname" -}}
+{{ .Release.Name | replace "." "-" | trunc 45 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "quantfleet.labels" -}}
+app.kubernetes.io/name: quantfleet
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 }}
+{{- end }}
+
+{{- define "quantfleet.operatorSelector" -}}
+app.kubernetes.io/name: quantfleet
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: operator
+{{- end }}
+
+{{/* Takes (dict "root" $ "name" NAME). */}}
+{{- define "quantfleet.image" -}}
+{{- $image := .root.Values.image -}}
+{{- $reference := printf "%s/quantfleet-%s:%s" (trimSuffix "/" $image.registry) .name ($image.tag | default .root.Chart.AppVersion) -}}
+{{ get .root.Values.images .name | default (trimPrefix "/" $reference) }}
+{{- end }}
+
+{{- define "quantfleet.podSecurityContext" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile:
+  type: RuntimeDefault
+{{- end }}
+
+{{- define "quantfleet.securityContext" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end }}
+
+{{- define "quantfleet.priorityClass" -}}
+{{- $class := .Values.serving.priorityClass -}}
+{{ $class.name | default (ternary (printf "%s-serving" (include "quantfleet.fullname" .)) "" $class.create) }}
+{{- end }}
+
+{{/* The operator's `Settings`. */}}
+{{- define "quantfleet.settings" -}}
+{{- $name := include "quantfleet.fullname" . -}}
+{{- if and .Values.store.secretName (not .Values.store.url) }}
+{{- fail "store.secretName applies only with store.url; the bundled store needs no Secret" }}
+{{- end -}}
+images:
+  {{- range list "build" "serve" "warboy" }}
+  {{ . }}: {{ include "quantfleet.image" (dict "root" $ "name" .) | quote }}
+  {{- end }}
+  pullPolicy: {{ .Values.image.pullPolicy }}
+  pullSecrets: [{{ range .Values.imagePullSecrets }}{{ .name | quote }}, {{ end }}]
+storeUrl: {{ .Values.store.url | default (printf "http://%s-store.%s.svc:5000" $name .Release.Namespace) | quote }}
+storeBundled: {{ not .Values.store.url }}
+{{- with .Values.store.secretName }}
+storeSecret: {{ . | quote }}
+{{- end }}
+simulateNpus: {{ .Values.simulateNPUs }}
+{{- with include "quantfleet.priorityClass" . }}
+servingPriorityClass: {{ . | quote }}
+{{- end }}
+{{- with .Values.serving.nodeCachePath }}
+nodeCachePath: {{ . | quote }}
+{{- end }}
+jobEnv: {{ .Values.jobs.env | default list | toJson }}
+jobResources: {{ .Values.jobs.resources | default dict | toJson }}
+maxConcurrentBuilds: {{ .Values.jobs.maxConcurrent | int }}
+lease: {namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}-operator}
+httpHost: ""
+httpPort: 8080
+logFormat: {{ .Values.operator.logFormat }}
+logLevel: {{ .Values.operator.logLevel }}
+{{- end }}

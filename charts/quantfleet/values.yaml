@@ -1,0 +1,101 @@
+image:
+  # Images are REGISTRY/quantfleet-NAME:TAG, as `make images` builds them.
+  registry: ""
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# Replaces one image's whole reference, for example to pin a digest.
+images:
+  operator: ""
+  store: ""
+  build: ""
+  serve: ""
+  warboy: ""
+
+# Such as [{name: registry}]. Jobs and servers look for these Secrets in their model's namespace.
+imagePullSecrets: []
+
+# Pods request and land on NPUs as in production, but compute a simulation on the CPU.
+simulateNPUs: false
+
+# Confines the operator and its rights to these namespaces. Empty means all.
+watchNamespaces: []
+
+operator:
+  # A second replica stands by, and takes over through a Lease.
+  replicas: 1
+  logFormat: json
+  logLevel: info
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  # When empty, replicas prefer different nodes.
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+
+jobs:
+  # How many builds run at once in the cluster. The rest queue, and namespaces take turns.
+  maxConcurrent: 4
+  # For every Job, such as HF_ENDPOINT or HTTPS_PROXY. A resource's spec.jobs overrides both of these.
+  env: []
+  resources:
+    requests: {cpu: 500m, memory: 1Gi}
+
+serving:
+  # Puts a model's NPU pods first in line for a device that its rollout has freed.
+  priorityClass:
+    create: true
+    # RELEASE-serving when empty. With create: false, an existing class, or none.
+    name: ""
+    value: 1000
+    preemptionPolicy: Never
+  # A folder on each node where servers keep artifacts. It is a hostPath, which `restricted` refuses.
+  nodeCachePath: ""
+
+store:
+  # Your own registry, such as oci://registry.example.com/quantfleet. Empty installs the bundled store.
+  url: ""
+  # With url: a dockerconfigjson Secret of this name in each model's namespace.
+  secretName: ""
+  persistence:
+    enabled: true
+    size: 50Gi
+    storageClass: ""
+    existingClaim: ""
+  # How long the bundled store keeps what no resource needs, such as cached stages.
+  retention: 7d
+  cleanupInterval: 1h
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+  nodeSelector: {}
+  tolerations: []
+
+crd:
+  # Turn it off for a second release in one cluster, or where another tool applies the CRD.
+  install: true
+
+rbac:
+  # Adds QuantizedModels to the built-in view, edit and admin roles.
+  aggregateRoles: true
+
+networkPolicy:
+  enabled: false
+  # The namespaces, besides the release's own, that may read the operator's metrics.
+  metricsFrom: [monitoring]
+
+monitoring:
+  # Both need the Prometheus Operator's CRDs.
+  podMonitor:
+    enabled: false
+  rules:
+    enabled: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+  # Added to these objects, for a Prometheus that selects them by label.
+  labels: {}
