@@ -1,10 +1,11 @@
-"""The fields that plans read, in the objects' own shape. Heartbeats change none of them."""
+"""The fields that plans read, and no others. Heartbeats change none of them."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from quantfleet_api import GROUP
 from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.serving.nodes import required_terms
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
@@ -48,11 +49,20 @@ def _container(status: Mapping[str, Any]) -> KubeObject:
     return slim
 
 
+def _whereabouts(spec: Mapping[str, Any]) -> KubeObject:
+    """Until it is scheduled, a DaemonSet's pod names its node only in its affinity."""
+    if spec.get("nodeName"):
+        return {"nodeName": spec["nodeName"]}
+    fields = [field for term in required_terms(dict(spec)) for field in term.get("matchFields", ())]
+    names = [name for field in fields for name in field.get("values", ())]
+    return {"pinnedTo": names[0]} if names else {}
+
+
 def slim_pod(obj: Mapping[str, Any]) -> KubeObject:
     status = obj.get("status") or {}
     return {
         "metadata": _metadata(obj),
-        "spec": _pick(obj.get("spec"), "nodeName"),
+        "spec": _whereabouts(obj.get("spec") or {}),
         "status": {
             **_pick(status, "phase", "podIP"),
             "conditions": _conditions(

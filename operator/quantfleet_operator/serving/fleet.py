@@ -1,0 +1,92 @@
+"""Reads pods and nodes into the abstract groups that `move` works on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_operator.serving.contract import KubeObject, ServingInputs
+from quantfleet_operator.serving.health import Trouble, finished, seconds, state_of, trouble_of
+from quantfleet_operator.serving.memory import Allotment
+from quantfleet_operator.serving.moves import Group, Replica, State, census
+from quantfleet_operator.serving.nodes import Eligibility, eligibility
+
+_STUCK_SECONDS = 15
+"""A pod that outlives its grace period by this much is on a dead node, and is not waited for."""
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One revision as it is now."""
+
+    group: Group
+    pods: Sequence[KubeObject]
+    """Those that are neither stopping nor finished, by name."""
+    nodes: Eligibility
+    workload: KubeObject | None
+
+    def ready_pods(self) -> list[KubeObject]:
+        return [pod for pod in self.pods if state_of(pod) is State.READY]
+
+    def trouble(self, *, with_ready: bool) -> Trouble | None:
+        """The gravest. A pod that is ready again after crashes counts only `with_ready`."""
+        pods = [pod for pod in self.pods if with_ready or state_of(pod) is not State.READY]
+        troubles = [trouble for pod in pods if (trouble := trouble_of(pod))]
+        for condition in self.workload["status"]["conditions"] if self.workload else ():
+            troubles.append(Trouble("PodsRefused", condition.get("message", "")))
+        return max(troubles, key=lambda t: (t.fatal, t.reason != "Unschedulable"), default=None)
+
+
+def live_pods(pods: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
+    by_revision: dict[str, list[KubeObject]] = {}
+    for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"]):
+        revision = pod["metadata"]["labels"].get(REVISION_LABEL)
+        if revision and not pod["metadata"].get("deletionTimestamp") and not finished(pod):
+            by_revision.setdefault(revision, []).append(pod)
+    return by_revision
+
+
+def any_stopping(inputs: ServingInputs) -> bool:
+    """A stopping pod holds its device until its containers have ended."""
+    return any(
+        inputs.now < seconds(deadline) + _STUCK_SECONDS
+        for pod in inputs.pods
+        if (deadline := pod["metadata"].get("deletionTimestamp")) and not finished(pod)
+    )
+
+
+def observe(allotment: Allotment, pods: Sequence[KubeObject], inputs: ServingInputs) -> Seen:
+    revision = allotment.revision
+    nodes = eligibility(revision.template["spec"], revision.device, inputs.nodes)
+    found = sorted((_replica(pod, nodes) for pod in pods), key=lambda replica: replica.state)
+    if revision.every_node:
+        by_node = {replica.node: replica for replica in found}
+        replicas = [by_node.get(n) or Replica(State.ABSENT, n) for n in allotment.nodes if n in nodes.slots]
+        size, shrinking = len(nodes.slots), bool(by_node.keys() - allotment.nodes)
+    else:
+        replicas = (found[::-1] + [Replica(State.ABSENT)] * allotment.replicas)[: allotment.replicas]
+        size, shrinking = inputs.model.spec.serving.replicas, len(found) > allotment.replicas
+    group = Group(revision.name, replicas, size, nodes.slots, revision.every_node, revision.device, shrinking)
+    workloads = (w for w in inputs.workloads if w["metadata"]["labels"].get(REVISION_LABEL) == revision.name)
+    return Seen(group, pods, nodes, next(workloads, None))
+
+
+def _replica(pod: KubeObject, nodes: Eligibility) -> Replica:
+    state, node = state_of(pod), pod["spec"].get("nodeName") or pod["spec"].get("pinnedTo")
+    if state is State.STARTING and node not in nodes.slots:
+        # Its node is dead or has lost its device, so it holds no room that another pod could use.
+        state = State.ABSENT
+    return Replica(state, node, pod["metadata"]["name"])
+
+
+def placed(groups: Sequence[Group]) -> int:
+    return census(groups, (replica for group in groups for replica in group.replicas if replica.placed))
+
+
+def capacity(groups: Sequence[Group]) -> int:
+    """How many replicas the nodes could hold, if nothing else used their devices."""
+    room: Counter[str | None] = Counter(r.node for group in groups for r in group.replicas if r.placed)
+    for group in groups:
+        for node, count in group.nodes.items():
+            room[node] = max(room[node], count)
+    return sum(room.values())

@@ -1,0 +1,221 @@
+"""Moves replicas toward one revision, knowing nothing of Kubernetes or of time.
+
+Invariants of `move`:
+
+- Only the destination and the stable revision ever gain a replica.
+- A ready replica is taken away only if it is surplus, or to make room for a pod that is waiting.
+- Making room never leaves fewer than `held - max_unavailable` ready, nor none unless that is allowed.
+- No room is made while room made earlier is unused, so a pod that cannot start costs one replica.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class State(IntEnum):
+    """In the order in which a ReplicaSet gives up its pods."""
+
+    ABSENT = 0
+    WAITING = 1
+    """The scheduler has found no room."""
+    STARTING = 2
+    READY = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    state: State
+    node: str | None = None
+    pod: str | None = None
+
+    @property
+    def placed(self) -> bool:
+        return self.state >= State.STARTING
+
+    @property
+    def ready(self) -> bool:
+        return self.state is State.READY
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One revision's replicas: what it was allotted, with or without a pod yet."""
+
+    name: str
+    replicas: Sequence[Replica]
+    size: int
+    """How many replicas it would have if it served alone."""
+    nodes: Mapping[str, int]
+    """How many of its pods each eligible node could hold if it were empty."""
+    pinned: bool = False
+    """Whether it is allotted nodes, and not a count."""
+    device: str | None = None
+    shrinking: bool = False
+    """Whether pods that it has lost are still seen running. Growing now would count them again."""
+
+    def count(self, state: State) -> int:
+        return sum(replica.state is state for replica in self.replicas)
+
+
+@dataclass(frozen=True)
+class Limits:
+    width: int
+    """How many replicas the destination should have."""
+    held: int
+    """How many replicas had room before any was stopped."""
+    max_unavailable: int
+    max_surge: int
+    allow_downtime: bool
+    calm: bool
+    """Whether every stopped pod is gone, and the scheduler has had time to use its room."""
+    canary: bool = False
+    """Whether the stable revision keeps the replicas that the destination has made surplus."""
+
+
+@dataclass(frozen=True)
+class Moves:
+    replicas: Mapping[str, Sequence[Replica]]
+    freed: Sequence[Replica] = ()
+    """Stopped to make room."""
+    needs_downtime: bool = False
+
+
+def census(groups: Iterable[Group], replicas: Iterable[Replica]) -> int:
+    """Where all is placed by node, two revisions' pods on one node stand for one replica."""
+    if all(group.pinned for group in groups if group.replicas):
+        return len({replica.node for replica in replicas})
+    return sum(1 for _ in replicas)
+
+
+def move(groups: Sequence[Group], destination: Group, stable: Group | None, limits: Limits) -> Moves:
+    """`stable` is the revision to fall back to, if the destination is not yet proven."""
+    if destination.size == 0 and not destination.pinned:
+        return Moves({group.name: () for group in groups})
+    board = _Board(groups, destination, stable, limits)
+    board.widen()
+    board.retire_strays()
+    if stable:
+        board.fit_stable(stable)
+    freed, needs_downtime = board.make_room()
+    return Moves({group.name: board.of[group] for group in groups}, freed, needs_downtime)
+
+
+class _Board:
+    def __init__(
+        self, groups: Sequence[Group], destination: Group, stable: Group | None, limits: Limits
+    ) -> None:
+        self.destination, self.stable, self.limits = destination, stable, limits
+        self.strays = [group for group in groups if group not in (destination, stable)]
+        self.others = [*self.strays, *([stable] if stable else [])]
+        self.size = max(destination.size, stable.size if stable else 0, 1)
+        # Best first, so that cutting a list drops the pods that a ReplicaSet would.
+        self.of = {g: sorted(g.replicas, key=lambda r: -r.state)[: g.size] for g in groups}
+        for stray in self.strays:
+            self.of[stray] = [replica for replica in stray.replicas if replica.ready]
+
+    def all(self, groups: Iterable[Group] | None = None) -> list[Replica]:
+        return [replica for group in (self.of if groups is None else groups) for replica in self.of[group]]
+
+    def ready(self) -> int:
+        return census(self.of, (replica for replica in self.all() if replica.ready))
+
+    def grow(self, group: Group, count: int, nodes: Iterable[str]) -> None:
+        if group.shrinking or count <= 0:
+            return
+        if group.pinned:
+            taken = {replica.node for replica in self.of[group]}
+            self.of[group] += [Replica(State.ABSENT, node) for node in nodes if node not in taken][:count]
+        else:
+            self.of[group] += [Replica(State.ABSENT)] * count
+
+    def widen(self) -> None:
+        group, width = self.destination, self.limits.width
+        if self.stable and self.all(self.others):
+            width = min(width, group.count(State.READY) + self.limits.max_surge)
+        # First the nodes where replacing costs nothing, and last those where there may never be room.
+        rank = {
+            replica.node: (replica.ready, other is self.stable)
+            for other in self.others
+            for replica in self.of[other]
+            if replica.placed
+        }
+        nodes = sorted(group.nodes, key=lambda node: (node not in rank, rank.get(node), node))
+        self.grow(group, width - len(self.of[group]), nodes)
+
+    def retire_strays(self) -> None:
+        """Revisions that failed or were superseded serve only until something proven or newer does."""
+        keepers = [group for group in self.of if group not in self.strays]
+        covered = {replica.node for replica in self.all(keepers) if replica.ready}
+        for stray in self.strays:
+            by_node = stray.pinned and self.destination.pinned
+            surplus = self.ready() - self.size
+            kept = []
+            for replica in self.of[stray]:
+                if by_node and replica.node in covered:
+                    continue
+                if surplus > 0 and not (by_node and replica.node in self.destination.nodes):
+                    surplus -= 1
+                else:
+                    kept.append(replica)
+            self.of[stray] = kept
+
+    def fit_stable(self, stable: Group) -> None:
+        """The stable revision makes up the full count, and keeps a replica to compare and fall back to."""
+        if not self.all(self.others):
+            return
+        replicas, new = self.of[stable], self.of[self.destination]
+        if stable.pinned and self.destination.pinned:
+            covered = {replica.node for replica in new if replica.ready}
+            if not self.limits.canary:
+                self.of[stable] = [r for r in replicas if r.node not in covered] or replicas[:1]
+            allotted = {replica.node for replica in self.all()}
+            self.grow(stable, stable.size, sorted(stable.nodes.keys() - allotted))
+            return
+        rest = self.size - sum(r.ready for r in self.all([self.destination, *self.strays]))
+        if not self.limits.canary:
+            del replicas[max(rest, 1) :]
+        # More pods of the stable revision would race the destination's for the same room.
+        contended = self.shares_room(stable) and not stable.nodes.keys().isdisjoint(self.destination.nodes)
+        if not contended or all(replica.placed for replica in new):
+            self.grow(stable, min(rest, stable.size) - len(replicas), sorted(stable.nodes))
+
+    def shares_room(self, group: Group) -> bool:
+        return self.destination.device in (None, group.device)
+
+    def make_room(self) -> tuple[list[Replica], bool]:
+        waiting = [replica for replica in self.of[self.destination] if replica.state is State.WAITING]
+        wanted = {r.node for r in waiting} if self.destination.pinned else set(self.destination.nodes)
+        in_the_way = [
+            (group, replica)
+            for group in self.others
+            if self.shares_room(group)
+            for replica in self.of[group]
+            if replica.placed and replica.node in wanted
+        ]
+        if not (waiting and in_the_way and self.limits.calm):
+            return [], False
+        unused = self.limits.held - census(self.of, (r for r in self.all() if r.placed))
+        need = len(waiting) - max(unused, 0)
+        ready = self.ready()
+        floor = self.limits.held - self.limits.max_unavailable
+        freed: list[Replica] = []
+        for group, replica in sorted(in_the_way, key=lambda pair: pair[1].ready):
+            if len(freed) >= need or (replica.ready and ready <= floor):
+                break
+            if replica.ready and ready <= 1 and not self.limits.allow_downtime:
+                return freed, not freed and unused <= 0
+            if replica.node in wanted:
+                self.give_up(group, replica)
+                freed.append(replica)
+                ready -= replica.ready
+                if self.destination.pinned:
+                    wanted.discard(replica.node)
+        return freed, False
+
+    def give_up(self, group: Group, replica: Replica) -> None:
+        self.of[group].remove(replica)
+        # A pod without a node would take the room, or be the one that its ReplicaSet gives up.
+        for other in self.others:
+            if not other.pinned:
+                self.of[other] = [r for r in self.of[other] if r.placed]

@@ -1,0 +1,111 @@
+"""Which nodes a pod could run on, by the scheduler's rules. What other pods use is not known here."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from quantfleet_operator.serving.contract import KubeObject
+
+_UNLIMITED = 10_000
+_OUT_OF_TOUCH = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_QUANTITY = re.compile(r"(.+?)([KMGTPE]i|[numkMGTPE])?")
+_UNITS = {
+    **{unit: 1000.0 ** (power - 3) for power, unit in enumerate("num kMGTPE")},
+    **{f"{unit}i": 1024.0 ** (power + 1) for power, unit in enumerate("KMGTPE")},
+}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    slots: Mapping[str, int]
+    """The nodes that would take a new pod, with how many each has devices for."""
+    resting: frozenset[str]
+    """Nodes that take no new pod for now, but where a running one may stay."""
+    deviceless: frozenset[str]
+    """Nodes that lack only the device."""
+
+
+@lru_cache(maxsize=4096)
+def quantity(text: str) -> float:
+    match = _QUANTITY.fullmatch(text)
+    return float(match[1]) * _UNITS.get(match[2], 1) if match else 0
+
+
+def allocatable(node: KubeObject, resource: str) -> float:
+    return quantity(str(node["status"].get("allocatable", {}).get(resource, "")))
+
+
+def eligibility(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]) -> Eligibility:
+    resources = pod["containers"][0]["resources"]
+    needs = {k: quantity(v) for k, v in (resources.get("limits", {}) | resources.get("requests", {})).items()}
+    devices = needs.pop(device, 0)
+    slots, resting, deviceless = {}, set(), set()
+    for node in nodes:
+        if node["spec"].get("unschedulable") or not _selected(pod, node):
+            continue
+        if any(allocatable(node, resource) < amount for resource, amount in needs.items()):
+            continue
+        taints = [taint for taint in node["spec"].get("taints", ()) if _repels(taint, pod)]
+        if any(t["effect"] == "NoExecute" and t["key"] not in _OUT_OF_TOUCH for t in taints):
+            continue
+        name = node["metadata"]["name"]
+        room = int(allocatable(node, device) // devices) if device else _UNLIMITED
+        if not room:
+            deviceless.add(name)
+        elif taints:
+            resting.add(name)
+        else:
+            slots[name] = room
+    return Eligibility(slots, frozenset(resting), frozenset(deviceless))
+
+
+def _repels(taint: KubeObject, pod: KubeObject) -> bool:
+    if taint["effect"] == "PreferNoSchedule":
+        return False
+    return taint["key"] in _OUT_OF_TOUCH or not any(
+        toleration.get("key", "") in ("", taint["key"])
+        and toleration.get("effect", "") in ("", taint["effect"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+        for toleration in pod.get("tolerations", ())
+    )
+
+
+def required_terms(pod: KubeObject) -> list[KubeObject]:
+    required = pod.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
+    return list(required.get("nodeSelectorTerms", ()))
+
+
+def with_required_terms(pod: KubeObject, terms: list[KubeObject]) -> KubeObject:
+    affinity = pod.get("affinity", {})
+    node_affinity = {**affinity.get("nodeAffinity", {}), REQUIRED: {"nodeSelectorTerms": terms}}
+    return {**pod, "affinity": {**affinity, "nodeAffinity": node_affinity}}
+
+
+def _selected(pod: KubeObject, node: KubeObject) -> bool:
+    labels = node["metadata"].get("labels") or {}
+    if any(labels.get(key) != value for key, value in pod.get("nodeSelector", {}).items()):
+        return False
+    terms = required_terms(pod)
+    return not terms or any(_matches(term, labels, node["metadata"]["name"]) for term in terms)
+
+
+def _matches(term: KubeObject, labels: Mapping[str, str], name: str) -> bool:
+    results = [_holds(r, labels.get(r["key"])) for r in term.get("matchExpressions", ())]
+    results += [_holds(r, name) for r in term.get("matchFields", ())]
+    return bool(results) and all(results)
+
+
+def _holds(requirement: KubeObject, value: str | None) -> bool:
+    operator: str = requirement["operator"]
+    values: Sequence[str] = requirement.get("values", ())
+    if operator in ("In", "NotIn"):
+        return (value in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    try:
+        difference = int(value or "") - int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0

@@ -1,0 +1,88 @@
+"""Puts the state of serving into one reason and one sentence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from quantfleet_operator.serving.contract import ServingInputs
+from quantfleet_operator.serving.fleet import Seen
+from quantfleet_operator.serving.health import state_of, unready_since
+from quantfleet_operator.serving.memory import Memory
+from quantfleet_operator.serving.moves import State
+from quantfleet_operator.serving.revisions import device_choices
+from quantfleet_operator.serving.steps import Progress, width
+
+
+@dataclass(frozen=True)
+class Summary:
+    state: Literal["Settled", "Progressing", "Failed"]
+    reason: str
+    message: str
+
+
+def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, blocked: bool) -> Summary:
+    seen = fleet[memory.destination or ""]
+    group = seen.group
+    if memory.verdict:
+        return Summary("Failed", memory.verdict.reason, memory.verdict.message)
+    if group.size == 0 and not group.pinned:
+        unproven = "" if group.name == memory.stable else f"; revision {group.name} is tried on scaling up"
+        return Summary("Settled", "ScaledToZero", f"serving.replicas is 0{unproven}")
+    if not group.nodes and not group.count(State.READY):
+        return Summary("Progressing", "NoEligibleNode", no_node(seen, inputs))
+    if blocked:
+        return Summary(
+            "Failed",
+            "DowntimeNotAllowed",
+            f"Revision {group.name} has no room unless the only ready replica stops. Add a "
+            f"{group.device or 'node'} and the rollout goes on by itself, or set "
+            "serving.rollout.allowDowntime: true to accept a gap while the new pod starts",
+        )
+    if memory.progress:
+        return _rolling(memory.progress, seen)
+    return _at_rest(seen, any(other.pods for other in fleet.values() if other is not seen), inputs)
+
+
+def no_node(seen: Seen, inputs: ServingInputs) -> str:
+    waiting = "serving starts by itself when one appears"
+    if seen.group.device and seen.nodes.deviceless:
+        names = device_choices(inputs, inputs.artifact) if inputs.artifact else []
+        count = inputs.model.spec.serving.devices.per_replica
+        return (
+            f"No node advertises {f'{count} of ' if count > 1 else ''}"
+            f"{' or '.join(names or [seen.group.device])}; {waiting}. Check Furiosa's device plugin, "
+            "and serving's nodeSelector and tolerations, or set serving.devices.resourceName"
+        )
+    return f"No schedulable node fits serving's nodeSelector, affinity, tolerations and resources; {waiting}"
+
+
+def _rolling(progress: Progress, seen: Seen) -> Summary:
+    group = seen.group
+    step = "the canary" if progress.percent == 0 else f"the {progress.percent}% step"
+    wanted, ready = width(progress.percent, group.size), group.count(State.READY)
+    if ready >= wanted:
+        return Summary("Progressing", "RollingOut", f"Watching revision {group.name} at {step}")
+    trouble = seen.trouble(with_ready=False)
+    message = f"Revision {group.name} has {ready} of {wanted} replicas ready for {step}"
+    return Summary("Progressing", "RollingOut", f"{message}; {trouble.message}" if trouble else message)
+
+
+def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
+    group = seen.group
+    ready = group.count(State.READY)
+    message = f"Revision {group.name} has {ready} of {group.size} replicas ready"
+    if ready >= group.size:
+        if others_remain:
+            return Summary("Progressing", "RollingOut", f"{message}; earlier revisions are stopping")
+        return Summary("Settled", "Serving", message)
+    trouble = seen.trouble(with_ready=False)
+    # Room may come by itself at any time, so only pods that have it can be overdue.
+    deadline = inputs.model.spec.serving.rollout.deadline_seconds
+    starting = [unready_since(pod) for pod in seen.pods if state_of(pod) is State.STARTING]
+    overdue = bool(starting) and inputs.now - min(starting) >= deadline
+    failed = overdue or bool(trouble and trouble.fatal and not ready)
+    if trouble:
+        return Summary("Failed" if failed else "Progressing", trouble.reason, f"{message}; {trouble.message}")
+    if overdue:
+        return Summary("Failed", "DeadlineExceeded", f"{message} after {deadline} s; see the pods' events")
+    return Summary("Progressing", "Starting", message)

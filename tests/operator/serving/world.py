@@ -1,0 +1,364 @@
+"""A small Kubernetes around `plan_serving`: ReplicaSets, DaemonSets, a scheduler, kubelets and traffic.
+
+It shares no logic with the planner. The planner sees it through caches that may lag, and every
+tick checks what must always hold.
+"""
+
+import copy
+import json
+import random
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import lru_cache
+
+from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_api.failures import Cause
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, StageResult
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_operator.serving.contract import GatedArtifact, ServingInputs
+from quantfleet_operator.serving.plan import plan_serving
+from quantfleet_operator.serving.slim import slim_node, slim_pod, slim_workload
+from quantfleet_operator.settings import Images, Settings
+
+WARBOY = "furiosa.ai/warboy"
+SETTINGS = Settings(
+    images=Images(build="build:1", serve="serve:1", warboy="warboy:1"),
+    store_url="http://store:5000",
+    serving_priority_class="quantfleet-serving",
+)
+EXITS = {
+    "wrong": StageResult(cause=Cause.SELF_CHECK_FAILED, message="sample 1 differs").as_json(),
+    "unreachable": StageResult(cause=Cause.STORE_UNAVAILABLE, message="the store is down").as_json(),
+    "crashing": "Segmentation fault",
+}
+BAD = (*EXITS, "hanging", "erring", "slow")
+
+
+def artifact(name, processing_elements=2):
+    """Its pods behave as the first word of its name says."""
+    gate = GateFigures(
+        passed=True, metric="top1", float_score=90, quantized=90, samples=500, scored_on="Simulation"
+    )
+    summary = ArtifactSummary(
+        task="ImageClassification", recipe="static", gate=gate, processing_elements=processing_elements
+    )
+    return GatedArtifact(f"sha256:{name}", summary)
+
+
+@lru_cache(maxsize=4096)
+def timestamp(seconds):
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass
+class Node:
+    name: str
+    devices: int
+    resource: str = WARBOY
+    labels: dict = field(default_factory=dict)
+    taints: list = field(default_factory=list)
+    cordoned: bool = False
+    taken_by_others: int = 0
+
+    def as_object(self):
+        allocatable = {"cpu": "64", "memory": "256Gi", self.resource: str(self.devices)}
+        return {
+            "metadata": {"name": self.name, "labels": self.labels},
+            "spec": {"unschedulable": self.cordoned, "taints": self.taints},
+            "status": {"allocatable": allocatable},
+        }
+
+
+@dataclass(eq=False)
+class Pod:
+    name: str
+    workload: str
+    template: dict
+    digest: str
+    created: float
+    pinned_to: str | None = None
+    node: str | None = None
+    unschedulable: bool = False
+    due: float = 0
+    ready: bool = False
+    exits: int = 0
+    exit_message: str = ""
+    gone_at: float | None = None
+    cost: int = 0
+    served: int = 0
+    slim: dict | None = None
+
+    @property
+    def kind(self):
+        return self.digest.removeprefix("sha256:").split("-")[0]
+
+    @property
+    def devices(self):
+        limits = self.template["spec"]["containers"][0]["resources"].get("limits", {})
+        return next(((name, int(n)) for name, n in limits.items() if "furiosa" in name), (None, 0))
+
+    def set(self, **changes):
+        vars(self).update(changes, slim=None)
+
+    def as_object(self):
+        metadata = {
+            **self.template["metadata"],
+            "name": self.name,
+            "creationTimestamp": timestamp(self.created),
+        }
+        if self.gone_at:
+            metadata["deletionTimestamp"] = timestamp(self.gone_at + 30)
+        conditions = [{"type": "Ready", "status": str(self.ready)}] if self.node else []
+        if self.unschedulable:
+            why = f"0/2 nodes are available: 2 Insufficient {self.devices[0]}. preemption: not eligible"
+            conditions = [
+                {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
+            ]
+        container = {"restartCount": max(self.exits - (not self.ready), 0), "state": {"running": {}}}
+        if self.exits:
+            container["lastState"] = {"terminated": {"exitCode": 1, "message": self.exit_message}}
+            if not self.ready:
+                container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self.pinned_to]}]}
+        affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        return {
+            "metadata": metadata,
+            "spec": {"nodeName": self.node, "affinity": {"nodeAffinity": affinity} if self.pinned_to else {}},
+            "status": {"conditions": conditions, "containerStatuses": [container], "podIP": "10.0.0.1"},
+        }
+
+    def metrics(self):
+        failed = self.served if self.kind == "erring" else 0
+        answered = self.served - failed
+        buckets = {
+            "0.01": 0 if self.kind == "slow" else answered,
+            "0.1": 0 if self.kind == "slow" else answered,
+        }
+        lines = [
+            f'{REQUESTS_METRIC}{{outcome="success"}} {answered}',
+            f'{REQUESTS_METRIC}{{outcome="error"}} {failed}',
+            *(
+                f'{DURATION_METRIC}_bucket{{le="{le}"}} {n}'
+                for le, n in {**buckets, "+Inf": answered}.items()
+            ),
+        ]
+        return "\n".join(lines)
+
+
+class World:
+    def __init__(self, nodes=4, devices=1, target="Warboy", seed=0, lag=0, step=2, **serving):
+        self.random = random.Random(seed)
+        self.nodes = {f"n{i}": Node(f"n{i}", devices) for i in range(nodes)}
+        self.spec = {"target": target, "artifact": {"uri": f"r/m@sha256:{'0' * 64}"}, "serving": serving}
+        self.metadata = {"name": "resnet", "namespace": "team", "uid": "1", "annotations": {}}
+        self.settings, self.artifact, self.gated = SETTINGS, None, set()
+        self.now, self.step, self.lag = 1_800_000_000.0, step, lag
+        self.requests_per_tick, self.operator_running, self.metrics_reachable = 20, True, True
+        self.store_up = True
+        self.objects, self.pods, self.restarts = {}, [], {}
+        self.memory, self.plan, self.notices = {}, None, []
+        self.views, self.view_age, self.node_view = deque(maxlen=lag + 1), 0, None
+        self.created, self.fewest_ready, self.requests = 0, None, Counter()
+        self.entitled = 0
+        """The most that were ready at once, less those lost through no doing of the operator."""
+
+    @property
+    def serving(self):
+        return self.spec["serving"]
+
+    def deliver(self, name, **options):
+        self.artifact = artifact(name, **options)
+        self.gated.add(self.artifact.digest)
+        return self
+
+    def change_node(self, name, **changes):
+        vars(self.nodes.setdefault(name, Node(name, 1))).update(changes)
+        self.node_view = None
+
+    def remove_node(self, name):
+        for pod in [pod for pod in self.pods if name in (pod.node, pod.pinned_to)]:
+            self.evict(pod)
+            self.pods.remove(pod)
+        del self.nodes[name]
+        self.node_view = None
+
+    def evict(self, pod):
+        if not pod.gone_at:
+            self.entitled -= bool(pod.node)
+            pod.set(gone_at=self.now + (6 if pod.node else 0))
+
+    def live(self):
+        return [pod for pod in self.pods if not pod.gone_at]
+
+    def ready(self):
+        """How many pods take traffic, by artifact."""
+        return Counter(pod.digest.removeprefix("sha256:") for pod in self.live() if pod.ready)
+
+    def workloads(self):
+        return [o for (kind, _), o in self.objects.items() if kind in ("Deployment", "DaemonSet")]
+
+    def object(self, kind):
+        (found,) = (o for (k, _), o in self.objects.items() if k == kind)
+        return found
+
+    def run(self, seconds):
+        for _ in range(int(seconds / self.step)):
+            self.tick()
+        return self
+
+    def run_until(self, done, seconds=3000):
+        for _ in range(int(seconds / self.step)):
+            self.tick()
+            if done():
+                return self
+        raise AssertionError(f"never happened: {self.plan.reason}: {self.plan.message}; {self.ready()}")
+
+    def settle(self, seconds=3000):
+        """Runs until the plan is final and nothing is stopping, then starts counting availability anew."""
+        self.run(self.step * (self.lag + 1))
+        self.run_until(lambda: self.plan.state != "Progressing" and self.still(), seconds)
+        lowest, self.fewest_ready = self.fewest_ready, self.ready().total()
+        return lowest
+
+    def still(self):
+        return all(p.ready and not p.gone_at for p in self.pods) and len(self.workloads()) == 1
+
+    def tick(self):
+        self.now += self.step
+        self.reconcile()
+        self.control()
+        self.schedule()
+        self.run_pods()
+        ready = self.ready().total()
+        self.fewest_ready = ready if self.fewest_ready is None else min(ready, self.fewest_ready)
+        assert {pod.digest for pod in self.pods} <= self.gated, "a pod runs an artifact that was never gated"
+
+    def inputs(self):
+        for pod in self.pods:
+            pod.slim = pod.slim or slim_pod(pod.as_object())
+        self.node_view = self.node_view or [slim_node(node.as_object()) for node in self.nodes.values()]
+        self.views.appendleft(([pod.slim for pod in self.pods], [self.slim(w) for w in self.workloads()]))
+        # A cache may stand still or catch up, but never goes back.
+        self.view_age = self.random.randint(0, min(self.view_age + 1, len(self.views) - 1))
+        pods, workloads = self.views[self.view_age]
+        scraped = self.plan.scrape if self.plan and self.metrics_reachable else {}
+        manifest = {"apiVersion": "quantfleet.dev/v1alpha1", "kind": "QuantizedModel"}
+        return ServingInputs(
+            model=QuantizedModel.model_validate({**manifest, "metadata": self.metadata, "spec": self.spec}),
+            artifact=self.artifact,
+            settings=self.settings,
+            workloads=workloads,
+            pods=pods,
+            nodes=self.node_view,
+            memory=self.memory,
+            metrics={pod.name: pod.metrics() for pod in self.pods if pod.name in scraped},
+            now=self.now,
+        )
+
+    def slim(self, workload):
+        template = self.template_of(workload)
+        return slim_workload({**workload, "spec": {**workload["spec"], "template": template}})
+
+    def template_of(self, workload):
+        template = workload["spec"]["template"]
+        if restart := self.restarts.get(workload["metadata"]["name"]):
+            template = copy.deepcopy(template)
+            template["metadata"].setdefault("annotations", {})["kubectl.kubernetes.io/restartedAt"] = restart
+        return template
+
+    def reconcile(self):
+        inputs = self.inputs()
+        if not self.operator_running:
+            self.plan = None
+            return
+        self.plan = plan = plan_serving(inputs)
+        self.memory = json.loads(json.dumps(plan.memory))
+        self.notices += plan.notices
+        self.objects = {(o["kind"], o["metadata"]["name"]): o for o in plan.objects}
+        for pod in self.pods:
+            if pod.name in plan.annotate_pods:
+                pod.cost = int(plan.annotate_pods[pod.name]["controller.kubernetes.io/pod-deletion-cost"])
+            if pod.name in plan.delete_pods:
+                self.evict(pod)
+
+    def control(self):
+        owned = {}
+        for pod in self.live():
+            owned.setdefault(pod.workload, []).append(pod)
+        doomed = []
+        for workload in self.workloads():
+            pods = owned.pop(workload["metadata"]["name"], [])
+            if workload["kind"] == "Deployment":
+                wanted = workload["spec"]["replicas"]
+                pods.sort(key=lambda p: (bool(p.node), p.ready, p.cost, self.random.random()), reverse=True)
+                doomed += pods[wanted:]
+                missing = [None] * (wanted - len(pods))
+            else:
+                affinity = workload["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
+                terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+                names = {term["matchFields"][0]["values"][0] for term in terms} & self.nodes.keys()
+                doomed += [pod for pod in pods if pod.pinned_to not in names]
+                name = workload["metadata"]["name"]
+                missing = sorted(names - {pod.pinned_to for pod in self.pods if pod.workload == name})
+            for node in missing:
+                self.create(workload, node)
+        self.stop([*doomed, *(pod for orphans in owned.values() for pod in orphans)])
+
+    def create(self, workload, node):
+        self.created += 1
+        name, template = workload["metadata"]["name"], self.template_of(workload)
+        (config,) = (e for e in template["spec"]["containers"][0]["env"] if e["name"] == "QUANTFLEET_SERVER")
+        assert template["metadata"]["labels"][REVISION_LABEL] in name
+        digest = json.loads(config["value"])["digest"]
+        self.pods.append(Pod(f"{name}-{self.created:05}", name, template, digest, self.now, node))
+
+    def stop(self, pods):
+        for pod in pods:
+            pod.set(gone_at=self.now + (self.random.choice((5, 6, 12)) if pod.node else 0))
+
+    def usable(self, pod, node):
+        spec = pod.template["spec"]
+        selected = spec.get("nodeSelector", {}).items() <= node.labels.items()
+        return selected and not node.cordoned and (not node.taints or bool(spec.get("tolerations")))
+
+    def schedule(self):
+        """Waiting pods are tried in any order, and one that was refused is often in back-off."""
+        pending = [pod for pod in self.live() if not pod.node]
+        used = Counter()
+        for pod in self.pods if pending else ():
+            used[pod.node] += pod.devices[1]
+        free = {name: node.devices - node.taken_by_others - used[name] for name, node in self.nodes.items()}
+        roomy = [name for name in free if free[name] > 0]
+        self.random.shuffle(pending)
+        self.random.shuffle(roomy)
+        for pod in pending:
+            if pod.unschedulable and self.random.random() < 0.2:
+                continue
+            resource, count = pod.devices
+            for name in [pod.pinned_to] if pod.pinned_to else reversed(roomy) if count else self.nodes:
+                node = self.nodes[name]
+                if self.usable(pod, node) and (
+                    not count or (node.resource == resource and free[name] >= count)
+                ):
+                    pod.set(node=name, unschedulable=False, due=self.now + self.random.choice((2, 4, 10)))
+                    free[name] -= count
+                    if count and not free[name]:
+                        roomy.remove(name)
+                    break
+            else:
+                if not pod.unschedulable:
+                    pod.set(unschedulable=True)
+
+    def run_pods(self):
+        self.pods = [pod for pod in self.pods if not pod.gone_at or pod.gone_at > self.now]
+        for pod in self.live():
+            if pod.ready:
+                pod.served += self.requests_per_tick
+                self.requests[pod.kind] += self.requests_per_tick
+            elif pod.node and pod.due <= self.now and pod.kind != "hanging":
+                if message := EXITS.get(pod.kind if self.store_up else "unreachable"):
+                    pod.set(exits=pod.exits + 1, exit_message=message, due=self.now + 10)
+                else:
+                    pod.set(ready=True)
