@@ -65,6 +65,8 @@ class ModelSource(Source):
     stride: int | None = Field(default=None, ge=0, le=65536)
     """How many tokens the windows of a long text share, for QuestionAnswering and TokenClassification.
     128 when unset, and never over half of a window."""
+    allow_no_answer: bool = False
+    """Whether QuestionAnswering may answer with an empty text, for a model trained as on SQuAD 2."""
     pooling: Pooling | None = None
     """How token vectors become an Embedding. When unset, as sentence-transformers saved it, or Mean."""
     normalize: bool | None = None

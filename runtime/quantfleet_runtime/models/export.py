@@ -103,7 +103,7 @@ class Exporter:
         graph, header = self.files.graph, self.files.header
         assert graph
         assert header
-        graph = onnx_file.checked_copy(graph, header, self.scratch / "given")
+        graph = onnx_file.plain_copy(graph, header, self.scratch / "given")
         given = OnnxEngine(graph)
         model = onnx_file.load(graph, settings, self.options.opset, self.max_opset)
         same_shape = [row for row in rows if _shapes(row) == _shapes(rows[0])]

@@ -38,19 +38,18 @@ def read_header(path: Path) -> GraphHeader:
     return GraphHeader(inputs, [_spec(value) for value in graph.output], _producers(graph), external)
 
 
-def external_file(graph: Path, name: str) -> Path:
+def check_external_file(graph: Path, name: str, *, fetched: bool) -> None:
     """Follows links only as far as the graph's folder, or the folder that the graph itself is a link into,
     as in a Hugging Face cache."""
     path = (graph.parent / name).resolve()
     if not (path.is_relative_to(graph.parent.resolve()) or path.parent == graph.resolve().parent):
         raise _escapes(graph, name)
-    if not path.is_file():
+    if not fetched:
         raise Failure(
             Cause.SOURCE_NOT_FOUND,
             f"model: {graph.name} keeps its weights in {name}, which is missing; point model.uri at a folder "
             "or an archive that holds both",
         )
-    return path
 
 
 def _locations(message: Any) -> Iterator[str]:

@@ -29,6 +29,7 @@ _FIELD_TASKS = {
     "labels": _CLASSIFIERS,
     "maxLength": TEXT_TASKS,
     "stride": ("TokenClassification", "QuestionAnswering"),
+    "allowNoAnswer": ("QuestionAnswering",),
     "pooling": ("Embedding",),
     "normalize": ("Embedding",),
     "image": ("ImageClassification",),
@@ -56,7 +57,9 @@ def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
         return _describe_graph(files, files.header, task, source)
     if source.output:
         raise Failure(Cause.INVALID_SPEC, "model.output applies only to an ONNX file; remove it")
-    settings = TaskSettings(task=task, outputs=list(_OUTPUTS.get(task, ("logits",))))
+    settings = TaskSettings(
+        task=task, outputs=list(_OUTPUTS.get(task, ("logits",))), allow_no_answer=source.allow_no_answer
+    )
     if task not in _CLASSIFIERS:
         return settings
     count = len(config.get("id2label") or ()) or config.get("num_labels") or config.get("num_classes", 2)
@@ -115,7 +118,9 @@ def _describe_graph(
                 "input must be the batch; export the model with one",
             )
     outputs = _outputs(header, task, source)
-    settings = TaskSettings(task=task, outputs=[output.name for output in outputs])
+    settings = TaskSettings(
+        task=task, outputs=[output.name for output in outputs], allow_no_answer=source.allow_no_answer
+    )
     if task == "Tensors":
         tensors = [spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) for spec in header.inputs]
         return settings.model_copy(update={"tensors": tensors})

@@ -11,7 +11,7 @@ from onnx_ir.passes import common as passes
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.engine import OnnxEngine
 from quantfleet_runtime.models import optimizer
-from quantfleet_runtime.models.graph import GraphHeader, external_file
+from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.parity import rows_are_independent
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tensors import Tensors
@@ -22,14 +22,13 @@ _PER_CHANNEL_OPSET = 13
 """The first in which weights can be quantized by channel."""
 
 
-def checked_copy(graph: Path, header: GraphHeader, folder: Path) -> Path:
-    """The graph with just the weights that passed the guard: all that any library gets to see."""
+def plain_copy(graph: Path, header: GraphHeader, folder: Path) -> Path:
+    """ONNX's libraries refuse external weights that are links."""
     if not header.external_files:
         return graph
-    sources = {name: external_file(graph, name) for name in header.external_files} | {graph.name: graph}
-    for name, source in sources.items():
+    for name in (graph.name, *header.external_files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / name)
+        shutil.copyfile(graph.parent / name, folder / name)
     return folder / graph.name
 
 

@@ -46,8 +46,8 @@ def save_tokenizer(
     if not any(files.find(name) for name in (TOKENIZER, "vocab.txt", "vocab.json", "tokenizer_config.json")):
         raise Failure(
             Cause.INVALID_MODEL,
-            f"model: {task} needs a tokenizer, and there is no {TOKENIZER} beside the model; save one there "
-            "and point model.uri at the folder, or set model.task: Tensors",
+            f"model: {task} needs a tokenizer, and there is no {TOKENIZER} beside the model; point "
+            "model.uri at a folder or an archive that holds both, or set model.task: Tensors",
         )
     path = files.find(TOKENIZER)
     loaded = _from_file(path, saved) if files.graph and path else _from_transformers(files, source)

@@ -9,7 +9,7 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,7 +81,7 @@ def prepare(context: Context, output: Path) -> None:
     inputs = {
         "model": pin.content,
         "fields": spec.model.model_dump(mode="json", exclude={"uri", "secret_ref", "sha256"}),
-        "graph": files.graph and files.graph.name,
+        "graph": files.graph and str(files.graph.relative_to(files.folder)),
         "task": described.as_dict(),
         "optimization": spec.optimization.model_dump(mode="json"),
         "maxOpset": target.max_opset,
@@ -132,17 +132,22 @@ def _check_options(spec: BuildSpec, target: Target) -> None:
 
 def _read(context: Context, task: Task, field: str, source: DataSource, count: int) -> _Data:
     log.info("Reading %s", field)
+    read = partial(
+        read_dataset, source, field, access=context.access, count=count, seed=context.spec.calibration.seed
+    )
     try:
-        dataset = read_dataset(
-            source, field, task.needs, context.access, count=count, seed=context.spec.calibration.seed
-        )
+        dataset = read(needs=task.needs)
     except Failure as failure:
         if task.needs.tensors and failure.cause == Cause.INVALID_DATA and not context.spec.model.task:
             hint = "With no tokenizer or model.image, the model is taken to need bare tensors; see model.task"
             raise Failure(failure.cause, f"{failure}. {hint}") from failure
-        raise
-    if not dataset.samples:
-        raise Failure(Cause.TOO_FEW_SAMPLES, f"{field}: it has no rows")
+        if not (
+            failure.cause == Cause.LABELS_MISMATCHED and field == _CALIBRATION and context.spec.gate.data
+        ):
+            raise
+        # The gate has its own rows, and neither calibration nor tuning needs labels.
+        dataset = read(needs=replace(task.needs, label=None))
+        dataset.warnings.append(f"{field}: its labels were left out, because they are not the model's")
     rows = []
     for position, sample in enumerate(dataset.samples):
         # An embedding's label is the similarity of two texts, and means nothing beside one.

@@ -82,6 +82,11 @@ class QuestionAnsweringTask(TextTask):
         scores = probabilities(np.stack([starts, ends]))
         # Where windows overlap, a token's probability is split between them.
         score = scores[0, tokens == tokens[first]].sum() * scores[1, tokens == tokens[last]].sum()
+        if self.settings.allow_no_answer:
+            # Such a model points at a row's first token to say that the row holds no answer.
+            none = sum(outputs[name][:, 0].astype(np.float32) for name in self.settings.outputs)
+            if (lead := np.min(none) - totals.max()) > 0:
+                start, end, score = 0, 0, 1 / (1 + np.exp(-lead))
         text = context[start:end] if np.isfinite(score) else ""
         answer = {
             "answer": np.array(text, object),

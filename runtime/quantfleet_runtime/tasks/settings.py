@@ -79,6 +79,7 @@ class TaskSettings(Record):
     """The graph's outputs that answers come from."""
     tensors: list[TensorSpec] = Field(default_factory=list)
     """The graph's inputs, for a model of bare tensors."""
+    allow_no_answer: bool = False
     fixed_batch_size: int | None = None
     text: TextSettings | None = None
     image: ImageSettings | None = None

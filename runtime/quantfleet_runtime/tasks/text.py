@@ -58,7 +58,7 @@ class TextEncoder:
     def __init__(self, settings: TextSettings, folder: Path, *, truncate: bool) -> None:
         self.settings = settings
         try:
-            self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+            self._tokenizer: Any = Tokenizer.from_file(str(folder / TOKENIZER))
         except Exception as error:  # tokenizers raises nothing narrower.
             raise ValueError(f"{TOKENIZER}: {error}") from error
         # Set once: changing a tokenizer while another thread uses it is an error.
