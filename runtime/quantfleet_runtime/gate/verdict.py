@@ -115,8 +115,8 @@ def doubts(gate: Gate, criterion: Criterion, verdict: Verdict) -> list[str]:
     if not verdict.conclusive:
         found.append(
             f"{verdict.samples} rows are too few to tell: the drop is {verdict.drop_points:.2f} points, its "
-            f"{interval.confidence_percent:g}% interval is {interval.low:.2f} to {interval.high:.2f}, and the "
-            f"limit is {verdict.max_drop_points:g}; give the gate more rows"
+            f"{interval.confidence_percent:g}% interval is {interval.low:.2f} to {interval.high:.2f}, and "
+            f"the limit is {verdict.max_drop_points:g}; give the gate more rows"
         )
     if gate.has("max_drop_points") and gate.has("min_agreement_percent"):
         if criterion.metric is None:

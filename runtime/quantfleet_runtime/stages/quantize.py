@@ -13,7 +13,7 @@ from pathlib import Path
 
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
 from quantfleet_runtime import self_check
-from quantfleet_runtime.artifact import INFO, MODEL, TASK_FOLDER, ArtifactInfo, Execution
+from quantfleet_runtime.artifact import INFO, MODEL, REPORT_PAGE, TASK_FOLDER, ArtifactInfo, Execution
 from quantfleet_runtime.engine import OnnxEngine
 from quantfleet_runtime.evaluation import run_rows
 from quantfleet_runtime.gate.criterion import check_gate
@@ -22,6 +22,7 @@ from quantfleet_runtime.gate.validity import count_overlap, require_enough, requ
 from quantfleet_runtime.gate.verdict import doubts, judge
 from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, tool_versions
 from quantfleet_runtime.report.latency import Timing, check_report
+from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared
@@ -52,18 +53,18 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     require_sound_reference(criterion, reference, labels)
 
     staged = context.scratch / "artifact"
-    staged.mkdir(parents=True)
+    shutil.copytree(prepared.task_folder, staged / TASK_FOLDER)
     quantized = target.quantize(context, prepared, calibrated, staged)
-    execution = quantized.execution
+    # From here on, only what the artifact holds: a target may have moved preprocessing into the graph.
+    execution, served_task = quantized.execution, load_task(staged / TASK_FOLDER)
     engine = OnnxEngine(staged / MODEL, execution.session_config)
-    candidate = score_rows(engine, task, rows, execution, "quantized model")
+    candidate = score_rows(engine, served_task, rows, execution, "quantized model")
     same_model = filecmp.cmp(prepared.model, staged / MODEL, shallow=False)
     verdict = judge(spec.gate, criterion, task, reference, candidate, labels, same_model=same_model)
     log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
 
     if verdict.passed:
-        shutil.copytree(prepared.task_folder, staged / TASK_FOLDER, dirs_exist_ok=True)
-        _record_self_check(staged, task, prepared, engine, execution, reference, candidate)
+        _record_self_check(staged, served_task, prepared, engine, execution, reference, candidate)
         target.compile(context, staged)
     del engine
 
@@ -84,6 +85,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
         for path in sorted(staged.iterdir()):
             shutil.move(path, output / path.name)
     report.write(output)
+    (output / REPORT_PAGE).write_text(render_page(report), encoding="utf-8", errors="replace")
     info = ArtifactInfo(
         target=spec.target,
         summary=_summary(report, quantized, simulate=context.simulate),

@@ -21,6 +21,8 @@ class Candidate(Record):
     """With the float model, in percent."""
     score: float | None = None
     """The gate's metric, where the tuning rows have labels."""
+    distance: float | None = None
+    """How far it moves the answers: the mean of `Task.distance`."""
     relative_latency: float | None = None
     """1 is the float model's."""
     chosen: bool = False
@@ -85,7 +87,8 @@ class Target(ABC):
 
     @abstractmethod
     def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
-        """Writes `MODEL`, the graph for the gate to score, into `output`. Never reads the gate's rows."""
+        """Writes `MODEL`, the graph for the gate to score, into `output`, which already holds a copy of
+        the task. Never reads the gate's rows."""
 
     def compile(self, context: Context, output: Path) -> None:  # noqa: B027
         """Adds what the device runs to `output`, once the gate has passed."""

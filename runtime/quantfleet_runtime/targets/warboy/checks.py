@@ -1,0 +1,102 @@
+"""What Warboy cannot take, refused before anything slow. Runs without Furiosa's SDK."""
+
+from pathlib import Path
+
+import onnx
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec import BuildSpec
+from quantfleet_runtime.targets.warboy.graph import pure_inputs, shape_of
+
+MAX_OPSET = 13
+
+_TASKS = ("ImageClassification", "Tensors")
+_MAX_BYTES = 2**31 - 1
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
+
+
+def check_build(spec: BuildSpec, task: str) -> None:
+    if task not in _TASKS:
+        raise Failure(
+            Cause.UNSUPPORTED_MODEL,
+            f"target: Warboy runs vision models, and this is a {task} model: furiosa-quantizer cannot take "
+            "its integer token inputs. Use target: CPU",
+        )
+    if options := spec.quantization.cpu_options():
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f"quantization.{options[0]}: furiosa-quantizer turns every layer into INT8 and has no such "
+            "option; remove it, or use target: CPU",
+        )
+    if spec.warboy.calibrator == "Furiosa" and spec.calibration.method in ("Auto", "MovingAverage"):
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f"warboy.calibrator: Furiosa's calibrator has no method {spec.calibration.method}; set "
+            "calibration.method to MinMax, Entropy, Percentile, MSE or SQNR, or remove warboy.calibrator",
+        )
+    if spec.warboy.uint8_pixel_outputs and task != "Tensors":
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            "warboy.uint8PixelOutputs: a classifier's outputs are scores, not pixels; remove it",
+        )
+
+
+def check_model(spec: BuildSpec, path: Path) -> None:
+    model = onnx.load(str(path), load_external_data=False)
+    if sum(file.stat().st_size for file in path.parent.iterdir() if file.is_file()) > _MAX_BYTES:
+        raise _refusal("Furiosa's tools take no model over 2 GB; use target: CPU")
+    _check_operators(model)
+    for value in pure_inputs(model.graph):
+        _check_input(spec, value)
+    for value in model.graph.output:
+        is_image = len(shape_of(value)) == 4 and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+        if spec.warboy.uint8_pixel_outputs and not is_image:
+            raise Failure(
+                Cause.UNSUPPORTED_OPTIONS,
+                f'warboy.uint8PixelOutputs: the output "{value.name}" is not an image; remove it',
+            )
+
+
+def _check_operators(model: onnx.ModelProto) -> None:
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    if opset > MAX_OPSET:
+        raise _refusal(
+            f"it uses ONNX opset {opset}, and furiosa-optimizer reads {MAX_OPSET} at most; export it at "
+            f"opset {MAX_OPSET} (torch.onnx.export with dynamo=False)"
+        )
+    for node in model.graph.node:
+        if node.domain not in ("", "ai.onnx"):
+            raise _refusal(f"{node.domain}.{node.op_type} is not a standard ONNX operator; export it without")
+        if node.op_type in _CONTROL_FLOW:
+            raise _refusal(f"tensors inside its {node.op_type} cannot be calibrated; export it unrolled")
+        if node.op_type in _QUANTIZED:
+            raise _refusal("it is quantized already; give the float model")
+
+
+def _check_input(spec: BuildSpec, value: onnx.ValueInfoProto) -> None:
+    element, shape = value.type.tensor_type.elem_type, shape_of(value)
+    if element != onnx.TensorProto.FLOAT:
+        raise _refusal(
+            f'its input "{value.name}" is {onnx.TensorProto.DataType.Name(element).lower()}, and '
+            "furiosa-quantizer calibrates float32 inputs only; export it with float32 inputs"
+        )
+    if not shape or -1 in shape[1:]:
+        raise _refusal(
+            f'its input "{value.name}" has the shape {shape}, and the compiler needs a fixed size on every '
+            "axis but the batch; export it at the size that you will serve"
+        )
+    if shape[0] != -1 and (shape[0], spec.warboy.batch_size) != (1, 1):
+        raise _refusal(
+            f'its input "{value.name}" has a fixed batch size of {shape[0]}, and warboy.batchSize is '
+            f"{spec.warboy.batch_size}; export it with a dynamic batch axis"
+        )
+    if spec.warboy.uint8_input and len(shape) != 4:
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f'warboy.uint8Input: the input "{value.name}" is not a batch of images; remove it',
+        )
+
+
+def _refusal(reason: str) -> Failure:
+    return Failure(Cause.UNSUPPORTED_MODEL, f"model: Warboy cannot take this model: {reason}")

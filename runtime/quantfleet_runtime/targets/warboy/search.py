@@ -1,0 +1,168 @@
+"""Chooses the ranges. Every method compiles to the same speed, so Auto keeps the most faithful one."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from quantfleet_api.spec import BuildSpec
+from quantfleet_runtime.artifact import Execution
+from quantfleet_runtime.calibration import Statistics
+from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.evaluation import answer_all
+from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.targets.base import Candidate, Search
+from quantfleet_runtime.targets.warboy.calibration import (
+    Calibrated,
+    calibrator_of,
+    optimized_task,
+    read_ranges,
+)
+from quantfleet_runtime.targets.warboy.config import Range
+from quantfleet_runtime.targets.warboy.graph import activations
+from quantfleet_runtime.targets.warboy.ranges import validated
+from quantfleet_runtime.targets.warboy.sdk import PIXEL_RANGE
+from quantfleet_runtime.targets.warboy.simulation import simulate
+from quantfleet_runtime.tasks.settings import TaskSettings
+
+log = logging.getLogger(__name__)
+
+_TUNING_ROWS = 128
+_TUNING_BYTES = 256 * 2**20
+
+# Most often best first, in case the time runs out. SQNR is left out: it ranks ranges much as MSE does.
+_AUTO: tuple[tuple[str, float | None], ...] = (
+    ("Percentile", 99.99),
+    ("MSE", None),
+    ("Percentile", 99.999),
+    ("MinMax", None),
+    ("Entropy", None),
+    ("Percentile", 99.9),
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    method: str
+    symmetric: bool
+    percentile: float | None
+    ranges: dict[str, Range]
+
+    @property
+    def name(self) -> str:
+        method = f"{self.method} {self.percentile:g}" if self.percentile else self.method
+        return f"INT8, {method}, {'symmetric' if self.symmetric else 'asymmetric'}"
+
+
+class _Ranges:
+    def __init__(
+        self, spec: BuildSpec, calibrated: Calibrated, graph: onnx.GraphProto, raw_pixels: bool
+    ) -> None:
+        self._symmetric = bool(spec.calibration.symmetric)
+        self._tensors = activations(graph)
+        self._outputs = [value.name for value in graph.output]
+        self._calibrated = calibrated
+        ours = calibrator_of(spec) == "QuantFleet"
+        self._statistics = Statistics.load(calibrated.statistics) if ours else None
+        self._pinned: dict[str, Range] = {}
+        if spec.warboy.uint8_input:
+            for name, extremes in read_ranges(calibrated.input_extremes).items():
+                self._pinned[name] = (0.0, 255.0) if raw_pixels else _pixel_range(extremes)
+        if spec.warboy.uint8_pixel_outputs:
+            self._pinned |= dict.fromkeys(self._outputs, PIXEL_RANGE)
+
+    def choice(self, method: str, percentile: float | None, *, whole_outputs: bool) -> Choice:
+        if self._statistics is None:
+            ranges = read_ranges(self._calibrated.ranges)
+        else:
+            ranges = self._statistics.ranges(method, self._symmetric, percentile or 99.99)
+            if whole_outputs:
+                # The rare extremes that a method clips are, in an output, the answers.
+                ranges |= self._statistics.ranges("MinMax", self._symmetric, only=self._outputs)
+            # As in Furiosa's symmetric methods, a tensor that is never negative keeps all 256 steps.
+            for name, (low, _) in self._statistics.ranges("MinMax", False).items():
+                if low >= 0:
+                    ranges[name] = (0.0, ranges[name][1])
+        return Choice(method, self._symmetric, percentile, validated(ranges | self._pinned, self._tensors))
+
+
+def _pixel_range(extremes: Range) -> Range:
+    """Inputs scaled to 1 or to 255 get exactly that range, so that the device's bytes are the pixels."""
+    low, high = extremes
+    return next(((0.0, top) for top in (1.0, 255.0) if low >= 0 and top / 2 < high <= top), extremes)
+
+
+def choose_ranges(
+    spec: BuildSpec, prepared: Prepared, calibrated: Calibrated, model: onnx.ModelProto, scratch: Path
+) -> tuple[Choice, Search]:
+    deadline = time.monotonic() + spec.quantization.search_seconds
+    is_image = TaskSettings.load(prepared.task_folder).image is not None
+    source, options = _Ranges(spec, calibrated, model.graph, is_image), spec.calibration
+    if options.method != "Auto":
+        percentile = options.percentile if options.method == "Percentile" else None
+        return source.choice(options.method, percentile, whole_outputs=False), Search()
+
+    trial = _Trial(spec, prepared, calibrated, model, scratch)
+    tried: list[tuple[float, Choice, Candidate]] = []
+    longest = 0.0
+    for method, percentile in _AUTO:
+        start = time.monotonic()
+        if tried and start + longest > deadline:
+            log.info("quantization.searchSeconds ends the search after %d methods", len(tried))
+            break
+        choice = source.choice(method, percentile, whole_outputs=True)
+        distance, candidate = trial.run(choice.name, choice.ranges)
+        log.info("%s: agreement %.2f, distance %.4f", choice.name, candidate.agreement, distance)
+        tried.append((distance, choice, candidate))
+        longest = max(longest, time.monotonic() - start)
+    # By distance: a hundred rows' accuracy is mostly noise, and how far each answer moved is not.
+    _, best, _ = min(tried, key=lambda entry: entry[0])
+    return best, Search(
+        candidates=[c.model_copy(update={"chosen": choice is best}) for _, choice, c in tried]
+    )
+
+
+class _Trial:
+    """Scores simulations on the tuning rows."""
+
+    def __init__(
+        self,
+        spec: BuildSpec,
+        prepared: Prepared,
+        calibrated: Calibrated,
+        model: onnx.ModelProto,
+        scratch: Path,
+    ) -> None:
+        self._model, self._file = model, scratch / "candidate.onnx"
+        self._task = optimized_task(spec, prepared, scratch)
+        self._encoded, held = [], 0
+        for sample in islice(prepared.tuning(), _TUNING_ROWS):
+            self._encoded.append(self._task.encode(sample.inputs))
+            held += sum(tensor.nbytes for tensor in self._encoded[-1].tensors.values())
+            if held > _TUNING_BYTES:
+                break
+        self._labels = [
+            label for label in prepared.tuning().labels[: len(self._encoded)] if label is not None
+        ]
+        criterion = check_gate(spec.gate, self._task, labelled=None not in prepared.gate().labels)
+        self._metric = criterion.metric if len(self._labels) == len(self._encoded) else None
+        self._reference = answer_all(OnnxEngine(calibrated.model), self._task, self._encoded, Execution())
+
+    def run(self, name: str, ranges: Mapping[str, Range]) -> tuple[float, Candidate]:
+        task, metric = self._task, self._metric
+        self._file.write_bytes(simulate(self._model, ranges).SerializeToString())
+        answers = answer_all(OnnxEngine(self._file), task, self._encoded, Execution())
+        pairs = list(zip(self._reference, answers, strict=True))
+        distance = float(np.mean([task.distance(a, b) for a, b in pairs]))
+        return distance, Candidate(
+            name=name,
+            agreement=100 * float(np.mean([task.agreement(a, b) for a, b in pairs])),
+            score=metric.score(metric.rows(answers, self._labels)) if metric else None,
+            distance=distance,
+        )

@@ -1,0 +1,146 @@
+"""Warboy's stages. `calibrate`, `quantize` and `compile` run in the SDK's Python 3.10 environment."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, Execution
+from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.targets.base import Quantized, Target
+from quantfleet_runtime.targets.warboy import checks, sdk
+from quantfleet_runtime.targets.warboy.calibration import (
+    Calibrated,
+    calibrate,
+    calibrator_of,
+    optimized_model,
+)
+from quantfleet_runtime.targets.warboy.compiler import compile_model, find_compiler
+from quantfleet_runtime.targets.warboy.config import (
+    COMPILER_INPUT,
+    CONFIG,
+    CalibrationSettings,
+    CompilerSettings,
+    FuriosaConfig,
+    Grid,
+    QuantizationSettings,
+)
+from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs, spec_of
+from quantfleet_runtime.targets.warboy.pixels import emit_pixels
+from quantfleet_runtime.targets.warboy.search import Choice, choose_ranges
+from quantfleet_runtime.targets.warboy.simulation import operator_uses, simulate
+from quantfleet_runtime.tasks.settings import TaskSettings
+
+log = logging.getLogger(__name__)
+
+
+class WarboyTarget(Target):
+    scored_on = "Simulation"
+    max_opset = checks.MAX_OPSET
+    fixed_shapes = True
+
+    def check_build(self, context: Context, task: str) -> None:
+        checks.check_build(context.spec, task)
+
+    def check_model(self, context: Context, model: Path) -> None:
+        checks.check_model(context.spec, model)
+
+    def calibration_inputs(self, context: Context) -> dict[str, Any]:
+        spec, options = context.spec, context.spec.calibration
+        inputs: dict[str, Any] = {"calibrator": calibrator_of(spec), "uint8Input": spec.warboy.uint8_input}
+        if inputs["calibrator"] == "Furiosa":  # Our statistics serve every method.
+            inputs["method"] = [options.method, bool(options.symmetric), options.percentile]
+        return inputs
+
+    def calibrate(self, context: Context, prepared: Prepared, output: Path) -> None:
+        if not context.simulate:
+            find_compiler()
+        calibrate(context.spec, prepared, context.scratch, Calibrated(output))
+
+    def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
+        spec, options = context.spec, context.spec.warboy
+        model = onnx.load(str(Calibrated(calibrated).model))
+        choice, search = choose_ranges(spec, prepared, Calibrated(calibrated), model, context.scratch)
+        log.info("Quantizing with furiosa-quantizer: %s", choice.name)
+        config = _write_simulation(context, prepared, model, choice, output)
+        (output / CONFIG).write_text(config.as_json(indent=2) + "\n")
+        (output / COMPILER_INPUT).write_bytes(
+            sdk.quantize(
+                model,
+                choice.ranges,
+                uint8_input=options.uint8_input,
+                uint8_pixel_outputs=options.uint8_pixel_outputs,
+            )
+        )
+        operators, warnings = operator_uses(model.graph), []
+        if on_host := [use.op_type for use in operators if use.arithmetic == "not accelerated"]:
+            warnings.append(
+                f"Furiosa does not list {', '.join(on_host)} as accelerated on Warboy; the compiler may run "
+                "those nodes on the host's CPU, which is slow"
+            )
+        chosen = options.model_dump(by_alias=True, exclude={"calibrator"})
+        return Quantized(
+            name=choice.name,
+            recipe={"approach": "Static", **config.calibration.as_dict(), **chosen},
+            execution=Execution(fixed_batch_size=options.batch_size),
+            search=search,
+            warnings=tuple(warnings),
+            operators=operators,
+            processing_elements=options.processing_elements,
+        )
+
+    def compile(self, context: Context, output: Path) -> None:
+        if not context.simulate:
+            compile_model(output, context.scratch)
+
+
+def _write_simulation(
+    context: Context, prepared: Prepared, model: onnx.ModelProto, choice: Choice, output: Path
+) -> FuriosaConfig:
+    spec, options = context.spec, context.spec.warboy
+    if options.batch_size > 1:
+        model = optimized_model(spec, prepared, options.batch_size)
+        if not choice.ranges.keys() >= set(activations(model.graph)):
+            raise Failure(
+                Cause.UNSUPPORTED_OPTIONS,
+                f"warboy.batchSize: the graph at batch size {options.batch_size} differs from the one "
+                "that was calibrated at 1; set warboy.batchSize to 1",
+            )
+    inputs = [value.name for value in pure_inputs(model.graph)]
+    settings = TaskSettings.load(prepared.task_folder)
+    takes_pixels = options.uint8_input and settings.image is not None
+    if takes_pixels:
+        emit_pixels(settings, output / TASK_FOLDER, "uint8")
+    simulation = simulate(model, choice.ranges, inputs if takes_pixels else ())
+    (output / MODEL).write_bytes(simulation.SerializeToString())
+
+    converted = inputs if options.uint8_input and not takes_pixels else []
+    if options.uint8_pixel_outputs:
+        converted = [*converted, *(value.name for value in model.graph.output)]
+    return FuriosaConfig(
+        calibration=CalibrationSettings(
+            calibrator=calibrator_of(spec),
+            method=choice.method,
+            symmetric=choice.symmetric,
+            percentile=choice.percentile,
+            samples=len(prepared.calibration()),
+        ),
+        quantization=QuantizationSettings(
+            uint8_input=options.uint8_input,
+            uint8_pixel_outputs=options.uint8_pixel_outputs,
+            ranges=choice.ranges,
+        ),
+        compiler=CompilerSettings(
+            target_npu="warboy-2pe" if options.processing_elements == 2 else "warboy",
+            batch_size=options.batch_size,
+        ),
+        inputs=[spec_of(value) for value in simulation.graph.input],
+        outputs=[spec_of(value) for value in simulation.graph.output],
+        device_grids={name: Grid.over(choice.ranges[name]) for name in converted},
+    )
+
+
+TARGET = WarboyTarget()
