@@ -8,7 +8,7 @@ from quantfleet_api import KIND
 from quantfleet_operator.cluster.cache import Cache, Entry, controller_of, key_of
 from quantfleet_operator.cluster.client import ApiError, Client
 from quantfleet_operator.cluster.drift import APPLIED_ANNOTATION, body_of, satisfies, stamped
-from quantfleet_operator.cluster.kinds import APPLIED, CONFIG_MAP, JOB, POD, Kind
+from quantfleet_operator.cluster.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
 from quantfleet_operator.conditions import Verdict, stalled
 from quantfleet_operator.family import Family
 from quantfleet_operator.ledger import LEDGER_KEY
@@ -44,6 +44,10 @@ class Writer:
         """Whether the ledger changed."""
 
     async def carry_out(self, desired: Desired) -> None:
+        if any(
+            entry.owner is None and entry.kind not in (JOB, POD) for entry, _ in self._family.members.values()
+        ):
+            await self._require_alive()
         if desired.ledger:
             with self._reporting(desired.ledger):
                 await self._store_ledger(desired.ledger)
@@ -56,6 +60,12 @@ class Writer:
                 await self._create(JOB, desired.build.create)
         if desired.serving:
             await self._serve(desired.serving)
+
+    async def _require_alive(self) -> None:
+        """`kubectl delete --cascade=orphan` frees the children, which may be seen before the deletion is."""
+        live = await self._client.get(MODEL, self._namespace, self._family.resource["metadata"]["name"])
+        if live is None or live["metadata"]["uid"] != self._uid or "deletionTimestamp" in live["metadata"]:
+            raise ApiError(HTTPStatus.NOT_FOUND, "the resource is being deleted")
 
     async def _serve(self, plan: ServingPlan) -> None:
         for name, annotations in plan.annotate_pods.items():

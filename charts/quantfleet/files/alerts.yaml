@@ -1,0 +1,49 @@
+groups:
+  - name: quantfleet
+    rules:
+      - alert: QuantFleetNoLeader
+        expr: absent(quantfleet_operator_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator is reconciling. Models keep serving, but nothing is built or rolled back.
+      - alert: QuantFleetOperatorBlind
+        expr: quantfleet_operator_sees_cluster == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} cannot watch the cluster."
+      - alert: QuantFleetReconcileErrors
+        expr: sum(increase(quantfleet_operator_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Reconciles keep failing. The operator's log names the resource.
+      - alert: QuantFleetOperatorBehind
+        expr: max(quantfleet_operator_queue_depth) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator is not keeping up with changes.
+      - alert: QuantFleetBuildsQueued
+        expr: max(quantfleet_operator_builds_queued) > 0
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: Builds have been queuing for two hours. Consider raising jobs.maxConcurrent.
+      - alert: QuantFleetModelFailed
+        expr: max by (namespace, model, reason) (quantfleet_model_status{phase="Failed"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.model }} needs a person: {{ $labels.reason }}."
+      - alert: QuantFleetModelUnavailable
+        # A model's first pods may take long to start, so only one that has served counts.
+        expr: >-
+          max by (namespace, model) (quantfleet_model_ready_replicas) == 0
+          and max by (namespace, model) (max_over_time(quantfleet_model_ready_replicas[1d])) > 0
+          and on (namespace, model) quantfleet_model_replicas > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.model }} has pods, and none takes traffic."
