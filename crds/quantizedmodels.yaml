@@ -140,6 +140,10 @@ spec:
                     minimum: 0
                     description: How many tokens the windows of a long text share, for QuestionAnswering and TokenClassification.
                       128 when unset, and never over half of a window.
+                  allowNoAnswer:
+                    type: boolean
+                    description: 'Whether QuestionAnswering may answer with an empty text, for a model trained as
+                      on SQuAD 2. Default: false.'
                   pooling:
                     enum:
                     - Mean
@@ -924,6 +928,21 @@ spec:
                     maximum: 256
                     minimum: 1
                     description: 'The fixed batch size that the model is compiled for. Default: 1.'
+                  calibrator:
+                    enum:
+                    - Furiosa
+                    - QuantFleet
+                    type: string
+                    description: Whose calibrator measures the ranges that furiosa-quantizer gets. When unset, Furiosa's
+                      for a calibration.method that it has, and QuantFleet's for Auto and MovingAverage.
+                  uint8Input:
+                    type: boolean
+                    description: 'Whether the device takes images as 8-bit pixels rather than floats. An image classifier''s
+                      normalization moves into the model. Default: false.'
+                  uint8PixelOutputs:
+                    type: boolean
+                    description: 'For models whose outputs are images with values from 0 to 1: whether the device
+                      returns them as 8-bit pixels rather than floats. Default: false.'
                 description: Options of the Warboy target.
               artifact:
                 type: object
