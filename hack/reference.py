@@ -39,8 +39,8 @@ descriptions as the tables below.
 | Build again | Change `target` or any section from `model` to `artifact` |
 | Roll out with no build | Change anything under `serving` |
 | Scale | `kubectl scale qm/resnet --replicas=8`, or point an autoscaler at the resource |
-| Try again after a failure | Give the annotation `quantfleet.dev/retry` a new value, or `quantfleet retry` |
-| Read sources that moved | Give the annotation `quantfleet.dev/rebuild` a new value, or `quantfleet rebuild` |
+| Try again after a failure | Change the annotation `quantfleet.dev/retry`, or run `quantfleet retry` |
+| Read sources that moved | Change the annotation `quantfleet.dev/rebuild`, or run `quantfleet rebuild` |
 | Pause | Set `spec.suspend: true` |
 | Remove | `kubectl delete qm/resnet`. Kubernetes deletes all that it owns, with or without the operator |
 
@@ -51,7 +51,7 @@ descriptions as the tables below.
 | `Ready` | This generation of the spec is serving |
 | `Available` | Some revision is serving, perhaps an earlier one |
 | `Reconciling` | A build or a rollout is under way |
-| `Stalled` | Nothing more will happen until you act. [Troubleshooting](troubleshooting.md) lists every reason |
+| `Stalled` | Nothing more will happen until you act; see [Troubleshooting](troubleshooting.md) |
 
 The Service has the resource's name. A name that no Service can have (`llama-3.1`, `7b`, or over 63
 characters) is cleaned and gets a short hash; `status.url` shows it.

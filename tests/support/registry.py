@@ -1,4 +1,4 @@
-"""A real OCI registry on loopback."""
+"""A real OCI registry, on loopback or on a test cluster's private network."""
 
 import base64
 import json
@@ -24,12 +24,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for_port(port, process):
+def wait_for_port(port, process, address="127.0.0.1"):
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         assert process.poll() is None, f"{process.args} exited with {process.returncode}"
         with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
+            if probe.connect_ex((address, port)) == 0:
                 return
         time.sleep(0.05)
     raise TimeoutError(f"nothing listens on port {port}")
@@ -55,14 +55,14 @@ def docker_config(host, password=PASSWORD):
 
 
 @contextmanager
-def running_registry(folder, htpasswd=False):
-    """Yields "127.0.0.1:PORT". With `htpasswd` it demands USER and PASSWORD."""
+def running_registry(folder, htpasswd=False, address="127.0.0.1"):
+    """Yields "ADDRESS:PORT". With `htpasswd` it demands USER and PASSWORD."""
     port = free_port()
-    config = write_registry_config(folder, f"127.0.0.1:{port}", htpasswd)
+    config = write_registry_config(folder, f"{address}:{port}", htpasswd)
     process = subprocess.Popen([registry_program(), "serve", config], stderr=subprocess.DEVNULL)
     try:
-        wait_for_port(port, process)
-        yield f"127.0.0.1:{port}"
+        wait_for_port(port, process, address)
+        yield f"{address}:{port}"
     finally:
         process.kill()
         process.wait()
