@@ -53,12 +53,12 @@ def write(
     info = ArtifactInfo(target=target, summary=summary, execution=Execution(**execution))
     (folder / INFO).write_text(info.as_json())
     engine = OnnxEngine(folder / MODEL, threads=1)
-    self_check.record(
-        folder,
-        load_task(folder / TASK_FOLDER),
-        lambda tensors: run_rows(engine, tensors, info.execution),
-        [Sample(sample) for sample in samples],
-    )
+
+    def run(tensors):
+        outputs = run_rows(engine, tensors, info.execution)
+        return {name: t.astype(str) if t.dtype == object else t for name, t in outputs.items()}
+
+    self_check.record(folder, load_task(folder / TASK_FOLDER), run, [Sample(sample) for sample in samples])
     return folder
 
 
@@ -142,7 +142,7 @@ def echo(folder):
         folder,
         [helper.make_node("Identity", [name], [f"same_{name}"]) for name in types],
         [(name, kind, ["n", 2]) for name, kind in types.items()],
-        [(f"same_{name}", kind, ["n", 2]) for name, kind in types.items() if name != "BYTES"],
+        [(f"same_{name}", kind, ["n", 2]) for name, kind in types.items()],
         {},
         TaskSettings(task="Tensors", tensors=specs),
         [sample],

@@ -9,8 +9,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import requests
+import tritonclient.grpc as triton
 from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.utils import InferenceServerException
 
 ROOT = Path(__file__).parents[2]
 INFER = "/v2/models/model/infer"
@@ -67,6 +70,15 @@ class Running:
 
     def post(self, path=INFER, **arguments):
         return self.request("POST", path, **arguments)
+
+    def over_grpc(self, **options):
+        """The label, or the name of the status."""
+        text = triton.InferInput("text", [1], "BYTES").set_data_from_numpy(np.array(["good"], object))
+        with triton.InferenceServerClient(self.grpc) as client:
+            try:
+                return client.infer("model", [text], **options).as_numpy("label")[0].decode()
+            except InferenceServerException as error:
+                return error.status().removeprefix("StatusCode.")
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.get("/metrics").text)

@@ -26,11 +26,12 @@ class Admission:
         self.timeout = options.request_timeout_milliseconds / 1000
         self.pending = 0
         self.last_arrival = 0.0
-        self.free_bytes = options.max_request_bytes * _LARGEST_REQUESTS_HELD
+        self.free_bytes = all_bytes = options.max_request_bytes * _LARGEST_REQUESTS_HELD
         self._max_pending = options.max_pending_requests
         self._seconds_each = 0.0
         self._last_success = 0.0
         metrics.pending.set_function(lambda: self.pending)
+        metrics.pending_bytes.set_function(lambda: all_bytes - self.free_bytes)
 
     def has_room(self) -> bool:
         # A slow model would fill the queue with requests that can only time out, so they are refused too.

@@ -53,6 +53,7 @@ class Batcher:
 
         self._loop = asyncio.get_running_loop()
         self._queue: deque[_Work] = deque()
+        metrics.queued.set_function(lambda: len(self._queue))
         self._lock = threading.Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._wakeup_scheduled = False

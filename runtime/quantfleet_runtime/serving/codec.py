@@ -74,7 +74,9 @@ def from_json(name: str, datatype: str, shape: Sequence[int], text: bytes) -> ND
         if text.find(b"[", 1) > 0:
             if text.translate(None, ALL_BUT_PUNCTUATION) != _punctuation(shape):
                 raise invalid(f"input {name!r}: data must be flat, or nested exactly as shape {list(shape)}")
-            text = b"[" + text.translate(None, b"[]") + b"]" if count else b"[]"
+            text = b"[" + text.translate(None, b"[]") + b"]"
+            if not count and not text.translate(None, b"[], \t\r\n"):
+                text = b"[]"
         decoder = _DECODERS[dtype.kind]
         if len(text) <= _CHUNK_BYTES or text[:1] != b"[":
             return from_values(name, datatype, shape, decoder.decode(text))

@@ -30,6 +30,10 @@ class Metrics:
         self.compute = self._histogram("quantfleet_compute_duration_seconds", "Running a batch.", _SECONDS)
         self.batch_size = self._histogram("quantfleet_batch_size", "Rows in a batch, before padding.", _ROWS)
         self.pending = self._gauge("quantfleet_pending_requests", "Requests waiting or running.")
+        self.pending_bytes = self._gauge(
+            "quantfleet_pending_request_bytes", "The bodies of pending requests."
+        )
+        self.queued = self._gauge("quantfleet_queued_samples", "Samples or raw tensors waiting for a worker.")
         self.healthy = self._gauge(
             "quantfleet_engine_healthy", "0 while the engine hangs or fails its check."
         )

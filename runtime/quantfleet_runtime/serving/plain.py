@@ -63,16 +63,16 @@ def _tensors(fields: dict[str, bytes], signature: Signature, max_bytes: int) -> 
     tensors = {}
     for name, text in fields.items():
         datatype = codec.datatype_of(np.dtype(signature.tensor_inputs[name].dtype))
-        shape = _shape(name, text, datatype)
+        if datatype == "BYTES":
+            raise invalid(f"input {name!r} holds strings, so send it in the protocol's form, under inputs")
+        shape = shape_of(text)
         max_bytes -= codec.checked_size(name, datatype, shape, max_bytes)
         tensors[name] = codec.from_json(name, datatype, shape, text if shape else b"[" + text + b"]")
     return tensors
 
 
-def _shape(name: str, text: bytes, datatype: str) -> list[int]:
+def shape_of(text: bytes) -> list[int]:
     """Going by the first element on every level. The codec refuses ragged data."""
-    if datatype == "BYTES":
-        raise invalid(f"input {name!r} holds strings, so send it in the protocol's form, under inputs")
     marks = text.translate(None, codec.ALL_BUT_PUNCTUATION)
     rank = len(marks) - len(marks.lstrip(b"["))
     shape: list[int] = []

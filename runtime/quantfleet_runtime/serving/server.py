@@ -17,6 +17,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import DRAIN_SECONDS
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.serving.auth import BearerToken
+from quantfleet_runtime.serving.connection import Connection
 from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.model import open_model
 from quantfleet_runtime.serving.rest import RestApi
@@ -92,7 +93,7 @@ class _HttpServer(uvicorn.Server):
             uvicorn.Config(
                 RestApi(service),
                 interface="asgi3",
-                http="httptools",
+                http=Connection,
                 ws="none",
                 lifespan="off",
                 log_config=None,

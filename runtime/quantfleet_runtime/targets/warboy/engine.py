@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from quantfleet_runtime.targets.warboy.config import COMPILED, read_config
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import MODEL
 from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 _T = TypeVar("_T")
 
-_COMPILED = "model.enf"
 _CLOSE_SECONDS = 2
 
 
@@ -29,7 +28,6 @@ class WarboyEngine:
 
     def __init__(self, artifact: Path, processing_elements: int | None, devices: int, workers: int) -> None:
         try:
-            import onnx
             from furiosa.serving import ServeAPI
         except (ImportError, RuntimeError) as error:  # RuntimeError: the driver's library is missing.
             raise Failure(
@@ -37,8 +35,11 @@ class WarboyEngine:
                 f"Furiosa's runtime cannot be loaded ({error}); serve from the warboy image built with "
                 "Furiosa's apt key, or simulate the NPU (--simulate-npus, or the chart's simulateNPUs)",
             ) from error
-        if not (artifact / _COMPILED).is_file():
-            raise Failure(Cause.ARTIFACT_REFUSED, f"the artifact has no {_COMPILED}; build it again")
+        if not (artifact / COMPILED).is_file():
+            raise Failure(Cause.ARTIFACT_REFUSED, f"the artifact has no {COMPILED}; build it again")
+        self._config = read_config(artifact)
+        self.inputs: Sequence[TensorSpec] = self._config.inputs
+        self.outputs: Sequence[TensorSpec] = self._config.outputs
 
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="warboy", daemon=True).start()
@@ -48,7 +49,7 @@ class WarboyEngine:
         self._api = ServeAPI()
         create = self._api.model("furiosart")
         try:
-            location = str((artifact / _COMPILED).resolve())
+            location = str((artifact / COMPILED).resolve())
             self._model = self._call(create("model", location, npu_device=device, worker_num=workers))
             self._call(self._api.load())
         except Exception as error:  # The vendor's errors share no narrower base.
@@ -58,16 +59,12 @@ class WarboyEngine:
                 "nothing else holds the device",
             ) from error
 
-        # A compiled model knows its tensors by position; their names are in the graph that it came from.
-        graph = onnx.load(str(artifact / MODEL), load_external_data=False).graph
-        weights = {tensor.name for tensor in graph.initializer}
-        self.inputs = _specs([i.name for i in graph.input if i.name not in weights], self._model.inputs)
-        self.outputs = _specs([o.name for o in graph.output], self._model.outputs)
-
     def run(self, inputs: Tensors) -> Tensors:
-        tensors = [np.ascontiguousarray(inputs[spec.name]) for spec in self.inputs]
+        # A compiled model knows its tensors by position.
+        converted = self._config.to_device(inputs)
+        tensors = [np.ascontiguousarray(converted[spec.name]) for spec in self.inputs]
         outputs = self._call(self._model.predict(tensors))
-        return {spec.name: tensor for spec, tensor in zip(self.outputs, outputs, strict=True)}
+        return self._config.from_device({s.name: t for s, t in zip(self.outputs, outputs, strict=True)})
 
     def close(self) -> None:
         # The driver frees the device when the process ends, so a hung one is not waited for.
@@ -87,12 +84,3 @@ async def _without_panics(call: Coroutine[Any, Any, _T]) -> _T:
         if type(error).__name__ == "PanicException":
             raise RuntimeError(f"Furiosa's runtime panicked: {error}") from error
         raise
-
-
-def _specs(names: Sequence[str], described: Sequence[Any]) -> Sequence[TensorSpec]:
-    if len(names) != len(described):
-        raise Failure(Cause.ARTIFACT_REFUSED, f"{_COMPILED} and {MODEL} have different tensors; build again")
-    return [
-        TensorSpec(name=name, dtype=np.dtype(tensor.dtype.numpy).name, shape=list(tensor.shape))
-        for name, tensor in zip(names, described, strict=True)
-    ]

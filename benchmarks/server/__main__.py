@@ -1,0 +1,76 @@
+"""python -m benchmarks.server [--quick] [--models DIR] [CASE...]"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.server import models, rows
+from benchmarks.server.environments import python_of
+from benchmarks.server.servers import CLIENT_CORE
+from hack.host import Problem, command_line, run
+from hack.programs import programs
+
+_CASES = {
+    "json": (rows.small_json, "small"),
+    "binary": (rows.binary_tensor, "large"),
+    "load": (rows.under_load, "distilbert"),
+    "overload": (rows.overload, "distilbert"),
+    "start": (rows.start_to_ready, "distilbert"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.server")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(_CASES)}; all by default")
+    parser.add_argument("--quick", action="store_true", help="prove that it runs; the figures are rough")
+    parser.add_argument(
+        "--models", type=Path, metavar="DIR", help="keep the built models here, and reuse them"
+    )
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    cases = args.cases or list(_CASES)
+    if unknown := set(cases) - set(_CASES):
+        parser.error(f"there is no case {', '.join(sorted(unknown))}")
+    tools = programs("ip", "wrk", "h2load")
+    if args.isolated:
+        run(tools["ip"], "link", "set", "lo", "up")
+        _measure(cases, args.models, args.quick)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (args.models or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        for peer in ("kserve", "mlserver", "starlette"):
+            python_of(peer)
+        for case in cases:
+            models.build(_CASES[case][1], folder)
+        # KServe listens on every address, so the measuring goes on in a network of its own.
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.server",
+            *sys.argv[1:],
+            "--isolated",
+            f"--models={folder}",
+        ]
+        if subprocess.run(["unshare", "--map-root-user", "--net", *command], check=False).returncode:
+            raise Problem("the measurements did not finish")
+
+
+def _measure(cases: list[str], folder: Path, quick: bool) -> None:
+    os.sched_setaffinity(0, [CLIENT_CORE])
+    print(
+        "Requests per CPU-second (and per second), with each server on one core and 16 callers on another.\n"
+    )
+    print("| Case | QuantFleet | Beside | Result | Target | Met |\n|---|---|---|---|---|---|")
+    for case in cases:
+        measure, model = _CASES[case]
+        for row in measure(folder / model, quick):
+            cells = (row.case, row.ours, row.others, row.result, row.target, "yes" if row.met else "**no**")
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    command_line(main)

@@ -1,0 +1,166 @@
+"""The measurements. Contenders take turns in short rounds, so that a busy machine slows them alike."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks.server import load, models
+from benchmarks.server.servers import CLIENT_CORE, ON_SERVER_CORE, OURS, SERVER_CORE, Server, started
+from hack.host import run
+from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, read_info
+from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.serving.grpc_messages import MESSAGES
+from quantfleet_runtime.tasks import load_task
+
+_PEERS = ("KServe", "MLServer")
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    ours: str
+    others: str
+    result: str
+    target: str
+    met: bool
+
+
+@dataclass(frozen=True)
+class Rate:
+    per_cpu_second: float
+    per_second: float
+
+    def __str__(self) -> str:
+        return f"{self.per_cpu_second:,.0f} ({self.per_second:,.0f}/s)"
+
+
+def _timed(work: Callable[[], int], cpu_clock: Callable[[], float]) -> Rate:
+    cpu, wall = cpu_clock(), time.monotonic()
+    count = work()
+    return Rate(count / (cpu_clock() - cpu), count / (time.monotonic() - wall))
+
+
+@contextmanager
+def _contenders(
+    artifact: Path, names: Sequence[str], work: Callable[[Server], int]
+) -> Iterator[dict[str, Callable[[], Rate]]]:
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(started(name, artifact)) for name in (OURS, *names)}
+        yield {name: partial(_timed, partial(work, s), s.cpu_seconds) for name, s in servers.items()}
+
+
+def _in_turns(contenders: Mapping[str, Callable[[], Rate]], rounds: int) -> dict[str, Rate]:
+    """Medians, after a round of warming up."""
+    taken = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds + 1)][1:]
+    return {
+        name: Rate(median(r[name].per_cpu_second for r in taken), median(r[name].per_second for r in taken))
+        for name in contenders
+    }
+
+
+def _compared(case: str, rates: Mapping[str, Rate], others: Sequence[str], target: float) -> Row:
+    ratio = rates[OURS].per_cpu_second / max(rates[name].per_cpu_second for name in others)
+    shown = ", ".join(f"{name} {rates[name]}" for name in others)
+    return Row(case, str(rates[OURS]), shown, f"{ratio:.2f}x", f"at least {target:g}x", ratio >= target)
+
+
+def _request(name: str, datatype: str, shape: Sequence[int], **contents: object) -> bytes:
+    return json.dumps({"inputs": [{"name": name, "datatype": datatype, "shape": shape, **contents}]}).encode()
+
+
+def _text_requests(texts: Sequence[str]) -> list[bytes]:
+    return [_request("text", "BYTES", [1], data=[text]) for text in texts]
+
+
+def small_json(artifact: Path, quick: bool) -> Iterator[Row]:
+    body = _request("x", "FP32", [1, 128], data=models.VALUES[0].tolist())
+    work = partial(load.repeat_http, body=body, headers={"Content-Type": "application/json"}, seconds=1)
+    with _contenders(artifact, _PEERS, work) as contenders:
+        yield _compared(
+            "Trivial model, 128 values as JSON", _in_turns(contenders, 1 if quick else 7), _PEERS, 3
+        )
+
+
+def binary_tensor(artifact: Path, quick: bool) -> Iterator[Row]:
+    pixels, rounds = models.PIXELS[:1], 1 if quick else 7
+    header = _request("x", "UINT8", pixels.shape, parameters={"binary_data_size": pixels.nbytes})
+    headers = {
+        "Content-Type": "application/octet-stream",
+        "Inference-Header-Content-Length": str(len(header)),
+    }
+    work = partial(load.repeat_http, body=header + pixels.tobytes(), headers=headers, seconds=1)
+    with _contenders(artifact, ["Starlette"], work) as contenders:
+        yield _compared("Trivial model, 150 KB over REST", _in_turns(contenders, rounds), ["Starlette"], 0.7)
+
+    message = MESSAGES["ModelInferRequest"](model_name="model", raw_input_contents=[pixels.tobytes()])
+    message.inputs.add(name="x", datatype="UINT8", shape=pixels.shape)
+    calls = partial(load.repeat_grpc, message=message.SerializeToString(), count=64 if quick else 256)
+    with _contenders(artifact, _PEERS, calls) as contenders:
+        yield _compared("Trivial model, 150 KB over gRPC", _in_turns(contenders, rounds), _PEERS, 1)
+
+
+def under_load(artifact: Path, quick: bool) -> Iterator[Row]:
+    """The servers are sent text. The in-process session is spared even the tokenizer."""
+    texts = models.sentences()[:64]
+    task = load_task(artifact / TASK_FOLDER)
+    tensors = [task.encode({"text": text}).tensors for text in texts]
+    engine = OnnxEngine(artifact / MODEL, read_info(artifact).execution.session_config, threads=1)
+
+    def in_process() -> int:
+        os.sched_setaffinity(0, [SERVER_CORE])
+        outputs = [engine.run(sample) for sample in tensors]
+        os.sched_setaffinity(0, [CLIENT_CORE])
+        return len(outputs)
+
+    with _contenders(artifact, _PEERS, partial(load.send_each, bodies=_text_requests(texts))) as contenders:
+        contenders["in-process"] = partial(_timed, in_process, time.thread_time)
+        rates = _in_turns(contenders, 1 if quick else 15)
+    yield _compared("Quantized DistilBERT under load", rates, ["in-process"], 0.9)
+    yield _compared("Quantized DistilBERT under load", rates, _PEERS, 1)
+
+
+def overload(artifact: Path, quick: bool) -> Iterator[Row]:
+    bodies, seconds = _text_requests(models.sentences()[:64]), 6 if quick else 60
+    with started(OURS, artifact) as server:
+        work = partial(_timed, partial(load.send_each, server, bodies * 2), server.cpu_seconds)
+        peak = _in_turns({OURS: work}, 1 if quick else 5)[OURS]
+        cpu, wall = server.cpu_seconds(), time.monotonic()
+        statuses, megabytes = load.send_at_rate(server, bodies, 10 * peak.per_cpu_second, seconds)
+        served = Rate(statuses[200] / (server.cpu_seconds() - cpu), statuses[200] / (time.monotonic() - wall))
+    case = f"{statuses.total() / seconds / peak.per_cpu_second:.1f} times its capacity for {seconds} s"
+    yield _compared(f"{case}: throughput", {OURS: served, "peak": peak}, ["peak"], 0.8)
+    # The first sixth fills the queue.
+    filled, most = megabytes[len(megabytes) // 6], max(megabytes)
+    growth = (f"{most / filled:.2f}x", "at most 1.05x", most <= filled * 1.05)
+    yield Row(f"{case}: memory", f"{most:.0f} MB at most", f"{filled:.0f} MB with the queue full", *growth)
+    others = statuses.total() - statuses[200] - statuses[429]
+    counts = f"{statuses[200]:,} successes, {statuses[429]:,} 429s"
+    yield Row(f"{case}: statuses", counts, "", f"{others} others", "no others", not others)
+
+
+def start_to_ready(artifact: Path, quick: bool) -> Iterator[Row]:
+    """`quantfleet serve` with both protocols. It checks the files' digests and runs the self-check, too."""
+    only_load = "import os, sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1]); os._exit(0)"
+    ours, bare = [], []
+    for _ in range(2 if quick else 7):
+        with started(OURS, artifact) as server:
+            ours.append(time.monotonic() - server.started)
+        start = time.monotonic()
+        run(*ON_SERVER_CORE, sys.executable, "-c", only_load, artifact / MODEL)
+        bare.append(time.monotonic() - start)
+    ratio = median(ours) / median(bare)
+    yield Row(
+        "Start to Ready, quantized DistilBERT",
+        f"{median(ours):.2f} s",
+        f"importing ONNX Runtime and loading the session {median(bare):.2f} s",
+        f"{ratio:.2f}x",
+        "at most 3x",
+        ratio <= 3,
+    )

@@ -1,0 +1,45 @@
+import json
+import re
+
+import pytest
+import yaml
+
+from hack.host import ROOT, run
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_operator.naming import serving_labels
+from tests.support.programs import program
+
+
+def rendered(*values):
+    options = [f"--set={value}" for value in values]
+    chart = run(program("helm"), "template", "fleet", ROOT / "charts" / "quantfleet", *options)
+    return {item["metadata"]["name"]: item for item in yaml.safe_load_all(chart) if item}
+
+
+def test_monitoring_is_off_until_asked_for():
+    assert not {"fleet-servers", "fleet-dashboards"} & rendered().keys()
+
+
+@pytest.mark.parametrize(
+    ("values", "namespaces"), [([], {"any": True}), (["watchNamespaces={a,b}"], {"matchNames": ["a", "b"]})]
+)
+def test_the_pod_monitor_selects_serving_pods(values, namespaces):
+    monitor = rendered("monitoring.podMonitor.enabled=true", "monitoring.labels.team=ml", *values)[
+        "fleet-servers"
+    ]
+    model = QuantizedModel.model_validate(yaml.safe_load((ROOT / "examples" / "resnet.yaml").read_text()))
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= serving_labels(model).items()
+    assert monitor["spec"]["namespaceSelector"] == namespaces
+    assert monitor["metadata"]["labels"]["team"] == "ml"
+
+
+def test_the_dashboard_asks_valid_questions_of_metrics_that_exist(words, tmp_path):
+    dashboards = rendered("monitoring.dashboard.enabled=true")["fleet-dashboards"]
+    assert dashboards["metadata"]["labels"]["grafana_dashboard"] == "1"
+    panels = json.loads(dashboards["data"]["servers.json"])["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "1m") for p in panels for target in p["targets"]]
+    exposed = set(re.findall(r"^quantfleet_\w+", words.get("/metrics").text, re.MULTILINE))
+    assert set(re.findall(r"quantfleet_\w+", " ".join(queries))) <= exposed
+    rules = [{"record": f"panel_{n}", "expr": query} for n, query in enumerate(queries)]
+    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert "SUCCESS" in run(program("promtool"), "check", "rules", tmp_path / "rules.yaml")
