@@ -1,6 +1,7 @@
 import json
 import re
 
+import promql_parser
 import pytest
 import yaml
 
@@ -33,13 +34,13 @@ def test_the_pod_monitor_selects_serving_pods(values, namespaces):
     assert monitor["metadata"]["labels"]["team"] == "ml"
 
 
-def test_the_dashboard_asks_valid_questions_of_metrics_that_exist(words, tmp_path):
+def test_the_dashboard_asks_valid_questions_of_metrics_that_exist(words):
     dashboards = rendered("monitoring.dashboard.enabled=true")["fleet-dashboards"]
     assert dashboards["metadata"]["labels"]["grafana_dashboard"] == "1"
     panels = json.loads(dashboards["data"]["servers.json"])["panels"]
     queries = [target["expr"].replace("$__rate_interval", "1m") for p in panels for target in p["targets"]]
     exposed = set(re.findall(r"^quantfleet_\w+", words.get("/metrics").text, re.MULTILINE))
     assert set(re.findall(r"quantfleet_\w+", " ".join(queries))) <= exposed
-    rules = [{"record": f"panel_{n}", "expr": query} for n, query in enumerate(queries)]
-    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
-    assert "SUCCESS" in run(program("promtool"), "check", "rules", tmp_path / "rules.yaml")
+    assert queries
+    for query in queries:
+        promql_parser.parse(query)
