@@ -17,15 +17,15 @@ def counted(rows, lost, gained):
     return paired_interval(before, after, percent, 95)
 
 
-def test_with_no_gains_possible_it_is_wilsons_interval():
+def test_with_no_gains_possible_it_is_wilsons_corrected_interval():
     interval = counted(100, lost=10, gained=0)
-    assert (interval.low, interval.high) == pytest.approx((5.52, 17.44), abs=0.01)
+    assert (interval.low, interval.high) == pytest.approx((5.16, 18.04), abs=0.01)
 
 
 def test_equal_answers_on_few_rows_still_leave_room_for_a_drop():
-    assert counted(200, 0, 0).high == pytest.approx(1.88, abs=0.01)
+    assert counted(200, 0, 0).high == pytest.approx(2.35, abs=0.01)
     partial = np.full(200, 0.5)
-    assert paired_interval(partial, partial, percent, 95).high == pytest.approx(1.88, abs=0.01)
+    assert paired_interval(partial, partial, percent, 95).high == pytest.approx(2.35, abs=0.01)
 
 
 @pytest.mark.parametrize(("lost", "gained"), [(0.01, 0), (0.02, 0.01), (0.1, 0.05)])
@@ -36,7 +36,7 @@ def test_the_interval_holds_the_true_drop_as_often_as_it_claims(lost, gained):
         if chance > 1e-7:
             interval = counted(300, a, b)
             coverage += chance * (interval.low <= 100 * (lost - gained) <= interval.high)
-    assert 0.94 <= coverage <= 0.975
+    assert 0.95 <= coverage <= 0.995
 
 
 def test_pairing_cancels_what_both_models_share():

@@ -84,7 +84,7 @@ def test_a_sample_too_small_to_tell_is_a_warning_or_on_demand_a_failure():
     assert (result.passed, result.conclusive) == (True, False)
     assert "200 rows are too few to tell" in warnings[0]
     assert not verdict(200, lost=0, requireConfidence=True)[0].passed
-    assert verdict(200, lost=0, requireConfidence=True, confidencePercent=80)[0].passed
+    assert verdict(200, lost=0, requireConfidence=True, confidencePercent=60)[0].passed
     result, warnings = verdict(2000, lost=4, gained=2, requireConfidence=True)
     assert (result.passed, result.conclusive, warnings) == (True, True, [])
 

@@ -48,14 +48,17 @@ def _is_proportion(rows: Rows, score: Callable[[Rows], float]) -> bool:
 
 
 def _tango_limit(lost: int, gained: int, count: int, z: float) -> float:
-    """The upper limit of Tango's (1998) score interval, which holds even when few rows differ."""
+    """The upper limit of Tango's (1998) score interval, which holds even when few rows differ.
+
+    Without the continuity correction of half a row, it misses more often than its level allows.
+    """
     low, high = (lost - gained) / count, 1.0
     for _ in range(60):
         drop = (low + high) / 2
         b = -lost - gained + (2 * count - lost + gained) * drop
         root = math.sqrt(max(0.0, b * b + 8 * count * gained * drop * (1 - drop)))
         variance = count * ((root - b) / (2 * count) + drop * (1 - drop))
-        if count * drop - (lost - gained) > z * math.sqrt(max(0.0, variance)):
+        if count * drop - (lost - gained) - 0.5 > z * math.sqrt(max(0.0, variance)):
             high = drop
         else:
             low = drop
