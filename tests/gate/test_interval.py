@@ -17,9 +17,10 @@ def counted(rows, lost, gained):
     return paired_interval(before, after, percent, 95)
 
 
-def test_with_no_gains_possible_it_is_wilsons_corrected_interval():
-    interval = counted(100, lost=10, gained=0)
-    assert (interval.low, interval.high) == pytest.approx((5.16, 18.04), abs=0.01)
+def test_with_no_gains_the_upper_limit_is_wilsons_and_the_lower_allows_for_unseen_gains():
+    interval = counted(100, lost=10, gained=0)  # Wilson's corrected interval is 5.16 to 18.04.
+    assert interval.high == pytest.approx(18.04, abs=0.01)
+    assert 4.5 < interval.low <= 5.16
 
 
 def test_equal_answers_on_few_rows_still_leave_room_for_a_drop():

@@ -110,6 +110,12 @@ def test_the_gate_opens_the_model_with_the_servers_session_options(build):
         build(colour_model(CLOSE), result=result)
 
 
+def test_an_odd_node_name_does_not_cost_a_passed_build(build):
+    model = colour_model(CLOSE)
+    model.graph.node[-1].name = 'a "quoted\\ name'
+    assert report_of(build(model))["gate"]["passed"]
+
+
 def test_the_float_model_itself_needs_no_confidence(build):
     report = report_of(build(colour_model(), gate={"requireConfidence": True}))
     assert (report["gate"]["passed"], report["warnings"]) == (True, [])

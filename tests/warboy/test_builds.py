@@ -69,6 +69,13 @@ def test_auto_keeps_the_method_closest_to_float(auto):
     assert read_config(auto).calibration.calibrator == "QuantFleet"
 
 
+def test_the_reported_recipe_builds_the_same_model_without_a_search(sdk, colours, auto):
+    recipe = report_of(auto)["recipe"]
+    again = sdk.build(colours, calibration=recipe["calibration"], warboy=recipe["warboy"])
+    assert (again / "model.onnx").read_bytes() == (auto / "model.onnx").read_bytes()
+    assert report_of(again)["search"]["candidates"] == []
+
+
 def test_auto_tries_one_method_when_it_has_no_time(sdk, colours):
     artifact = sdk.build(colours, quantization={"searchSeconds": 0})
     assert len(report_of(artifact)["search"]["candidates"]) == 1

@@ -65,8 +65,8 @@ class BuildReport(Record):
     machine: str
 
     def write(self, folder: Path) -> None:
-        # Readers rely on `speedup` being present, if only as null.
-        document = {**self.as_dict(), "speedup": self.speedup}
+        # Readers rely on `speedup` being present, if only as null. `as_json` turns NaN into null, too.
+        document = {**json.loads(self.as_json()), "speedup": self.speedup}
         (folder / REPORT).write_text(json.dumps(document, indent=2) + "\n")
 
 

@@ -24,7 +24,7 @@ _FLOAT_TYPES = {"float", "float16", "double"}
 
 
 def profile_operators(
-    model: Path, session_config: Mapping[str, str], inputs: Tensors, scratch: Path
+    model: Path, session_config: Mapping[str, str], row: Tensors, scratch: Path
 ) -> list[OperatorUse]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -34,8 +34,10 @@ def profile_operators(
     for key, value in session_config.items():
         options.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+    sizes = [value.shape[0] for value in session.get_inputs() if value.shape]
+    rows = max([1, *(size for size in sizes if isinstance(size, int))])
     for _ in range(3):
-        session.run(None, inputs)
+        session.run(None, {name: tensor.repeat(rows, axis=0) for name, tensor in row.items()})
     events = json.loads(Path(session.end_profiling()).read_text(errors="replace"), strict=False)
 
     fastest: dict[tuple[str, str], dict[str, Any]] = {}

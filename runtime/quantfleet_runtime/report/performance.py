@@ -1,7 +1,7 @@
 """How fast the quantized model is beside its float original, and why."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from quantfleet_api.spec.report import Report
@@ -13,7 +13,7 @@ from quantfleet_runtime.report.operators import profile_operators
 from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.targets.base import OperatorUse, Quantized
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors
+from quantfleet_runtime.tensors import Tensors, rows_of
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,7 @@ class Performance:
 
 def measure_simulated(options: Report, task: Task, prepared: Prepared, quantized: Quantized) -> Performance:
     loads = workloads(options, task, typical_workload(task, prepared.calibration()))
-    original = partial(run_rows, OnnxEngine(prepared.model, threads=1), execution=Execution())
-    latency, warnings = measure({FLOAT: original}, loads)
+    latency, warnings = measure({FLOAT: _as_served(prepared.model, Execution())}, loads)
     note = "Not measured: the build has no NPU, and a simulation's speed on a CPU says nothing about one."
     return Performance(None, note, latency, list(quantized.operators), warnings)
 
@@ -36,33 +35,41 @@ def measure_simulated(options: Report, task: Task, prepared: Prepared, quantized
 def measure_artifact(
     options: Report, task: Task, prepared: Prepared, quantized: Quantized, model: Path, scratch: Path
 ) -> Performance:
-    execution = quantized.execution
     typical = typical_workload(task, prepared.calibration())
-    engine = OnnxEngine(model, execution.session_config, threads=1)
-
-    def as_served(tensors: Tensors) -> None:
-        if execution.independent_rows:
-            run_rows(engine, tensors, execution)
-            return
-        for row in range(len(next(iter(tensors.values())))):
-            run_rows(engine, {name: tensor[row : row + 1] for name, tensor in tensors.items()}, execution)
-
-    original = partial(run_rows, OnnxEngine(prepared.model, threads=1), execution=Execution())
     loads = workloads(options, task, typical)
     if not any((load.batch_size, load.input_length) == (1, typical.input_length) for load in loads):
         loads.insert(0, typical)
-    latency, warnings = measure({FLOAT: original, QUANTIZED: as_served}, loads)
+    execution = quantized.execution
+    # Unnamed, so that both sessions are gone before the profiler opens a third.
+    latency, warnings = measure(
+        {FLOAT: _as_served(prepared.model, Execution()), QUANTIZED: _as_served(model, execution)}, loads
+    )
     alone = {
         timing.model: timing.milliseconds
         for timing in latency
         if (timing.batch_size, timing.input_length) == (1, typical.input_length)
     }
-    rows = max([1, *(spec.shape[0] for spec in engine.inputs if spec.shape)])
-    batch = {name: tensor.repeat(rows, axis=0) for name, tensor in typical.row.items()}
+    try:
+        operators = profile_operators(model, execution.session_config, typical.row, scratch)
+    except Exception as error:  # Such as a node name that breaks the profiler's JSON; not worth the build.
+        operators = []
+        warnings.append(f"report: ONNX Runtime could not profile the model: {str(error)[:120]}")
     return Performance(
         speedup=round(alone[FLOAT] / alone[QUANTIZED], 2) if alone else None,
         note=f"Against the float ONNX model at {typical}, on one thread of the machine that built it.",
         latency=latency,
-        operators=profile_operators(model, execution.session_config, batch, scratch),
+        operators=operators,
         warnings=warnings,
     )
+
+
+def _as_served(model: Path, execution: Execution) -> Callable[[Tensors], None]:
+    engine = OnnxEngine(model, execution.session_config, threads=1)
+
+    def run(tensors: Tensors) -> None:
+        rows = rows_of(tensors)
+        step = rows if execution.independent_rows else 1
+        for start in range(0, rows, step):
+            run_rows(engine, {name: t[start : start + step] for name, t in tensors.items()}, execution)
+
+    return run

@@ -77,14 +77,13 @@ class _Ranges:
         if spec.warboy.uint8_pixel_outputs:
             self._pinned |= dict.fromkeys(self._outputs, PIXEL_RANGE)
 
-    def choice(self, method: str, percentile: float | None, *, whole_outputs: bool) -> Choice:
+    def choice(self, method: str, percentile: float | None) -> Choice:
         if self._statistics is None:
             ranges = read_ranges(self._calibrated.ranges)
         else:
             ranges = self._statistics.ranges(method, self._symmetric, percentile or 99.99)
-            if whole_outputs:
-                # The rare extremes that a method clips are, in an output, the answers.
-                ranges |= self._statistics.ranges("MinMax", self._symmetric, only=self._outputs)
+            # The rare extremes that a method clips are, in an output, the answers.
+            ranges |= self._statistics.ranges("MinMax", self._symmetric, only=self._outputs)
             # As in Furiosa's symmetric methods, a tensor that is never negative keeps all 256 steps.
             for name, (low, _) in self._statistics.ranges("MinMax", False).items():
                 if low >= 0:
@@ -106,7 +105,7 @@ def choose_ranges(
     source, options = _Ranges(spec, calibrated, model.graph, is_image), spec.calibration
     if options.method != "Auto":
         percentile = options.percentile if options.method == "Percentile" else None
-        return source.choice(options.method, percentile, whole_outputs=False), Search()
+        return source.choice(options.method, percentile), Search()
 
     trial = _Trial(spec, prepared, calibrated, model, scratch)
     tried: list[tuple[float, Choice, Candidate]] = []
@@ -116,7 +115,7 @@ def choose_ranges(
         if tried and start + longest > deadline:
             log.info("quantization.searchSeconds ends the search after %d methods", len(tried))
             break
-        choice = source.choice(method, percentile, whole_outputs=True)
+        choice = source.choice(method, percentile)
         distance, candidate = trial.run(choice.name, choice.ranges)
         log.info("%s: agreement %.2f, distance %.4f", choice.name, candidate.agreement, distance)
         tried.append((distance, choice, candidate))

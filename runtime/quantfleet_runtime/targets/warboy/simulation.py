@@ -120,8 +120,8 @@ class _Builder:
 
     def _quantize_layer(self, node: onnx.NodeProto, incoming: Grid | None) -> None:
         weight = self._values(node.input[1])
-        if weight.ndim < 2:
-            return
+        if node.op_type == "MatMul" and weight.ndim != 2:
+            return  # ONNX Runtime 1.15 takes one scale for a vector or a stack of matrices.
         transposed = any(a.name == "transB" and a.i for a in node.attribute)
         axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if transposed else 1}.get(
             node.op_type, weight.ndim - 1

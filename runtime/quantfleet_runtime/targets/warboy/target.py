@@ -81,10 +81,15 @@ class WarboyTarget(Target):
                 f"Furiosa does not list {', '.join(on_host)} as accelerated on Warboy; the compiler may run "
                 "those nodes on the host's CPU, which is slow"
             )
-        chosen = options.model_dump(by_alias=True, exclude={"calibrator"})
+        recipe = {
+            "calibration": config.calibration.model_dump(
+                exclude={"calibrator", "samples"}, exclude_none=True
+            ),
+            "warboy": options.model_dump(by_alias=True) | {"calibrator": config.calibration.calibrator},
+        }
         return Quantized(
             name=choice.name,
-            recipe={"approach": "Static", **config.calibration.as_dict(), **chosen},
+            recipe=recipe,
             execution=Execution(fixed_batch_size=options.batch_size),
             search=search,
             warnings=tuple(warnings),
