@@ -55,6 +55,7 @@ _DEBIAN = {
     "openssl": "openssl",
     "runc": "runc",
     "skopeo": "skopeo",
+    "valgrind": "valgrind",
     "wrk": "wrk",
 }
 

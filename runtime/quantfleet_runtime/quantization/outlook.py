@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.criterion import Criterion
@@ -18,6 +19,9 @@ _DISTANCE_ROWS = 100
 """The mean distance forecasts the share of changed answers, and counts as this many rows of evidence."""
 _OTHER_SOURCE = 1.25
 """How much more often answers are assumed to change on gate rows from another source."""
+_UNSEEN_ROWS = 5
+"""The same at worst: a model is far surer of its training data, and so far harder to sway on it."""
+_SAFE = 0.99
 _HARM_UNCERTAINTY = 0.2
 """Of the share of changed answers."""
 
@@ -31,9 +35,18 @@ class Outlook:
     def chance(self, agreements: Sequence[float], distances: Sequence[float], drop: float | None) -> float:
         """`drop` is the metric's fall on the same rows, as a share, where they have labels."""
         changes = 1 - np.asarray(agreements)
+        changed = (changes.sum() + _DISTANCE_ROWS * np.mean(distances)) / (len(changes) + _DISTANCE_ROWS)
+        return self._chance(changes, float(changed) * (_OTHER_SOURCE if self.gate.data else 1), drop)
+
+    def is_safe(self, agreements: Sequence[float], distances: Sequence[float]) -> bool:
+        """Whether it would pass even if the tuning rows turn out to be the model's training data."""
+        changes = 1 - np.asarray(agreements)
+        changed = float(max(changes.mean(), np.mean(distances)))
+        return self._chance(changes, changed * (_UNSEEN_ROWS if self.gate.data else 1.5), None) >= _SAFE
+
+    def _chance(self, changes: NDArray[np.float64], changed: float, drop: float | None) -> float:
+        """`changed` is the share of the gate's answers that is expected to change."""
         rows = len(changes)
-        changed = float((changes.sum() + _DISTANCE_ROWS * np.mean(distances)) / (rows + _DISTANCE_ROWS))
-        changed *= _OTHER_SOURCE if self.gate.data else 1
         # A changed label counts as 1; a cosine changes by a little on every row, and so varies far less.
         size = float((changes @ changes) / changes.sum()) if changes.any() else 1.0
         variance = max(changed * size, 1e-12)

@@ -17,7 +17,6 @@ from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 
 log = logging.getLogger(__name__)
 
-_SAFE = 0.99
 _SAFE_ENOUGH = 0.9
 """Beyond this chance of passing, accuracy is no longer bought with speed."""
 _REFINING_SHARE = 0.65
@@ -57,7 +56,7 @@ def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
 def _refine(spec: BuildSpec, trials: Trials, current: Trial, turning_point: float) -> Trial:
     for step in space.steps(spec, trials.graph, current.recipe):
         in_need = space.may_keep_layers_in_float(spec) and trials.best and trials.best.chance < _SAFE_ENOUGH
-        if current.chance >= _SAFE or not trials.has_time() or (in_need and time.monotonic() > turning_point):
+        if current.safe or not trials.has_time() or (in_need and time.monotonic() > turning_point):
             break
         recipe = step(current.recipe)
         challenger = None if recipe == current.recipe else trials.run(recipe, rival=current)

@@ -41,6 +41,8 @@ class Trial:
     score: float | None = None
     chance: float = 0.0
     """Of passing the gate."""
+    safe: bool = False
+    """Whether it would pass even on far harder rows, so that more accuracy is worth nothing."""
 
     @property
     def merit(self) -> float:
@@ -49,9 +51,10 @@ class Trial:
         return self.chance**2 / self.latency
 
     def distance_over(self, other: "Trial") -> float:
-        """On the rows that both have answered."""
+        """On the rows that both have answered. Roots keep a few borderline rows from deciding alone."""
         rows = min(len(self.distances), len(other.distances))
-        return (sum(self.distances[:rows]) + 1e-12) / (sum(other.distances[:rows]) + 1e-12)
+        own, others = (np.sqrt(trial.distances[:rows]).sum() + 1e-9 for trial in (self, other))
+        return float(own / others) ** 2
 
     def beats(self, other: "Trial") -> bool:
         low, high = sorted((self.merit, other.merit))
@@ -139,6 +142,7 @@ class Trials:
         trial.score, original = tuning.score(answers), tuning.score(tuning.reference[: len(answers)])
         drop = None if trial.score is None or original is None else (original - trial.score) / 100
         trial.chance = self.outlook.chance(agreements, trial.distances, drop)
+        trial.safe = self.outlook.is_safe(agreements, trial.distances)
 
     def _is_hopeless(self, trial: Trial, answers: list[Answer]) -> bool:
         """Even if its two worst rows so far were bad luck."""

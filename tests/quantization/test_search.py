@@ -1,0 +1,135 @@
+"""What `Auto` chooses. Models and answers are real; speed is a formula, so that no test needs a clock."""
+
+from dataclasses import replace
+
+import pytest
+
+from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.gate.criterion import Criterion
+from quantfleet_runtime.quantization import trials
+from quantfleet_runtime.quantization.outlook import Outlook
+from quantfleet_runtime.quantization.tuning import Tuning
+from quantfleet_runtime.samples import write_samples
+from quantfleet_runtime.targets import load_target
+from tests.support import graphs
+
+
+@pytest.fixture
+def latency(monkeypatch):
+    """Sets the relative latency of each approach. Each layer kept in float adds 0.05."""
+    by_approach, built, quantize = {"Static": 0.4, "Dynamic": 0.5}, [], trials.quantize
+
+    def recording(graph, recipe, *rest):
+        built.append(recipe.options)
+        return quantize(graph, recipe, *rest)
+
+    def formula(self, engine):
+        return by_approach[built[-1].approach] + 0.05 * len(built[-1].exclude_nodes or ())
+
+    monkeypatch.setattr(trials, "quantize", recording)
+    monkeypatch.setattr(Tuning, "relative_latency", formula)
+    return by_approach
+
+
+@pytest.fixture(scope="module")
+def easy(tmp_path_factory):
+    return graphs.prepare(tmp_path_factory.mktemp("easy"), graphs.perceptron(layers=2), graphs.vectors)
+
+
+@pytest.fixture(scope="module")
+def outliers(tmp_path_factory):
+    return graphs.prepare(tmp_path_factory.mktemp("outliers"), graphs.perceptron([1, 4]), graphs.vectors)
+
+
+def options(built):
+    return built.result.recipe["quantization"]
+
+
+@pytest.mark.parametrize("fastest", ["Static", "Dynamic"])
+def test_the_fastest_recipe_that_passes_wins_and_nothing_more_is_tried(easy, latency, fastest):
+    latency[fastest] = 0.3
+    built = graphs.build(easy)
+    assert options(built)["approach"] == fastest
+    candidates = built.result.search.candidates
+    assert len(candidates) == 2
+    assert [c.name for c in candidates if c.chosen] == [built.result.name]
+    assert {layer.name for layer in built.result.search.sensitivity} == {"layer0", "layer1"}
+
+
+def test_of_two_about_equally_fast_the_more_accurate_wins(easy, latency):
+    latency["Dynamic"] = latency["Static"] * 1.03
+    candidates = graphs.build(easy).result.search.candidates
+    assert max(candidates, key=lambda c: c.agreement).chosen
+    assert not min(candidates, key=lambda c: c.relative_latency).chosen
+
+
+def test_a_model_slower_than_float_is_not_chosen_unless_asked_for(easy, latency):
+    latency.update(Static=1.2, Dynamic=1.1)
+    built = graphs.build(easy)
+    assert built.result.name == "Float, not quantized"
+    assert built.path.read_bytes() == easy.model.read_bytes()
+    assert "no quantized recipe was faster" in built.result.warnings[0]
+    asked = graphs.build(easy, approach="Static")
+    assert asked.dequantizer("layer0")
+    assert "1.20 times as long" in asked.result.warnings[0]
+
+
+def test_float_is_served_with_a_warning_when_nothing_would_pass(easy, latency):
+    built = graphs.build(easy, gate={"minAgreementPercent": 99.99})
+    assert options(built) == {"approach": "None"}
+    assert "likely enough to pass the gate" in built.result.warnings[0]
+    assert not any(candidate.chosen for candidate in built.result.search.candidates)
+
+
+def test_outliers_are_smoothed_before_any_layer_is_given_up(outliers, latency):
+    built = graphs.build(outliers, gate={"minAgreementPercent": 90.0})
+    assert options(built)["smoothing"]
+    assert options(built)["excludeNodes"] == []
+    assert built.error() < 0.1
+
+
+def test_only_the_layers_that_do_the_damage_stay_in_float(outliers, latency):
+    built = graphs.build(outliers, smoothing=False)
+    assert sorted(options(built)["excludeNodes"]) == ["layer1", "layer4"]
+    assert [layer.kept_in_float for layer in built.result.search.sensitivity] == [True] * 2 + [False] * 4
+    assert built.error() < 0.05
+
+
+def test_a_harmful_method_is_obeyed(easy, latency):
+    built = graphs.build(easy, {"method": "Percentile", "percentile": 51})
+    assert built.result.recipe["calibration"]["percentile"] == 51
+    assert options(built)["excludeNodes"] == []
+    assert built.error() > 0.3
+
+
+def test_without_time_one_recipe_is_tried(outliers, latency):
+    built = graphs.build(outliers, searchSeconds=0)
+    assert len(built.result.search.candidates) == 1
+    assert "raise quantization.searchSeconds" in built.result.warnings[0]
+
+
+def test_the_gates_rows_do_not_steer_the_search(tmp_path, easy, latency):
+    spoiled = graphs.prepare(tmp_path, graphs.perceptron(layers=2), graphs.vectors)
+    write_samples(spoiled.samples_file("gate"), [replace(row, inputs={}) for row in easy.gate()])
+    assert graphs.build(spoiled).path.read_bytes() == graphs.build(easy).path.read_bytes()
+
+
+def test_another_method_or_gate_needs_no_new_calibration(tmp_path):
+    def key(**written):
+        return load_target("CPU").calibration_inputs(graphs.context_for(tmp_path, **written))
+
+    assert key() == key(calibration={"method": "Entropy"}, gate={"maxDropPoints": 2.0}, perChannel=False)
+    assert key() != key(operatorTypes=["Softmax"])
+
+
+def chance(changed, rows, gate_rows=1000, **gate):
+    outlook = Outlook(Gate.model_validate(gate), Criterion("agreement", None, 5.0), gate_rows)
+    return outlook.chance([0.0] * changed + [1.0] * (rows - changed), [changed / rows] * rows, None)
+
+
+def test_a_recipe_that_only_just_passes_on_the_tuning_rows_is_not_trusted():
+    assert chance(24, 500) < 0.7
+    assert chance(10, 500) > 0.99
+    assert chance(1, 50) < chance(10, 500)
+    assert chance(15, 500, gate_rows=200) < chance(15, 500)
+    assert chance(15, 500, requireConfidence=True) < chance(15, 500)
