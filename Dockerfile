@@ -26,9 +26,9 @@ COPY locks/uv.txt hack/image/install-lock /opt/locks/
 
 
 FROM base AS operator-dependencies
+COPY locks/operator.txt /opt/locks/
 ARG PIP_INDEX_URL
 ARG UV_OPTIONS=--no-cache
-COPY locks/operator.txt /opt/locks/
 RUN sh /opt/locks/install-lock operator ${UV_OPTIONS}
 
 
@@ -39,18 +39,18 @@ RUN apt-get update \
 
 
 FROM base AS serve-dependencies
+COPY locks/serve.txt /opt/locks/
 ARG PIP_INDEX_URL
 ARG UV_OPTIONS=--no-cache
-COPY locks/serve.txt /opt/locks/
 RUN sh /opt/locks/install-lock serve ${UV_OPTIONS}
 
 
 FROM serve-dependencies AS build-dependencies
+COPY locks/build.txt /opt/locks/
 ARG PIP_INDEX_URL
 ARG UV_OPTIONS=--no-cache
 # The CPU build of torch is gigabytes smaller, and exporting a model needs no GPU.
 ARG TORCH_OPTIONS=--torch-backend=cpu
-COPY locks/build.txt /opt/locks/
 RUN sh /opt/locks/install-lock build ${UV_OPTIONS} ${TORCH_OPTIONS} \
  && cd /opt/venv/lib/python3*/site-packages && rm -rf torch/include torch/test
 

@@ -16,11 +16,12 @@ from pathlib import Path
 from hack import environments
 from hack.host import CACHE, ROOT, Problem, locked, run, say
 from hack.programs import conda_install, programs
+from hack.testbed import containerd
 from hack.testbed.archives import REFERENCE
 
 REGISTRY = "localhost"
 TARGETS = ("operator", "store", "serve", "build", "warboy")
-PROGRAMS = ("buildah", "mmdebstrap", "skopeo")
+PROGRAMS = ("buildah", "containerd", "mmdebstrap", "skopeo")
 LAYOUT = CACHE / "images/layout"
 
 _STORAGE, _RUN = CACHE / "images/storage", CACHE / "images/run"
@@ -57,12 +58,13 @@ def build_images() -> str:
         # Stages that several images share are built first, or each would build its own.
         _build(context, "package")
         _build(context, "base")
-        chains = [("serve", "build"), ("operator", "store", "warboy")]
+        chains = [("serve", "build"), ("warboy", "operator", "store")]
 
         def build_chain(chain: tuple[str, ...]) -> None:
             for target in filter(names.__contains__, chain):
                 say(f"Building the {target} image")
                 _export(_build(context, target), names[target])
+                containerd.add_to_seed(LAYOUT, names[target])
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(build_chain, chains))

@@ -19,7 +19,11 @@ from hack.testbed.instance import Instance, default_state, obstacle
 
 
 def _choose(state: Path) -> Instance | Kind | None:
-    choices = {"cluster": Instance(state), "kind": Kind(state), "local": None}
+    choices: dict[str, Instance | Kind | None] = {
+        "cluster": Instance(state),
+        "kind": Kind(state),
+        "local": None,
+    }
     if chosen := os.environ.get("QUANTFLEET_DEMO"):
         if chosen not in choices:
             raise Problem(f"QUANTFLEET_DEMO must be one of {', '.join(choices)}")

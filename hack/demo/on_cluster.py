@@ -19,23 +19,21 @@ def set_up(cluster: Instance | Kind, *, outlive_caller: bool) -> None:
         if isinstance(cluster, Kind):
             _set_up_kind(cluster)
         else:
-            building = pool.submit(images.build_images)
+            tag = images.build_images()
             if not cluster.running:
                 say("Starting Kubernetes, with two nodes")
                 cluster.up(2, outlive_caller=outlive_caller)
             hub_mirror.start(cluster)
-            release.prepare_nodes(cluster, building.result())
+            release.prepare_nodes(cluster, tag)
             variables = [{"name": name, "value": value} for name, value in hub_mirror.JOB_ENVIRONMENT.items()]
-            release.install_chart(cluster, building.result(), {"jobs": {"env": variables}})
+            release.install_chart(cluster, tag, {"jobs": {"env": variables}})
         folder = shutil.copytree(training.result(), cluster.state / "volumes/digits", dirs_exist_ok=True)
     client = Client(cluster)
     client.create_namespace()
     client.create_volume("digits", folder)
     if not environments.warboy_obstacle():
         client.set_npus(cluster.nodes[-1], {WARBOY: 2})
-        say(
-            f"{cluster.nodes[-1]} advertises {WARBOY}. There is no NPU: its pods compute a simulation on the CPU"
-        )
+        say(f"{cluster.nodes[-1]} advertises {WARBOY}. Its pods simulate the NPU on the CPU")
 
 
 def _set_up_kind(cluster: Kind) -> None:

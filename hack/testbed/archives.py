@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import platform
+import shutil
 import tarfile
 from collections.abc import Collection
 from pathlib import Path
@@ -39,18 +40,32 @@ def stream_images(layout: Path, names: Collection[str], known: Collection[str], 
         manifest = json.loads((layout / blob_path(entry["digest"])).read_text())
         digests |= {entry["digest"], manifest["config"]["digest"]}
         digests |= {layer["digest"] for layer in manifest["layers"] if layer["digest"] not in known}
-    with tarfile.open(fileobj=output, mode="w|", bufsize=1 << 16) as archive:
-        archive.add(layout / "oci-layout", "oci-layout")
-        _add(archive, "index.json", json.dumps(index).encode())
-        for digest in digests:
-            archive.add(layout / blob_path(digest), blob_path(digest))
+    small = {"oci-layout": (layout / "oci-layout").read_bytes(), "index.json": json.dumps(index).encode()}
+    # By hand, because tarfile copies gigabytes through Python 16 KiB at a time.
+    for name, content in small.items():
+        output.write(_entry(name, len(content)).tobuf() + content + _padding(len(content)))
+    for path in map(blob_path, digests):
+        size = (layout / path).stat().st_size
+        output.write(_entry(path, size).tobuf())
+        with (layout / path).open("rb") as blob:
+            shutil.copyfileobj(blob, output, 1 << 20)
+        output.write(_padding(size))
+    output.write(bytes(2 * tarfile.BLOCKSIZE))
 
 
 def blob_path(digest: str) -> str:
     return f"blobs/{digest.replace(':', '/')}"
 
 
-def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
+def _entry(name: str, size: int) -> tarfile.TarInfo:
     entry = tarfile.TarInfo(name)
-    entry.size = len(content)
-    archive.addfile(entry, io.BytesIO(content))
+    entry.size = size
+    return entry
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
+    archive.addfile(_entry(name, len(content)), io.BytesIO(content))

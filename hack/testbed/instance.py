@@ -15,7 +15,8 @@ from pathlib import Path
 
 from hack.host import CACHE, ROOT, Problem, post, run, wait_for
 from hack.programs import programs
-from hack.testbed.archives import stream_images, write_pause_image
+from hack.testbed import containerd
+from hack.testbed.archives import write_pause_image
 from hack.testbed.network import API_SERVICE, GATEWAY, network_of
 from hack.testbed.node import CONTROLLERS, PAUSE_IMAGE, own_cgroups
 
@@ -25,8 +26,6 @@ NODE_PROGRAMS = ["conntrack", "containerd", "coredns", "iptables", "kube-proxy",
 NODE_PROGRAMS += ["/usr/lib/cni/ptp", "/usr/share/doc/busybox-static/copyright"]
 
 _INIT = "hack.testbed.control_plane"
-# A relative path, because that of a socket is limited to 108 bytes.
-_CTR = ("ctr", "--address=/proc/self/cwd/run/containerd/containerd.sock", "--namespace=k8s.io")
 
 
 def obstacle(nodes: int) -> str | None:
@@ -100,6 +99,8 @@ class Instance:
         self._write_credentials()
         if nodes:
             write_pause_image(self.state / "pause.tar", PAUSE_IMAGE)
+        for number in range(1, nodes + 1):
+            containerd.copy_seed(self.state / f"node{number}")
         self._start(nodes, outlive_caller)
 
     def down(self) -> None:
@@ -115,25 +116,11 @@ class Instance:
 
     def load_archive(self, archive: Path) -> None:
         for node in self.nodes:
-            run(*_CTR, "images", "import", archive.absolute(), cwd=self.state / node)
+            containerd.ctr(self.state / node, "images", "import", archive.absolute())
 
     def load_images(self, layout: Path, names: Collection[str]) -> None:
-        """Copies images from an OCI layout. A layer that a node has costs nothing."""
-
-        def load(node: str) -> None:
-            folder = self.state / node
-            known = set(run(*_CTR, "content", "list", "--quiet", cwd=folder).split())
-            command = [*_CTR, "images", "import", "-"]
-            with subprocess.Popen(
-                command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
-            ) as ctr:
-                assert ctr.stdin
-                stream_images(layout, names, known, ctr.stdin)
-            if ctr.returncode:
-                raise Problem(f"{node} could not import {', '.join(names)}")
-
         with ThreadPoolExecutor() as pool:
-            list(pool.map(load, self.nodes))
+            list(pool.map(lambda node: containerd.load(self.state / node, layout, names), self.nodes))
 
     def pid_of(self, name: str) -> int:
         """A control plane program, for a test to freeze or kill. It is restarted when it dies."""

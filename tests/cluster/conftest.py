@@ -13,6 +13,7 @@ import pytest
 
 from hack import images, release
 from hack.host import Problem
+from hack.testbed.instance import obstacle
 from tests.support import models
 from tests.support.cluster import Kube, running_cluster
 
@@ -20,11 +21,13 @@ from tests.support.cluster import Kube, running_cluster
 @pytest.fixture(scope="session")
 def installed_cluster() -> Iterator[Kube]:
     """In the operator's namespace."""
+    if reason := obstacle(2):
+        pytest.skip(reason)
+    tag = images.build_images()
     with (
         running_cluster(2, "QUANTFLEET_TEST_CLUSTER") as instance,
         (instance.state / "turn").open("w") as turn,
     ):
-        tag = images.build_images()
         fcntl.flock(turn, fcntl.LOCK_EX)
         release.prepare_nodes(instance, tag)
         release.install_chart(instance, tag)

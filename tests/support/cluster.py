@@ -6,7 +6,6 @@ Inside `with kube.network():` everything does: sockets, clients, new threads and
 
 import os
 import secrets
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ import pytest
 import requests
 
 from hack.client import Client, condition
-from hack.host import Problem, wait_for
+from hack.host import CACHE, Problem, wait_for
 from hack.testbed.instance import Instance, obstacle
 from tests.support.traffic import Traffic, inference_request, label_of
 
@@ -120,7 +119,7 @@ def running_cluster(nodes: int, reuse_variable: str | None = None) -> Iterator[I
         return
     if reason := obstacle(nodes):
         pytest.skip(reason)
-    instance = Instance(Path(tempfile.mkdtemp(prefix="quantfleet-cluster-")))
+    instance = Instance(CACHE / f"clusters/test-{secrets.token_hex(4)}")
     try:
         instance.up(nodes, outlive_caller=False)
         yield instance
