@@ -104,10 +104,8 @@ def test_a_new_gate_repeats_neither_export_nor_calibration(quantfleet, built, ar
 
 def test_a_failed_gate_leaves_a_report_and_no_model(quantfleet, artifact):
     (artifact / "notes.txt").write_text("mine")
-    harmful = {"data": {"uri": "reviews.csv"}, "method": "Percentile", "percentile": 51, "symmetric": False}
-    file = quantfleet.manifest(
-        "harmful.yaml", calibration=harmful, quantization={"approach": "Static", "searchSeconds": 0}
-    )
+    every_weight_is_zero = {"approach": "Static", "minRealRange": 1000, "searchSeconds": 0}
+    file = quantfleet.manifest("harmful.yaml", quantization=every_weight_is_zero)
     assert "FAILED" in quantfleet("build", file, "--output", artifact, expect=1).stdout
     assert not json.loads((artifact / "report.json").read_text())["gate"]["passed"]
     assert not (artifact / "model.onnx").exists()
