@@ -103,7 +103,8 @@ class Optimization(Section):
     iterations: int = Field(default=2, ge=1, le=20)
     """The most rounds of folding and rewriting."""
     fusions: list[Fusion] = Field(default=[], max_length=6)
-    """Transformer blocks to turn into ONNX Runtime's fused operators. CPU only."""
+    """Transformer blocks to turn into ONNX Runtime's fused operators. CPU only. EmbedLayerNorm brings
+    Attention with it."""
 
     rules = (
         Rule(

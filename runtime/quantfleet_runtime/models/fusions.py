@@ -1,12 +1,16 @@
 """Turning transformer blocks into ONNX Runtime's fused operators."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
 
 from quantfleet_api.spec.model import Fusion
+from quantfleet_runtime.models.padding_mask import simplify_padding_masks
 
 OPERATORS: dict[Fusion, tuple[str, ...]] = {
     "Attention": ("Attention", "MultiHeadAttention"),
@@ -24,7 +28,8 @@ def fuse(source: Path, destination: Path, fusions: Collection[Fusion]) -> dict[s
     from onnxruntime.transformers.fusion_options import FusionOptions
 
     options = FusionOptions("bert")
-    options.enable_attention = "Attention" in fusions
+    # An embedding block is recognised by the fused attention that follows it.
+    options.enable_attention = bool({"Attention", "EmbedLayerNorm"} & {*fusions})
     options.enable_embed_layer_norm = "EmbedLayerNorm" in fusions
     options.enable_skip_layer_norm = options.enable_bias_skip_layer_norm = "SkipLayerNorm" in fusions
     options.enable_bias_gelu = "BiasGelu" in fusions
@@ -37,10 +42,14 @@ def fuse(source: Path, destination: Path, fusions: Collection[Fusion]) -> dict[s
     options.use_raw_attention_mask()
 
     external = source.with_name(f"{source.name}.data").exists()
+    model = ir.external_data.load_to_model(ir.load(source))
+    simplify_padding_masks(model)
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)  # Its modules log under bare names, about every pattern that misses.
     try:
-        fused = optimizer.optimize_by_fusion(onnx.load(source), "bert", optimization_options=options)
+        fused = optimizer.optimize_by_fusion(
+            ir.to_proto(model), "bert", *_attention_size(model), optimization_options=options
+        )
     finally:
         logging.disable(level)
     data = destination.with_name(f"{destination.name}.data")
@@ -48,3 +57,24 @@ def fuse(source: Path, destination: Path, fusions: Collection[Fusion]) -> dict[s
     onnx.save(fused.model, destination, save_as_external_data=external, location=data.name)
     types = [node.op_type for node in fused.model.graph.node]
     return {op: types.count(op) for fusion in fusions for op in OPERATORS[fusion] if op in types}
+
+
+def _attention_size(model: ir.Model) -> tuple[int, int]:
+    """The heads and the hidden size, or zeros. transformers reshapes to [batch, length, -1, head size], from
+    which ONNX Runtime cannot tell them."""
+    for node in model.graph:
+        bias, shape = (
+            node.predecessors()
+            if node.op_type == "Reshape" and len(node.predecessors()) == 2
+            else (None, None)
+        )
+        if bias and shape and (bias.op_type, shape.op_type, len(shape.inputs)) == ("Add", "Concat", 4):
+            head, hidden = _constant(shape.inputs[3:]), _constant(bias.inputs)
+            if head is not None and hidden is not None and head.item() > 0 and hidden.size % head.item() == 0:
+                return hidden.size // head.item(), hidden.size
+    return 0, 0
+
+
+def _constant(values: Iterable[ir.Value | None]) -> NDArray[Any] | None:
+    tensors = (ir.convenience.get_const_tensor(value) for value in values if value)
+    return next((tensor.numpy() for tensor in tensors if tensor is not None), None)

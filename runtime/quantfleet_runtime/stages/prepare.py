@@ -245,6 +245,8 @@ def _cached(context: Context, step: str, inputs: dict[str, Any], folder: Path, r
 
 
 def _unfused(spec: BuildSpec, facts: dict[str, Any]) -> list[str]:
+    if not spec.optimization.fusions:
+        return []
     from quantfleet_runtime.models.fusions import OPERATORS
 
     missed = [name for name in spec.optimization.fusions if not set(OPERATORS[name]) & set(facts["fused"])]
