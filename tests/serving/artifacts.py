@@ -158,6 +158,6 @@ def centred(folder, **options):
         [("y", TensorProto.FLOAT, ["n", 2])],
         {},
         TaskSettings(task="Tensors", tensors=[TensorSpec(name="x", dtype="float32", shape=[-1, 2])]),
-        [{"x": np.array([[1, 3]], np.float32)}],
+        [{"x": np.array([row], np.float32)} for row in ([1, 3], [20, 40])],
         **options,
     )

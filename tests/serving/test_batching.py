@@ -74,6 +74,17 @@ def test_rows_that_would_affect_each_other_run_alone(start, tmp_path):
     assert server.post(json={"x": [[1, 3], [100, 300]]}).json()["y"] == [[-1, 1], [-100, 100]]
 
 
+def test_a_model_that_mixes_its_rows_takes_each_request_alone_and_whole(start, tmp_path):
+    server = start(artifacts.centred(tmp_path), workers=1)
+    responses, runs = while_busy(server, {"x": [[0, 0]]}, {"x": [[1, 3]]}, {"x": [[0, 0], [4, 4]]})
+    assert [r.json()["y"] for r in responses] == [[[-1, 1]], [[-2, -2], [2, 2]]]
+    assert sorted(runs) == [[1, 2], [2, 2]]
+
+
+def test_a_bare_model_whose_rows_stay_apart_is_batched(echo):
+    assert "rows affect each other" not in echo.log()
+
+
 @pytest.mark.parametrize(
     "files",
     [

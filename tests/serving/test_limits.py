@@ -39,6 +39,7 @@ REFUSED = {
     "a huge shape": (inputs(tensor("input_ids", "INT64", [1 << 30] * 2, [1])), 413, "maxRequestBytes"),
     "too many texts": ({"json": {"text": [""] * 70_000}}, 413, "65536 rows"),
     "too many strings": ({"json": {"text": [""] * 300_000}}, 413, "strings and objects"),
+    "too many empty rows": (inputs(tensor("text", "BYTES", [1, 1], [[]] * 300_000)), 413, "objects"),
     "deep nesting": ({"data": '{"text": ' + "[" * 100_000}, 400, "32 levels"),
     "a large body": ({"data": bytes(3 << 20)}, 413, "maxRequestBytes"),
     "a large chunked body": ({"data": iter([bytes(1 << 20)] * 3)}, 413, "maxRequestBytes"),

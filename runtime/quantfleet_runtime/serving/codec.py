@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_runtime.serving.errors import invalid, too_large
+from quantfleet_runtime.serving.json_limits import check_json
 
 MAX_RANK = 16
 MAX_STRINGS = 65_536
@@ -72,8 +73,8 @@ def from_json(name: str, datatype: str, shape: Sequence[int], text: bytes) -> ND
         if datatype == "BYTES":
             return from_values(name, datatype, shape, _strings(name, shape, text))
         if text.find(b"[", 1) > 0:
-            if text.translate(None, ALL_BUT_PUNCTUATION) != _punctuation(shape):
-                raise invalid(f"input {name!r}: data must be flat, or nested exactly as shape {list(shape)}")
+            if not _is_nested_as(text, shape):
+                raise _misshapen(name, shape)
             text = b"[" + text.translate(None, b"[]") + b"]"
             if not count and not text.translate(None, b"[], \t\r\n"):
                 text = b"[]"
@@ -92,22 +93,31 @@ def from_json(name: str, datatype: str, shape: Sequence[int], text: bytes) -> ND
 def _strings(name: str, shape: Sequence[int], text: bytes) -> list[str]:
     if len(shape) < 2 or text[1:].lstrip()[:1] != b"[":
         return msgspec.json.decode(text, type=list[str])
-    return list(_leaves(name, shape, text))
+    check_json(text, count_arrays=True)
+    nested: Any = str
+    for _ in shape:
+        nested = list[nested]
+    level = [msgspec.json.decode(text, type=nested)]
+    for size in shape:
+        if any(len(items) != size for items in level):
+            raise _misshapen(name, shape)
+        level = [item for items in level for item in items]
+    return level
 
 
-def _leaves(name: str, shape: Sequence[int], text: bytes) -> Iterator[str]:
-    items: list[Any] = msgspec.json.decode(text, type=list[msgspec.Raw] if len(shape) > 1 else list[str])
-    if len(items) != shape[0]:
-        raise invalid(f"input {name!r}: data must be flat, or nested exactly as its shape")
-    for item in items:
-        yield from _leaves(name, shape[1:], bytes(item)) if len(shape) > 1 else (item,)
+def _is_nested_as(text: bytes, shape: Sequence[int]) -> bool:
+    found = text.translate(None, ALL_BUT_PUNCTUATION)
+    expected = b""
+    # Nothing lies inside an empty axis.
+    for size in reversed(shape[: shape.index(0) + 1] if 0 in shape else shape):
+        if size * (len(expected) + 1) > len(found):
+            return False
+        expected = b"[" + ((expected + b",") * size)[:-1] + b"]"
+    return found == expected
 
 
-def _punctuation(shape: Sequence[int]) -> bytes:
-    text = b""
-    for size in reversed(shape):
-        text = b"[" + ((text + b",") * size)[:-1] + b"]"
-    return text
+def _misshapen(name: str, shape: Sequence[int]) -> Exception:
+    return invalid(f"input {name!r}: data must be flat, or nested exactly as shape {list(shape)}")
 
 
 def _chunks(text: bytes) -> Iterator[bytes]:

@@ -54,6 +54,9 @@ class Health:
     def _watch(self) -> None:
         while not self._stopped.is_set():
             self._check()
+            if not self._checked.is_set() and self._failure is None:
+                # On this thread, so that a hang is noticed here too.
+                self._model.confirm_batch_axis()
             self._checked.set()
             self._stopped.wait(_PAUSE_SECONDS)
             if self._failure is None and not self._stopped.is_set():

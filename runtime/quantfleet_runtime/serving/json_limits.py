@@ -15,7 +15,8 @@ _STEPS[list(b"]}")] = -1
 _CHUNK = 1 << 16
 
 
-def check_json(text: bytes) -> None:
+def check_json(text: bytes, *, count_arrays: bool = False) -> None:
+    """Arrays count as objects only where they are parsed one by one, which those of numbers never are."""
     if len(text) < MAX_STRINGS_AND_OBJECTS and text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
         return
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -29,6 +30,7 @@ def check_json(text: bytes) -> None:
         if depths.max() > MAX_DEPTH:
             raise invalid(f"the JSON is nested more than {MAX_DEPTH} levels deep")
         depth, quotes = int(depths[-1]), int(quotes_so_far[-1])
-        objects += int(np.count_nonzero(outside & (chunk == ord("{"))))
+        opens = _STEPS[chunk] > 0 if count_arrays else chunk == ord("{")
+        objects += int(np.count_nonzero(outside & opens))
         if objects + quotes // 2 > MAX_STRINGS_AND_OBJECTS:
             raise too_large(f"the JSON has over {MAX_STRINGS_AND_OBJECTS} strings and objects; send fewer")

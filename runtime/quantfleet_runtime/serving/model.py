@@ -1,5 +1,6 @@
 """An artifact opened on its device."""
 
+import logging
 import math
 import threading
 import time
@@ -14,8 +15,12 @@ from quantfleet_runtime.engine import Engine, OnnxEngine
 from quantfleet_runtime.evaluation import run_rows
 from quantfleet_runtime.self_check import recorded_samples
 from quantfleet_runtime.tasks import load_task
-from quantfleet_runtime.tensors import Tensors
+from quantfleet_runtime.tensors import Tensors, collate
 
+_log = logging.getLogger(__name__)
+
+_ROUNDING = 1e-3
+"""How far an answer may move only because another batch size takes other kernels."""
 _MAX_THREADS = 4
 """One run gains little from more, so further CPUs go to further workers."""
 _NPU_WORKERS = 4
@@ -66,6 +71,34 @@ class Model:
         """For how many seconds the oldest unfinished run has lasted."""
         now = time.monotonic()
         return now - min(self._running.copy().values(), default=now)
+
+    def confirm_batch_axis(self) -> None:
+        """A model of bare tensors may use its first axis for time, or mix its rows. Joining callers would
+        then give each the others' data, so the self-check's samples are tried together first."""
+        joined_freely = self.info.execution.independent_rows and not self.fixed_batch_size
+        if self.has_batch_axis and joined_freely and not self.task.inputs and not self._rows_stay_apart():
+            _log.warning("The model's rows affect each other, so every request runs alone and whole")
+            self.has_batch_axis = False
+
+    def _rows_stay_apart(self) -> bool:
+        task = self.task
+        samples = [task.encode(sample.inputs) for sample in recorded_samples(self.artifact)]
+        shapes = [[tensor.shape for tensor in sample.tensors.values()] for sample in samples]
+        alike = [sample for sample, shape in zip(samples, shapes, strict=True) if shape == shapes[0]]
+        alike.append(samples[0])
+        try:
+            together = self.run(collate([sample.tensors for sample in alike], {}))
+            if any(len(tensor) != len(alike) for tensor in together.values()):
+                return False
+            for row, sample in enumerate(alike):
+                joined = task.decode(
+                    sample, {name: tensor[row : row + 1] for name, tensor in together.items()}
+                )
+                if task.distance(task.decode(sample, self.run(sample.tensors)), joined) > _ROUNDING:
+                    return False
+        except Exception:  # Engines' errors share no narrower base.
+            return False
+        return True
 
     def runs_known_input(self) -> bool:
         """Tells a caller's bad tensors from a broken engine."""
