@@ -79,9 +79,14 @@ class _Planner:
         serving = {k: v for k, v in spec.get("serving", {}).items() if k != "replicas"}
         return short_hash([revision.name, {**spec, "serving": serving, "suspend": None}, self.memory.retry])
 
+    def condemned(self, revision: Revision) -> bool:
+        return self.memory.verdict is not None and self.memory.verdict.attempt == self.attempt(revision)
+
     def freeze(self) -> ServingPlan:
-        if self.memory.progress:
-            self.memory.progress = self.memory.progress.but(seen_at=0)
+        memory = self.memory
+        memory.progress = memory.progress and memory.progress.halted()
+        if self.wanted and (self.wanted.name == memory.destination or self.condemned(self.wanted)):
+            return self.plan(summarize(memory, self.fleet, self.inputs, blocked=False))
         return self.plan(Summary("Progressing", "Suspended", "spec.suspend is set"))
 
     def aim(self) -> None:
@@ -90,10 +95,8 @@ class _Planner:
         if retry != memory.retry and memory.destination:
             self.doomed += upkeep.failing(self.destination)
         memory.retry = retry
-        if wanted and memory.verdict and memory.verdict.attempt != self.attempt(wanted):
-            memory.verdict = None
-        if wanted and not memory.verdict:
-            memory.destination = wanted.name
+        if wanted and not self.condemned(wanted):
+            memory.destination, memory.verdict = wanted.name, None
             if wanted.name not in memory.allotments:
                 memory.allotments[wanted.name] = Allotment(revision=wanted)
                 self.fleet[wanted.name] = self.observe(wanted.name)
@@ -126,8 +129,6 @@ class _Planner:
         if not (stable and self.wanted) or (new.group.size == 0 and not new.group.pinned):
             memory.progress = None
             return
-        if memory.progress and self.wanted.device and new.nodes.deviceless and not new.group.nodes:
-            memory.progress = memory.progress.but(seen_at=0)  # No deadline runs until there is a device.
         old = [seen.group for seen in self.fleet.values() if seen is not new]
         finding = examine(memory, new, stable, old, self.inputs)
         self.notices += finding.notices
@@ -156,7 +157,7 @@ class _Planner:
         max_unavailable = count_of(policy.max_unavailable, group.size)
         limits = Limits(
             width=width(percent, group.size),
-            held=min(memory.held or 0, max(group.size, self.fallback.group.size if self.fallback else 0)),
+            held=memory.held or 0,
             max_unavailable=max_unavailable,
             max_surge=count_of(policy.max_surge, group.size),
             allow_downtime=policy.allow_downtime,
@@ -165,7 +166,10 @@ class _Planner:
         )
         groups = [seen.group for seen in self.fleet.values()]
         moves = move(groups, group, self.fallback.group if self.fallback else None, limits)
-        if memory.progress and (moves.freed or moves.needs_downtime):
+        awaits_device = self.destination.nodes.deviceless and not group.nodes
+        if memory.progress and (moves.needs_downtime or awaits_device):
+            memory.progress = memory.progress.halted()
+        elif memory.progress and moves.freed:
             memory.progress = memory.progress.but(moved_at=self.now)
         self.allot(moves)
         self.doomed += upkeep.without_device(self.destination)
@@ -201,7 +205,7 @@ class _Planner:
         memory, model = self.memory, self.inputs.model
         self.remember_history()
         pods = [pod for revision in self.pods.values() for pod in revision]
-        trial = (self.destination, self.fallback) if memory.progress and not model.spec.suspend else ()
+        trial = (self.destination, self.fallback) if memory.progress and memory.progress.running else ()
         stable = memory.allotments[memory.stable].revision if memory.stable else None
         revisions = [self.wanted, *(allotment.revision for allotment in memory.allotments.values())]
         return ServingPlan(
@@ -258,7 +262,7 @@ class _Planner:
         memory = self.memory
         if self.inputs.model.spec.suspend or not memory.allotments:
             return None
-        if memory.progress:
+        if memory.progress and memory.progress.running:
             pause_left = (memory.progress.paused_at or 0) + self.serving.rollout.pause_seconds - self.now
             return pause_left if 0 < pause_left < WATCH_SECONDS else WATCH_SECONDS
         if memory.deviceless_since or (

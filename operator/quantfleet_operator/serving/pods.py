@@ -1,7 +1,5 @@
 """Lays a user's pod options over a pod template of ours."""
 
-import copy
-
 from quantfleet_api import GROUP
 from quantfleet_api.spec.pods import PodOptions, Resources
 from quantfleet_operator.serving.contract import KubeObject
@@ -21,8 +19,7 @@ _APPENDED = ("tolerations", "imagePullSecrets")
 
 def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
     """The template's labels, annotations and variables win. Its resources and priority are defaults."""
-    result = copy.deepcopy(template)
-    metadata, spec = result.setdefault("metadata", {}), result["spec"]
+    metadata, spec = dict(template.get("metadata", {})), dict(template["spec"])
     written = options.as_written()
 
     labels = {k: v for k, v in options.labels.items() if not k.startswith(_SET_BY_CONTROLLERS)}
@@ -32,17 +29,20 @@ def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
     spec.update({name: written[name] for name in _REPLACED if name in written})
     for name in _APPENDED:
         for entry in written.get(name, ()):
-            if entry not in spec.setdefault(name, []):
-                spec[name].append(entry)
+            if entry not in spec.get(name, ()):
+                spec[name] = [*spec.get(name, ()), entry]
 
-    for container in (*spec.get("initContainers", ()), *spec["containers"]):
-        container["resources"] = _resources(container.get("resources", {}), options.resources)
+    for kind in spec.keys() & {"initContainers", "containers"}:
+        spec[kind] = [
+            {**container, "resources": _resources(container.get("resources", {}), options.resources)}
+            for container in spec[kind]
+        ]
     container = spec["containers"][0]
     # Server-side apply refuses a name that appears twice.
     variables = {entry["name"]: entry for entry in (*written.get("env", ()), *container.get("env", ()))}
     if variables:
         container["env"] = list(variables.values())
-    return result
+    return {**template, "metadata": metadata, "spec": spec}
 
 
 def _merge(parent: KubeObject, key: str, theirs: dict[str, str]) -> None:

@@ -42,12 +42,14 @@ def _choose_device(inputs: ServingInputs, artifact: GatedArtifact, in_use: Colle
     choices = device_choices(inputs, artifact)
     if len(choices) <= 1:
         return next(iter(choices), None)
-    room = {}
-    for name in choices:
-        if nodes := [node for node in inputs.nodes if allocatable(node, name)]:
-            pod = pod_template(inputs.model, artifact, inputs.settings, name, "")["spec"]
-            room[name] = sum(eligibility(pod, name, nodes).slots.values())
     kept = [name for name in in_use if name in choices]
+    advertised = [name for name in choices if any(allocatable(node, name) for node in inputs.nodes)]
+    if kept and advertised in ([], kept[:1]):
+        return kept[0]
+    room = {}
+    for name in advertised:
+        pod = pod_template(inputs.model, artifact, inputs.settings, name, "")["spec"]
+        room[name] = sum(eligibility(pod, name, inputs.nodes).slots.values())
     usable = [name for name in kept if room.get(name)] or [name for name in room if room[name]]
     if usable:
         return max(usable, key=room.__getitem__)

@@ -33,6 +33,14 @@ class Progress(Record):
     def but(self, **changes: float | None) -> "Progress":
         return self.model_copy(update=changes)
 
+    def halted(self) -> "Progress":
+        """While only someone else can move it. The step's pause and deadline then start afresh."""
+        return self.but(moved_at=0, seen_at=0, paused_at=None, blind_since=None)
+
+    @property
+    def running(self) -> bool:
+        return self.seen_at > 0
+
 
 def width(percent: int, size: int) -> int:
     return min(size, max(1, -(-size * percent // 100)))

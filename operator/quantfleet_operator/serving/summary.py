@@ -25,10 +25,10 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
     group = seen.group
     if memory.verdict:
         return Summary("Failed", memory.verdict.reason, memory.verdict.message)
-    if group.size == 0 and not group.pinned:
+    if group.size == 0 and not group.pinned and not any(other.pods for other in fleet.values()):
         unproven = "" if group.name == memory.stable else f"; revision {group.name} is tried on scaling up"
         return Summary("Settled", "ScaledToZero", f"serving.replicas is 0{unproven}")
-    if not group.nodes and not group.count(State.READY):
+    if not group.nodes and not group.count(State.READY) and (group.size or group.pinned):
         return Summary("Progressing", "NoEligibleNode", no_node(seen, inputs))
     if blocked:
         return Summary(
@@ -72,8 +72,8 @@ def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
     ready = group.count(State.READY)
     message = f"Revision {group.name} has {ready} of {group.size} replicas ready"
     if ready >= group.size:
-        if others_remain:
-            return Summary("Progressing", "RollingOut", f"{message}; earlier revisions are stopping")
+        if others_remain or (not group.pinned and len(seen.pods) > group.size):
+            return Summary("Progressing", "ScalingDown", f"{message}; the other pods are stopping")
         return Summary("Settled", "Serving", message)
     trouble = seen.trouble(with_ready=False)
     # Room may come by itself at any time, so only pods that have it can be overdue.

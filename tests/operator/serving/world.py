@@ -52,6 +52,12 @@ def timestamp(seconds):
     return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+@lru_cache(maxsize=64)
+def parse_model(text):
+    kind = {"apiVersion": "quantfleet.dev/v1alpha1", "kind": "QuantizedModel"}
+    return QuantizedModel.model_validate(kind | json.loads(text))
+
+
 @dataclass
 class Node:
     name: str
@@ -159,10 +165,9 @@ class World:
         self.store_up = True
         self.objects, self.pods, self.restarts = {}, [], {}
         self.memory, self.plan, self.notices = {}, None, []
+        self.last_seen, self.wake_at = None, 0
         self.views, self.view_age, self.node_view = deque(maxlen=lag + 1), 0, None
         self.created, self.fewest_ready, self.requests = 0, None, Counter()
-        self.entitled = 0
-        """The most that were ready at once, less those lost through no doing of the operator."""
 
     @property
     def serving(self):
@@ -186,7 +191,6 @@ class World:
 
     def evict(self, pod):
         if not pod.gone_at:
-            self.entitled -= bool(pod.node)
             pod.set(gone_at=self.now + (6 if pod.node else 0))
 
     def live(self):
@@ -235,7 +239,7 @@ class World:
         self.fewest_ready = ready if self.fewest_ready is None else min(ready, self.fewest_ready)
         assert {pod.digest for pod in self.pods} <= self.gated, "a pod runs an artifact that was never gated"
 
-    def inputs(self):
+    def cached(self):
         for pod in self.pods:
             pod.slim = pod.slim or slim_pod(pod.as_object())
         self.node_view = self.node_view or [slim_node(node.as_object()) for node in self.nodes.values()]
@@ -243,19 +247,14 @@ class World:
         # A cache may stand still or catch up, but never goes back.
         self.view_age = self.random.randint(0, min(self.view_age + 1, len(self.views) - 1))
         pods, workloads = self.views[self.view_age]
-        scraped = self.plan.scrape if self.plan and self.metrics_reachable else {}
-        manifest = {"apiVersion": "quantfleet.dev/v1alpha1", "kind": "QuantizedModel"}
-        return ServingInputs(
-            model=QuantizedModel.model_validate({**manifest, "metadata": self.metadata, "spec": self.spec}),
-            artifact=self.artifact,
-            settings=self.settings,
-            workloads=workloads,
-            pods=pods,
-            nodes=self.node_view,
-            memory=self.memory,
-            metrics={pod.name: pod.metrics() for pod in self.pods if pod.name in scraped},
-            now=self.now,
-        )
+        return {
+            "model": parse_model(json.dumps({"metadata": self.metadata, "spec": self.spec})),
+            "artifact": self.artifact,
+            "settings": self.settings,
+            "workloads": workloads,
+            "pods": pods,
+            "nodes": self.node_view,
+        }
 
     def slim(self, workload):
         template = self.template_of(workload)
@@ -269,11 +268,18 @@ class World:
         return template
 
     def reconcile(self):
-        inputs = self.inputs()
+        """As in the operator, a plan is made only when something changed or the last one asked."""
+        cached = self.cached()
         if not self.operator_running:
             self.plan = None
             return
+        if self.plan and self.memory and cached == self.last_seen and self.now < self.wake_at:
+            return
+        scraped = self.plan.scrape if self.plan and self.metrics_reachable else {}
+        metrics = {pod.name: pod.metrics() for pod in self.pods if pod.name in scraped}
+        inputs = ServingInputs(**cached, memory=self.memory, metrics=metrics, now=self.now)
         self.plan = plan = plan_serving(inputs)
+        self.last_seen, self.wake_at = cached, self.now + (plan.wake_after or float("inf"))
         self.memory = json.loads(json.dumps(plan.memory))
         self.notices += plan.notices
         self.objects = {(o["kind"], o["metadata"]["name"]): o for o in plan.objects}
@@ -317,6 +323,10 @@ class World:
     def stop(self, pods):
         for pod in pods:
             pod.set(gone_at=self.now + (self.random.choice((5, 6, 12)) if pod.node else 0))
+        self.on_stopped([pod for pod in pods if pod.ready])
+
+    def on_stopped(self, pods):
+        """Called with the ready pods that the operator's latest objects cost."""
 
     def usable(self, pod, node):
         spec = pod.template["spec"]
