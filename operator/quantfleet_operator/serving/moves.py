@@ -196,7 +196,8 @@ class _Board:
         if not (waiting and in_the_way and self.limits.calm):
             return [], False
         unused = self.limits.held - census(self.of, (r for r in self.all() if r.placed))
-        need = len(waiting) - max(unused, 0)
+        # Starting pods count against the budget too: any of them may be ready by now.
+        need = min(len(waiting), self.limits.max_unavailable) - max(unused, 0)
         ready = self.ready()
         floor = self.limits.held - self.limits.max_unavailable
         freed: list[Replica] = []

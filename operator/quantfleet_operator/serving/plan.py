@@ -188,7 +188,8 @@ class _Planner:
                 del memory.allotments[name]
             elif seen.group.pinned:
                 nodes = {replica.node for replica in replicas if replica.node}
-                for node in before.nodes if needed else ():
+                occupied = {pod["spec"].get("nodeName") for pod in seen.pods} if needed else set()
+                for node in occupied.intersection(before.nodes):
                     since = memory.deviceless_since.get(node, self.now)
                     if node in seen.nodes.deviceless and self.now - since < _DEVICE_GRACE_SECONDS:
                         deviceless[node] = since
