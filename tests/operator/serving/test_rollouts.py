@@ -1,16 +1,9 @@
 import pytest
 
 from quantfleet_api import RETRY_ANNOTATION
-from tests.operator.serving.world import World
+from tests.operator.serving.world import World, serving
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["Replicas", "EveryNode"])
-
-
-def serving(nodes=4, replicas=4, **options):
-    world = World(nodes=nodes, replicas=replicas, **options).deliver("good-1")
-    world.settle()
-    world.notices.clear()
-    return world
 
 
 def reasons(world):
@@ -265,3 +258,19 @@ def test_a_change_of_placement_is_a_rollout(before, after, devices):
     assert world.settle() >= 3
     assert world.ready() == {"good-1": 4}
     assert world.workloads()[0]["kind"] == ("DaemonSet" if after == "EveryNode" else "Deployment")
+
+
+def test_a_suspended_model_that_is_serving_stays_ready_unless_it_was_edited():
+    world = serving()
+    world.spec["suspend"] = True
+    assert world.run(2).plan.state == "Settled"
+    for edit in ({"replicas": 2}, {"replicas": 4, "labels": {"team": "vision"}}):
+        world.serving.update(edit)
+        assert world.run(20).plan.state == "Progressing"
+        assert world.ready() == {"good-1": 4}
+
+
+def test_a_rollout_that_waits_for_the_user_writes_and_scrapes_nothing():
+    world = serving(1, 1)
+    memory = world.deliver("good-2").run(60).memory
+    assert (world.run(200).memory, world.plan.scrape) == (memory, {})

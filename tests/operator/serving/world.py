@@ -372,3 +372,11 @@ class World:
                     pod.set(exits=pod.exits + 1, exit_message=message, due=self.now + 10)
                 else:
                     pod.set(ready=True)
+
+
+def serving(nodes=4, replicas=4, **options):
+    """A world in which a first revision, good-1, has rolled out."""
+    world = World(nodes=nodes, replicas=replicas, **options).deliver("good-1")
+    world.settle()
+    world.notices.clear()
+    return world

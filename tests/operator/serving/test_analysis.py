@@ -1,0 +1,97 @@
+import random
+
+import pytest
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+
+from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_api.spec.serving import Analysis
+from quantfleet_operator.serving.analysis import baseline, judge, parse
+
+
+def counts(seconds=(), **outcomes):
+    registry = CollectorRegistry()
+    requests = Counter(REQUESTS_METRIC, "", ["model", "outcome"], registry=registry)
+    duration = Histogram(DURATION_METRIC, "", registry=registry)
+    for outcome, count in {"success": len(seconds), **outcomes}.items():
+        requests.labels("m", outcome).inc(count)
+    for value in seconds:
+        duration.observe(value)
+    return parse(generate_latest(registry).decode())
+
+
+def reason(new, old, **policy):
+    return (judge(new, old, Analysis.model_validate(policy)) or [None])[0]
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "worse"),
+    [
+        ({"error": 10}, {"success": 1000}, True),
+        ({"error": 10}, {"success": 1}, True),
+        ({"error": 10}, {}, True),
+        ({"error": 9}, {"success": 1000}, False),
+        ({"success": 19, "error": 1}, {"success": 1000}, False),
+        ({"success": 950, "rejected": 50}, {"success": 1000}, True),
+        ({"success": 99_500, "error": 500}, {"success": 100_000}, False),
+        ({"success": 700, "error": 300}, {"success": 2100, "error": 900}, False),
+        ({"success": 900, "invalid": 100}, {"success": 1000}, False),
+        ({"invalid": 30}, {"success": 1000}, True),
+    ],
+)
+def test_errors_condemn_a_revision_only_beyond_the_old_rate_and_chance(new, old, worse):
+    assert reason(counts(**new), counts(**old)) == ("ErrorRateIncreased" if worse else None)
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "worse"),
+    [
+        ([0.2] * 50, [0.02] * 50, True),
+        ([0.02] * 300 + [2] * 100, [0.02] * 50, True),
+        ([0.02] * 95 + [2] * 5, [0.02] * 50, False),
+        ([0.026] * 50, [0.024] * 50, False),
+        ([0.009] * 50, [0.001] * 50, False),
+        ([2] * 50, [0.02] * 5, False),
+        ([50] * 50, [20] * 50, False),
+    ],
+)
+def test_latency_condemns_a_revision_only_when_it_is_clearly_slower(new, old, worse):
+    assert reason(counts(new), counts(old)) == ("LatencyIncreased" if worse else None)
+
+
+def test_the_thresholds_are_the_users():
+    assert not reason(counts(error=50), counts(success=50), maxErrorIncreasePoints=100)
+    assert not reason(counts(invalid=50), counts(success=50), maxInvalidIncreasePoints=100)
+    assert not reason(counts([0.2] * 50), counts([0.02] * 50), maxLatencyRatio=20)
+    assert reason(counts(error=3), counts(success=50), minRequests=3)
+
+
+def test_an_equal_revision_is_hardly_ever_condemned_however_often_it_is_looked_at():
+    chance, condemned = random.Random(0), 0
+    for _ in range(300):
+        new, old = {"success": 0, "error": 0}, {"success": 0, "error": 0}
+        verdicts = []
+        for _ in range(30):
+            for side in (new, old) * 10:
+                side["error" if chance.random() < 0.1 else "success"] += 1
+            verdicts.append(judge(new, old, Analysis()))
+        condemned += any(verdicts)
+    assert condemned <= 3
+
+
+def test_the_old_revision_is_measured_during_the_rollout_if_it_has_had_requests():
+    marks = {"pod": {"success": 9000, "error": 0}}
+    assert baseline({"pod": {"success": 9010, "error": 90}}, marks, Analysis()) == {
+        "success": 10,
+        "error": 90,
+    }
+    assert baseline({"pod": {"success": 20, "error": 0}}, marks, Analysis())["success"] == 20
+    assert baseline({"pod": {"success": 9001, "error": 0}}, marks, Analysis())["success"] == 9001
+    assert baseline({}, marks, Analysis())["success"] == 9000
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["", "<html>", f"{REQUESTS_METRIC} 1", f"{REQUESTS_METRIC}{{", f'{REQUESTS_METRIC}{{outcome="a"}} NaN'],
+)
+def test_a_page_that_makes_no_sense_counts_as_unread(page):
+    assert parse(page) is None
