@@ -1,5 +1,6 @@
 """The CPU target: ONNX Runtime quantizes the model, and the gate scores the very file that is served."""
 
+import logging
 import shutil
 import time
 from pathlib import Path
@@ -21,6 +22,8 @@ from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.targets.base import Candidate, LayerSensitivity, Quantized, Search, Target
 from quantfleet_runtime.tasks import load_task
+
+log = logging.getLogger(__name__)
 
 _STATISTICS = "statistics.npz"
 _REFERENCE_SHARE = 0.1
@@ -57,7 +60,8 @@ class Cpu(Target):
 
     def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
         spec = context.spec
-        deadline = time.monotonic() + spec.quantization.search_seconds
+        began = time.monotonic()
+        deadline = began + spec.quantization.search_seconds
         output.mkdir(parents=True, exist_ok=True)
         if not approaches(spec):
             return _float(prepared, output, Search())
@@ -70,6 +74,7 @@ class Cpu(Target):
             raise _nothing_to_quantize(graph)
         trials = _trials(context, prepared, graph, Statistics.load(calibrated / _STATISTICS), deadline)
         sensitivity = search(spec, trials, starts, float_allowed=float_allowed)
+        log.info("The search took %.0f seconds", time.monotonic() - began)
         best = trials.best
         if float_allowed and (best is None or best.merit < ABOUT_EQUAL or best.chance < 0.5):
             return _float(prepared, output, _record(trials, None, sensitivity), _why_float(trials))

@@ -1,0 +1,1 @@
+"""The one-pass calibrator, beside those of ONNX Runtime and furiosa-quantizer."""
