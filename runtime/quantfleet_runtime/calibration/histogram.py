@@ -5,6 +5,7 @@ mantissa. Every bin is therefore under 1% wide, at any magnitude, and one pass i
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,40 @@ class Distribution:
 
     def below(self, points: Floats) -> Floats:
         """How many values other than zero lie below each point."""
+        found: Floats = np.interp(points, *self._ranks)
+        return found
+
+    def excess(self, points: Floats) -> Floats:
+        """For each point, by how much the values above it exceed it in all. Zeros are left out."""
+        at = np.minimum(np.searchsorted(self.right, points), len(self.counts) - 1)
+        left, right = self.left[at], self.right[at]
+        start = np.clip(points, left, right)
+        share = np.divide(right - start, right - left, out=(points < right) * 1.0, where=right > left)
+        later_count, later_total = self._later
+        within = self.counts[at] * share * ((start + right) / 2 - points)
+        found: Floats = later_total[at] - points * later_count[at] + within
+        return found
+
+    @cached_property
+    def moments(self) -> tuple[float, float, float]:
+        """The number of values other than zero, their sum, and the sum of their squares."""
+        centres, widths = (self.left + self.right) / 2, self.right - self.left
+        terms = (1, centres, centres * centres + widths * widths / 12)
+        count, total, power = (float((self.counts * term).sum()) for term in terms)
+        return count, total, power
+
+    @cached_property
+    def _ranks(self) -> tuple[Floats, Floats]:
         after = np.cumsum(self.counts)
         edges = np.column_stack([self.left, self.right]).ravel()
-        found: Floats = np.interp(points, edges, np.column_stack([after - self.counts, after]).ravel())
-        return found
+        return edges, np.column_stack([after - self.counts, after]).ravel()
+
+    @cached_property
+    def _later(self) -> Floats:
+        """The number and the sum of the values in the bins after each one."""
+        own = np.stack([self.counts, self.counts * (self.left + self.right) / 2])
+        later: Floats = np.cumsum(own[:, ::-1], axis=1)[:, ::-1] - own
+        return later
 
 
 class Histogram:

@@ -39,20 +39,13 @@ def percentile_range(values: Distribution, symmetric: bool, percentile: float) -
 def squared_error(values: Distribution, low: Floats, high: Floats) -> Floats:
     """The total, from rounding and from clipping, with the zero point on a whole level."""
     step = (high - low) / _STEPS
-    first = np.round(low / step)
-
-    def integral(points: Floats) -> Floats:
-        position = points / step
-        level = np.clip(np.round(position), first, first + _STEPS)
-        offset = position - level
-        area: Floats = level / 12 + offset * offset * offset / 3
-        return area
-
-    # A bin that holds only an extreme has no width.
-    right = np.maximum(values.right, values.left + np.abs(values.left) * 1e-6)
-    density = values.counts / (right - values.left)
-    total: Floats = ((integral(right) - integral(values.left)) * density).sum(axis=1) * step[:, 0] ** 3
-    return total
+    lowest = np.round(low / step) * step
+    # Start with every value on the lowest level. Passing the threshold t between two levels then lowers a
+    # value's squared error by 2 * step * (value - t), so a candidate costs 255 look-ups, whatever the bins.
+    count, total, power = values.moments
+    savings = values.excess(lowest + step * (np.arange(_STEPS) + 0.5)).sum(axis=1, keepdims=True)
+    error: Floats = power - 2 * lowest * total + lowest * lowest * count - 2 * step * savings
+    return error[:, 0]
 
 
 def noise_to_signal(values: Distribution, low: Floats, high: Floats) -> Floats:

@@ -27,6 +27,10 @@ class FloatGraph:
         self.all_nodes = [node for graph in graphs for node in graph.node]
         """Those of subgraphs too."""
         _name_uniquely(self.all_nodes)
+        # ONNX Runtime runs its own operators undeclared, but ONNX's type inference refuses them.
+        declared = {entry.domain for entry in self.model.opset_import}
+        for domain in sorted({node.domain for node in self.all_nodes} - declared - {"", "ai.onnx"}):
+            self.model.opset_import.add(domain=domain, version=1)
         self.nodes = list(self.model.graph.node)
         self.constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
         self.producer = {name: node for node in self.all_nodes for name in node.output}
