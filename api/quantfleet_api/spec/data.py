@@ -33,6 +33,8 @@ class Source(Section):
     use_metadata_server: bool = False
     """For s3://, gs:// and az://: without other credentials, ask the cloud's metadata server for an
     identity (GKE Workload Identity, a node's role) instead of reading anonymously."""
+    plain_http: bool = False
+    """For oci://: the registry has no TLS."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -56,6 +58,12 @@ class Source(Section):
             " || self.uri.matches('^(s3|gs|az)://')",
             holds=lambda s: not s.use_metadata_server or s.uri.startswith(("s3://", "gs://", "az://")),
         ),
+        Rule(
+            field="plainHttp",
+            message="applies only to oci://",
+            cel="!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith('oci://')",
+            holds=lambda s: not s.plain_http or s.uri.startswith("oci://"),
+        ),
     )
 
 
@@ -72,8 +80,8 @@ def public_uri(uri: str) -> str:
     scheme, separator, rest = uri.partition("://")
     if not separator or scheme in ("hf", "pvc", "configmap"):
         return uri
-    # A password may hold any character unescaped, so everything up to the last @ after "user:" goes.
-    rest = re.sub(r"^[^/:@\[]*:(?!\d+([/?#]|$)).*@|^[^/?#]*@", "", rest)
+    # The second form is a password with an unescaped / ? or #, which no parser would take for one.
+    rest = re.sub(r"^[^/?#]*@|^[^/:@\[]*:(?!\d+([/?#]|$))[^@]*@", "", rest)
     return f"{scheme}://{re.split('[?#]', rest)[0]}"
 
 

@@ -64,6 +64,14 @@ def find_columns(reading: Reading, table: Table) -> tuple[dict[str, str], str | 
         finder.found = {name: name for name in reading.needs.tensors}
     else:
         finder.find_inputs()
+    sentences = table.values(finder.found["tokens"]) if "tokens" in finder.found else []
+    if len(sentences) > 3 and all(
+        isinstance(s, str) and len(s.split()) == 1 and s[0] != "[" for s in sentences
+    ):
+        raise reading.invalid(
+            f"{table.name} has one word per row, so its sentences are lost; save it as CoNLL "
+            "(word, tab, tag; a blank line between sentences), or with a sentence per row"
+        )
     return finder.found, finder.find_label()
 
 
@@ -156,7 +164,8 @@ class _Finder:
         elif role == "tokens" and not self._table.named and values and isinstance(values[0], list):
             return False
         else:
-            fitting = [v for v in values if isinstance(v, str) and not self._shape.fits(v)]
+            texts = [v for v in values if isinstance(v, str) and not self._shape.is_name(v)]
+            fitting = [v for v in texts if cells.number(v) is None]
         return len(fitting) * 2 > len(values) and not _BOOKKEEPING.fullmatch(simplified(column))
 
     def _is_prose(self, column: str) -> bool:

@@ -15,7 +15,7 @@ from quantfleet_api.spec.data import DataSource
 from quantfleet_runtime.data import cells, labels, layout
 from quantfleet_runtime.data.columns import find_columns
 from quantfleet_runtime.data.formats import open_table
-from quantfleet_runtime.data.image_folders import ImageFinder, folder_table
+from quantfleet_runtime.data.image_folders import ImageFinder, folder_table, tables_of_images
 from quantfleet_runtime.data.sampling import Reservoir
 from quantfleet_runtime.data.table import ABSENT, Reading, Row, Table, Unreadable, listed, simplified
 from quantfleet_runtime.images import decode_image
@@ -59,7 +59,7 @@ def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, 
     tables = names if files.tree.file else layout.data_files(reading, names)
     metadata = [name for name in tables if posixpath.basename(name).lower().startswith("metadata.")]
     if images:
-        tables = metadata or [name for name in tables if name not in images and not name.endswith(".txt")]
+        tables = metadata or tables_of_images(reading, files, tables)
         if not tables or reading.source.format == "ImageFolder":
             yield (
                 folder_table(reading, images if declared else layout.split_of_images(reading, images)),
@@ -99,6 +99,8 @@ class _Scan:
         self.unreadable = 0
 
     def read(self, table: Table, split_by_column: bool) -> None:
+        if next(table.rows(table.columns[:1]), None) is None:
+            return
         columns, label = find_columns(self._reading, table)
         tensors = self._reading.needs.tensors is not None
         readers: list[tuple[str, str, Callable[[Any], Any]]] = [

@@ -4,12 +4,38 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from quantfleet_api.failures import Failure
 from quantfleet_runtime.data.classes import ClassNames
+from quantfleet_runtime.data.columns import find_columns
+from quantfleet_runtime.data.formats import format_of, open_table
 from quantfleet_runtime.data.table import Reading, Rows, Table, listed
 from quantfleet_runtime.sources.base import common_folder
 from quantfleet_runtime.sources.fetching import Files
+
+_MAX_TABLES = 10
+"""More than this are notes on single images."""
+
+
+def tables_of_images(reading: Reading, files: Files, names: list[str]) -> list[str]:
+    """Of the tables that lie among images, those that list them."""
+    if reading.source.columns.image or reading.source.format not in (None, "ImageFolder"):
+        return names
+    chosen = [name for name in names if format_of(name) == "Parquet"]
+    if not chosen and len(names) <= _MAX_TABLES:
+        quiet = replace(reading, warnings=[])
+        for name, path in files.get(names).items():
+            with suppress(Failure):
+                if format_of(name) != "Text" and find_columns(quiet, open_table(quiet, name, path)):
+                    chosen.append(name)
+    if names and not chosen:
+        reading.warn(
+            f"{listed(names, 3)} is ignored; if it labels the images, name it in uri and set columns"
+        )
+    return chosen
 
 
 def folder_table(reading: Reading, names: list[str]) -> Table:

@@ -159,6 +159,10 @@ def _untar(path: Path, output: _Output) -> None:
                 output.link(entry.name, entry.linkname, symbolic=entry.issym())
             elif entry.isfile() and (stream := archive.extractfile(entry)):
                 output.write(entry.name, stream)
+        # tarfile takes any end of the data for the end of the archive.
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it has no end marker")
 
 
 def _unzip(path: Path, output: _Output) -> None:

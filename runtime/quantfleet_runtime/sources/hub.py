@@ -3,9 +3,11 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 from huggingface_hub import HfApi, constants, errors, snapshot_download
@@ -13,8 +15,11 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.sources.base import Request, Tree, without_urls
+from quantfleet_runtime.sources import web
+from quantfleet_runtime.sources.base import Request, Tree, inside, without_urls
 from quantfleet_runtime.sources.local import LocalTree
+
+T = TypeVar("T")
 
 _REVISION = re.compile(r"@(refs/(?:pr|convert)/[^/]+|[^/]+)")
 
@@ -33,14 +38,14 @@ class HubTree(Tree):
 
         # Their progress bars and request logs would show signed download links.
         disable_progress_bars()
-        for library in ("httpx", "httpx2"):
-            logging.getLogger(library).setLevel(logging.WARNING)
+        for library in ("httpx", "httpx2", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
+            logging.getLogger(library).setLevel(logging.ERROR)
         self._api = HfApi(endpoint=request.setting("HF_ENDPOINT"), token=request.secret("HF_TOKEN", "token"))
         # A Job's home folder is read-only.
         own_cache = request.access.mounts is None or os.environ.keys() & {"HF_HOME", "HF_HUB_CACHE"}
         self._cache = Path(constants.HF_HUB_CACHE) if own_cache else request.access.scratch / "hub"
-        with self._translated():
-            self.version, files = self._cached() if constants.HF_HUB_OFFLINE else self._listed()
+        self._storage = self._cache / f"{self._kind}s--{self._repository.replace('/', '--')}"
+        self.version, files = self._retrying(self._cached if constants.HF_HUB_OFFLINE else self._listed)
 
         if path in files:
             path, _, self.file = path.rpartition("/")
@@ -53,8 +58,7 @@ class HubTree(Tree):
             raise request.failure(
                 Cause.SOURCE_NOT_FOUND, f'{self._repository} has no "{path}" (it has: {top})'
             )
-        storage = self._cache / f"{self._kind}s--{self._repository.replace('/', '--')}"
-        self.folder = storage / "snapshots" / self.version / path
+        self.folder = self._storage / "snapshots" / self.version / path
 
     def _listed(self) -> tuple[str, dict[str, int]]:
         info = self._api.repo_info(
@@ -63,7 +67,14 @@ class HubTree(Tree):
         entries = self._api.list_repo_tree(
             self._repository, revision=info.sha, repo_type=self._kind, recursive=True
         )
-        return str(info.sha), {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+        files = {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+        # The client notes a branch's commit, for offline use, only when it resolves the branch itself.
+        if self._revision != info.sha:
+            with suppress(OSError):
+                inside(self._request, self._storage / "refs", self._revision or "main").write_text(
+                    str(info.sha)
+                )
+        return str(info.sha), files
 
     def _cached(self) -> tuple[str, dict[str, int]]:
         snapshot = snapshot_download(
@@ -82,26 +93,30 @@ class HubTree(Tree):
     def download(self, name: str) -> Path:
         if name not in self._sizes:
             raise self._request.failure(Cause.SOURCE_NOT_FOUND, f"there is no file {name}")
-        with self._translated():
-            self._api.hf_hub_download(
+        self._retrying(
+            lambda: self._api.hf_hub_download(
                 self._repository,
                 self._prefix + name,
                 repo_type=self._kind,
                 revision=self.version,
                 cache_dir=self._cache,
-            )
+            ),
+            attempts=2,  # The client retries and resumes within each.
+        )
         return self.folder / name
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except Failure:
-            raise
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno:
-                raise
-            raise self._explain(error) from None
+    def _retrying(self, call: Callable[[], T], attempts: int = 5) -> T:
+        pauses = iter(() if constants.HF_HUB_OFFLINE else web.RETRY_SECONDS[: attempts - 1])
+        while True:
+            try:
+                return call()
+            except Exception as error:
+                if isinstance(error, Failure) or (isinstance(error, OSError) and error.errno):
+                    raise
+                failure = self._explain(error)
+            if not failure.cause.transient or (pause := next(pauses, None)) is None:
+                raise failure
+            time.sleep(pause)
 
     def _explain(self, error: BaseException) -> Failure:
         request, name = self._request, f"the {self._kind} {self._repository}"

@@ -12,7 +12,7 @@ from quantfleet_runtime.data.table import PREVIEW_ROWS, Reading, Rows, Table, Un
 
 _COMMENT = re.compile(r"# (?:[\w .]+ ?[=:] ?\S|id |newdoc|newpar)")
 _MAX_WORDS = 100_000
-_TAG = re.compile(r"[BIESLU][-_].+")
+_TAG = re.compile(r"[BIESLU][-_]\S+")
 
 
 def _sentences(file: TextFile) -> Iterator[tuple[int, list[list[str]]]]:
@@ -32,6 +32,13 @@ def _sentences(file: TextFile) -> Iterator[tuple[int, list[list[str]]]]:
                 raise file.too_long()
     if sentence:
         yield start, sentence
+
+
+def has_tagged_words(file: TextFile) -> bool:
+    """Tells CoNLL in a .tsv file from a table with a sentence in each row."""
+    lines = [line for line in islice(file.lines(), PREVIEW_ROWS) if line.strip()]
+    tagged = [line for line in lines if re.fullmatch(rf"(\S+\t)+(O|{_TAG.pattern})(\t\S+)*", line.strip())]
+    return len(tagged) * 2 > len(lines)
 
 
 def is_conll(file: TextFile) -> bool:

@@ -8,6 +8,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from quantfleet_runtime.data.columns import IMAGE_SUFFIXES, LabelShape, is_known_name
+from quantfleet_runtime.data.formats import conll
 from quantfleet_runtime.data.formats.records import records, uses_quoting
 from quantfleet_runtime.data.formats.text_file import TextFile
 from quantfleet_runtime.data.table import ABSENT, PREVIEW_ROWS, Reading, Rows, Table, Unreadable, numbered
@@ -31,6 +32,8 @@ class Shape:
 
 def read(reading: Reading, name: str, path: Path) -> Table:
     file = TextFile(reading, name, path)
+    if "tokens" in reading.needs.roles and reading.source.format is None and conll.has_tagged_words(file):
+        return conll.table_of(reading, file)
     return table_of(file, detect(reading, file, _DELIMITERS))
 
 
@@ -108,7 +111,8 @@ def _unknown_header(reading: Reading, rows: list[list[str]], width: int) -> int 
     whole = [i for i, cells in enumerate(rows) if len(cells) == width and _filled(cells) >= min(width, 2)]
     if not whole:
         return 0 if reading.source.header else None
-    typed = [p for p in range(width) if sum(is_typed(rows[i][p]) for i in whole) * 2 >= len(whole)]
+    lower = [rows[i] for i in whole[len(whole) // 4 + (len(whole) > 1) :]]
+    typed = [p for p in range(width) if sum(is_typed(row[p]) for row in lower) >= len(lower) * 0.8]
     if typed:
         first_data = next(i for i in whole if any(is_typed(rows[i][p]) for p in typed))
         above = [i for i in range(min(first_data, _MAX_TITLE_ROWS)) if len(rows[i]) == width]

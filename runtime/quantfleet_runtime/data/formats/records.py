@@ -55,11 +55,20 @@ def _are_rows(first: str, continued: list[str], delimiter: str, width: int) -> b
     """Whether a quote that opens on one row and closes on a later one joined rows that are each whole."""
     if not continued or width < 2:
         return False
-    lines = [line.rstrip("\n") for line in (first, *continued) if line.strip()]
-    if any(line.count(delimiter) != width - 1 for line in lines):
+    rows = [line.rstrip("\n").split(delimiter) for line in (first, *continued) if line.strip()]
+    if any(len(cells) != width or not all(map(str.strip, cells)) for cells in rows):
         return False
-    # Prose has commas too, but it puts a space after them.
-    return delimiter == "\t" or not any(f"{delimiter} " in line or line.endswith(delimiter) for line in lines)
+    columns = list(zip(*rows, strict=True))
+    if any(re.fullmatch(r'"[^"]*"', cell) for cell in rows[-1]):
+        return False
+    if any(len({cell[0].isdigit() for cell in column}) > 1 and _are_words(column[-1:]) for column in columns):
+        return False
+    # Prose over several lines has commas too, but no column of labels.
+    return delimiter == "\t" or any(map(_are_words, columns))
+
+
+def _are_words(cells: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"[\w.-]+", cell) for cell in cells)
 
 
 def _loosely_quoted(line: str, delimiter: str) -> list[str]:

@@ -1,0 +1,66 @@
+import pytest
+
+from quantfleet_api.failures import Failure
+from quantfleet_api.schema import LOCAL
+from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.data import read_dataset
+from quantfleet_runtime.samples import DataNeeds
+from quantfleet_runtime.stages.context import Access
+
+NEEDS = {
+    "text": DataNeeds(("text",), ("textPair",), "class", ("NEGATIVE", "POSITIVE")),
+    "similarity": DataNeeds(("text",), ("textPair",), "number"),
+    "entities": DataNeeds(
+        ("tokens",),
+        (),
+        "tags",
+        ("O", "B-MISC", "I-MISC", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC"),
+    ),
+    "questions": DataNeeds(("question", "context"), (), "answers"),
+    "images": DataNeeds(("image",), (), "class", ("ant", "cat", "dog", "train")),
+    "tensors": DataNeeds((), tensors={"x": 2, "input_mask": 2}),
+}
+
+
+class Reader:
+    """Saves one file, or a folder of them, and reads it for a task."""
+
+    def __init__(self, folder):
+        self.folder, self.saved = folder, 0
+
+    def dataset(self, content, name="data.csv", *, task="text", classes=None, count=1000, seed=0, **fields):
+        self.saved += 1
+        root = self.folder / str(self.saved)
+        for file, data in (content if isinstance(content, dict) else {name: content}).items():
+            (root / file).parent.mkdir(parents=True, exist_ok=True)
+            (root / file).write_bytes(data.encode() if isinstance(data, str) else data)
+        needs = NEEDS[task]
+        if classes is not None:
+            needs = DataNeeds(needs.roles, needs.optional_roles, needs.label, tuple(classes))
+        field = fields.pop("field", "gate.data")
+        uri = str(root if isinstance(content, dict) else root / name)
+        source = DataSource.model_validate({"uri": uri, **fields}, context=LOCAL)
+        return read_dataset(
+            source, field, needs, Access(self.folder / "scratch", root), count=count, seed=seed
+        )
+
+    def __call__(self, *args, **options):
+        """Each row's inputs and label, in the file's order. No row may have been skipped."""
+        data = self.dataset(*args, **options)
+        assert data.pin.unreadable_rows == 0, data.warnings
+        samples = sorted(data.samples, key=lambda s: [word.zfill(9) for word in s.origin.split()])
+        return [(*sample.inputs.values(), sample.label) for sample in samples]
+
+    def labels(self, *args, **options):
+        return [row[-1] for row in self(*args, **options)]
+
+    def refusal(self, *args, **options):
+        with pytest.raises(Failure) as caught:
+            self.dataset(*args, **options)
+        assert caught.value.message.startswith("gate.data: ")
+        return f"{caught.value.cause.value}: {caught.value.message}"
+
+
+@pytest.fixture
+def read(tmp_path):
+    return Reader(tmp_path)
