@@ -1,6 +1,7 @@
 """The simulation against plain arithmetic, in ONNX Runtime's default session."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -29,6 +30,8 @@ def test_the_largest_products_do_not_saturate():
     # 255 x 127, twice, overflows the 16 bits in which AVX2 adds pairs of unsigned by signed bytes.
     model = simulate(pointwise(np.ones((16, 64))), {"x": (0, 1), "y": (0, 64)})
     assert run(model, np.ones((1, 64, 2, 2), np.float32)) == pytest.approx(64, abs=0.01)
+    # A CPU with VNNI never saturates, so there only the file can show it.
+    assert onnx.TensorProto.INT8 not in {tensor.data_type for tensor in model.graph.initializer}
 
 
 def test_each_channel_has_its_own_255_weight_levels():

@@ -22,6 +22,7 @@ _PACKAGES = (
     "onnxscript",
     "numpy",
     "pillow",
+    "timm",
     "tokenizers",
     "torch",
     "transformers",

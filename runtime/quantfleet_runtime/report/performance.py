@@ -28,7 +28,7 @@ class Performance:
 def measure_simulated(options: Report, task: Task, prepared: Prepared, quantized: Quantized) -> Performance:
     loads = workloads(options, task, typical_workload(task, prepared.calibration()))
     latency, warnings = measure({FLOAT: _as_served(prepared.model, Execution())}, loads)
-    note = "Not measured: the build has no NPU, and a simulation's speed on a CPU says nothing about one."
+    note = "There is no speedup to give: the build has no NPU, and a simulation's speed says nothing about one."
     return Performance(None, note, latency, list(quantized.operators), warnings)
 
 
@@ -56,7 +56,7 @@ def measure_artifact(
         warnings.append(f"report: ONNX Runtime could not profile the model: {str(error)[:120]}")
     return Performance(
         speedup=round(alone[FLOAT] / alone[QUANTIZED], 2) if alone else None,
-        note=f"Against the float ONNX model at {typical}, on one thread of the machine that built it.",
+        note=f"The speedup is against the float ONNX model at {typical}, on one thread.",
         latency=latency,
         operators=operators,
         warnings=warnings,
