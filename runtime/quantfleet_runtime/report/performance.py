@@ -28,7 +28,9 @@ class Performance:
 def measure_simulated(options: Report, task: Task, prepared: Prepared, quantized: Quantized) -> Performance:
     loads = workloads(options, task, typical_workload(task, prepared.calibration()))
     latency, warnings = measure({FLOAT: _as_served(prepared.model, Execution())}, loads)
-    note = "There is no speedup to give: the build has no NPU, and a simulation's speed says nothing about one."
+    note = (
+        "There is no speedup to give: the build has no NPU, and a simulation's speed says nothing about one."
+    )
     return Performance(None, note, latency, list(quantized.operators), warnings)
 
 
