@@ -63,14 +63,13 @@ class Kubelet:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
 
-    def add_node(self, name: str, *, alive: bool = True) -> None:
+    def add_node(self, name: str) -> None:
         room = {"cpu": "1000000", "memory": "1000Ti", "ephemeral-storage": "1000Ti", "pods": "1000000"}
         status = {"capacity": room, "allocatable": room, "conditions": [self._node_ready()]}
         metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
-        self._api.create(NODE, {"metadata": metadata, "spec": {"unschedulable": not alive}, "status": status})
-        if alive:
-            self._api.create(LEASE, {"metadata": {"namespace": "kube-node-lease", "name": name}})
-            self._nodes.append(name)
+        self._api.create(NODE, {"metadata": metadata, "status": status})
+        self._api.create(LEASE, {"metadata": {"namespace": "kube-node-lease", "name": name}})
+        self._nodes.append(name)
 
     def report_node(self, name: str) -> None:
         self._api.patch(NODE, None, f"{name}/status", {"status": {"conditions": [self._node_ready()]}})
@@ -105,7 +104,7 @@ class Kubelet:
         return {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp_of(time.time())}
 
     def _beat(self) -> None:
-        while not self._stop.wait(8):
+        while not self._stop.wait(10):
             for name in self._nodes:
                 with contextlib.suppress(Problem):
                     renewal = {"spec": {"renewTime": timestamp_of(time.time(), "microseconds")}}

@@ -78,9 +78,9 @@ class Tenant:
     def events(self):
         return [e["reason"] for e in self.items(EVENT) if e["involvedObject"]["kind"] == MODEL.name]
 
-    def pod(self, stage):
+    def pod(self, stage, name="model"):
         """The stage's pod, once the kubelet has given it a state."""
-        query = f"labelSelector=quantfleet.dev/stage={stage}&fieldSelector=status.phase!=Failed"
+        query = f"labelSelector=quantfleet.dev/stage={stage},quantfleet.dev/model={name}"
 
         def started():
             return [

@@ -1,0 +1,151 @@
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from hack.host import ROOT
+from quantfleet_api.crd import crd
+from quantfleet_operator import metrics
+from quantfleet_operator.main import load_settings
+from tests.support.programs import program
+
+CHART = ROOT / "charts/quantfleet"
+EVERYTHING = {
+    "operator": {"replicas": 2},
+    "watchNamespaces": ["team-a", "123"],
+    "networkPolicy": {"enabled": True},
+    "monitoring": {name: {"enabled": True} for name in ("podMonitor", "rules", "dashboard")},
+}
+
+
+def template(values, *, release="quantfleet"):
+    command = [program("helm"), "template", release, CHART, "--namespace=system", "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def rendered(values):
+    result = template(values)
+    assert result.returncode == 0, result.stderr
+    return [document for document in yaml.load_all(result.stdout, yaml.CSafeLoader) if document]
+
+
+def one(objects, kind, name=None):
+    (found,) = (obj for obj in objects if obj["kind"] == kind and name in (None, obj["metadata"]["name"]))
+    return found
+
+
+def settings_in(objects, folder):
+    (folder / "settings.yaml").write_text(
+        one(objects, "ConfigMap", "quantfleet-operator")["data"]["settings.yaml"]
+    )
+    return load_settings(folder / "settings.yaml")
+
+
+def test_rendering_twice_gives_the_same_bytes():
+    first = template(EVERYTHING).stdout
+    assert "PrometheusRule" in first
+    assert template(EVERYTHING).stdout == first
+
+
+def test_the_charts_crd_is_the_generated_one():
+    assert one(rendered({}), "CustomResourceDefinition")["spec"] == crd()["spec"], "run `make generate`"
+
+
+def test_a_private_registry_supplies_every_image(tmp_path):
+    objects = rendered(
+        {"image": {"registry": "corp.test/ml/", "tag": "1"}, "imagePullSecrets": [{"name": "pull"}]}
+    )
+    pods = [obj["spec"]["template"]["spec"] for obj in objects if obj["kind"] == "Deployment"]
+    images = settings_in(objects, tmp_path).images
+    found = {pod["containers"][0]["image"] for pod in pods} | {images.build, images.serve, images.warboy}
+    assert found == {
+        f"corp.test/ml/quantfleet-{n}:1" for n in ("operator", "store", "build", "serve", "warboy")
+    }
+    assert [pod["imagePullSecrets"] for pod in pods] == [[{"name": "pull"}]] * 2
+    assert images.pull_secrets == ["pull"]
+
+
+def test_values_reach_the_operator_and_restart_it(tmp_path):
+    values = {
+        "simulateNPUs": True,
+        "images": {"warboy": "corp.test/w@sha256:abc"},
+        "store": {"url": "oci://corp.test/models", "secretName": "push"},
+        "jobs": {"maxConcurrent": 9, "env": [{"name": "HF_ENDPOINT", "value": "http://hub"}]},
+        "serving": {"nodeCachePath": "/var/cache/qf", "priorityClass": {"create": False}},
+    }
+    objects = rendered(values)
+    settings = settings_in(objects, tmp_path)
+    assert (settings.simulate_npus, settings.images.warboy) == (True, values["images"]["warboy"])
+    assert (settings.repository("a"), settings.store_secret) == ("oci://corp.test/models/a", "push")
+    assert (settings.max_concurrent_builds, settings.job_env) == (9, values["jobs"]["env"])
+    assert (settings.node_cache_path, settings.serving_priority_class) == ("/var/cache/qf", None)
+    assert not settings.store_bundled
+
+    def annotations(of):
+        return one(of, "Deployment", "quantfleet-operator")["spec"]["template"]["metadata"]["annotations"]
+
+    assert annotations(objects) != annotations(rendered({}))
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"simulateNpus": True}, "simulateNpus"),
+        ({"jobs": {"maxConcurrent": 0}}, "maxConcurrent"),
+        ({"store": {"url": "corp.test/models"}}, "url"),
+        ({"store": {"secretName": "push"}}, "applies only with store.url"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(values, words):
+    result = template(values)
+    assert result.returncode
+    assert words in result.stderr
+
+
+def test_the_longest_release_name_gives_names_that_fit():
+    objects = [obj for obj in yaml.load_all(template({}, release="r" * 53).stdout, yaml.CSafeLoader) if obj]
+    assert (
+        max(len(obj["metadata"]["name"]) for obj in objects if obj["kind"] in ("Service", "Deployment")) <= 63
+    )
+
+
+def test_alerts_use_only_metrics_that_exist():
+    metrics_in_rules = set(
+        re.findall(r"quantfleet_\w+", json.dumps(one(rendered(EVERYTHING), "PrometheusRule")))
+    )
+    families = [*metrics.REGISTRY.collect(), *metrics.ModelCollector(list).collect()]
+    assert {name.removesuffix("_total") for name in metrics_in_rules} <= {family.name for family in families}
+
+
+def test_alerts_fire_for_a_model_that_went_down_and_not_for_one_that_is_starting(tmp_path):
+    def series(name, model, values):
+        return {"series": f'quantfleet_model_{name}{{namespace="a",model="{model}"}}', "values": values}
+
+    inputs = [
+        {"series": "quantfleet_operator_leader", "values": "1x5 0x30"},
+        *(series("replicas", model, "1x30") for model in ("down", "starting", "fine")),
+        series("ready_replicas", "down", "1x5 0x25"),
+        series("ready_replicas", "starting", "0x30"),
+        series("ready_replicas", "fine", "1x30"),
+        series("replicas", "scaled-to-zero", "1x5 0x25"),
+        series("ready_replicas", "scaled-to-zero", "1x5 0x25"),
+    ]
+    firing = 'count by (alertname, model) (ALERTS{alertstate="firing"})'
+    expected = ['{alertname="QuantFleetModelUnavailable",model="down"}', '{alertname="QuantFleetNoLeader"}']
+    checks = [
+        {"expr": firing, "eval_time": "5m", "exp_samples": []},
+        {
+            "expr": firing,
+            "eval_time": "20m",
+            "exp_samples": [{"labels": labels, "value": 1} for labels in expected],
+        },
+    ]
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    (tmp_path / "test.yaml").write_text(
+        json.dumps({"rule_files": [str(CHART / "files/alerts.yaml")], "tests": [test]})
+    )
+    command = [program("promtool"), "test", "rules", tmp_path / "test.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

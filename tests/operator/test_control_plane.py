@@ -1,0 +1,191 @@
+"""The operator's own process, with the chart's rights, against real controllers."""
+
+import json
+import signal
+
+import pytest
+
+from benchmarks.operator.kubelet import RUNNING, SUCCEED, digest_of, exited, summary
+from hack.host import wait_for
+from quantfleet_api import RETRY_ANNOTATION
+from quantfleet_api.failures import Cause
+from quantfleet_api.jobs import StageResult
+from quantfleet_operator.cluster.kinds import BUDGET, CONFIG_MAP, DEPLOYMENT, JOB, MODEL, POD, SERVICE, Kind
+from tests.support.operator_rig import holding, message, running_rig, settle
+
+BUILD = ["prepare", "calibrate", "quantize"]
+CHILDREN = (CONFIG_MAP, JOB, POD, DEPLOYMENT, SERVICE, BUDGET)
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with running_rig(tmp_path_factory.mktemp("operator"), "jobs.maxConcurrent=2") as rig:
+        yield rig
+    lines = [json.loads(line) for line in rig.operator.log.read_text().splitlines()]
+    assert [line for line in lines if line["level"] == "error"] == []
+
+
+@pytest.fixture
+def team(rig):
+    team = rig.tenant()
+    yield team
+    rig.api.send("DELETE", MODEL.path(team.namespace))
+
+
+def serving(team, **spec):
+    team.create(**spec)
+    return team.until("Serving")
+
+
+def test_a_model_goes_from_apply_to_ready_and_only_its_status_is_written(rig, team):
+    team.script("calibrate", RUNNING)
+    created = team.create()
+    assert holding(team.until("Calibrating")) == {"Reconciling"}
+    rig.kubelet.set_state(team.pod("calibrate"), SUCCEED)
+    team.kubectl("wait", "--for=condition=Ready", "qm/model", "--timeout=90s")
+
+    resource = team.get()
+    assert holding(resource["status"]) == {"Ready", "Available"}
+    assert resource["status"]["url"] == f"http://model.{team.namespace}.svc:8080"
+    assert resource["spec"] == created["spec"]
+    assert resource["metadata"].keys() == created["metadata"].keys()
+    assert team.runs == BUILD
+    wait_for("the Events", lambda: {"Preparing", "GatePassed", "Serving"} <= set(team.events()), 10)
+    score = rig.operator.metric(
+        "quantfleet_model_gate_score_percent", namespace=team.namespace, precision="float"
+    )
+    assert score == 91
+
+
+def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_job(team):
+    first = serving(team)["servingRevision"]
+    team.edit(calibration={"samples": 64})
+    assert team.until("Serving")["servingRevision"]["artifact"] != first["artifact"]
+
+    failed = StageResult(cause=Cause.GATE_FAILED, digest=digest_of("report"), summary=summary(passed=False))
+    team.script("quantize", exited(failed))
+    team.edit(calibration={"samples": 1})
+    status = team.until("GateFailed")
+    assert (holding(status), status["gate"]["quantized"]) == ({"Stalled", "Available"}, 70)
+    assert failed.digest not in json.dumps(team.items(DEPLOYMENT))
+
+    team.edit(calibration={"samples": None})
+    status = team.until("Serving")
+    assert (status["servingRevision"], status["gate"]["passed"]) == (first, True)
+    assert team.runs == BUILD * 3
+
+
+def test_a_killed_operator_resumes_with_no_second_job_and_writes_nothing_that_is_already_true(rig, team):
+    serving(team, serving={"resources": {"requests": {"cpu": "0.5", "memory": "1024Mi"}}})
+    team.script("calibrate", RUNNING)
+    team.create("second")
+    pod = team.pod("calibrate", "second")
+    team.until("Calibrating", "second")
+    settle(rig.operator)
+    rig.operator.stop(signal.SIGKILL)
+    rig.operator.start()
+    settle(rig.operator)
+    assert rig.operator.writes() == {}
+    rig.kubelet.set_state(pod, SUCCEED)
+    team.until("Serving", "second")
+    assert team.runs == BUILD * 2
+
+
+def test_children_that_are_edited_or_deleted_are_repaired_and_nothing_is_built_again(rig, team):
+    status = serving(team)
+    name, api, namespace = team.items(DEPLOYMENT)[0]["metadata"]["name"], rig.api, team.namespace
+    selector = team.get(SERVICE)["spec"]["selector"]
+    api.send("DELETE", JOB.path(namespace), {"propagationPolicy": "Background"})
+    api.delete(CONFIG_MAP, namespace, "model-ledger")
+    api.delete(BUDGET, namespace, "model")
+    api.patch(SERVICE, namespace, "model", {"spec": {"selector": {"extra": "label"}}})
+    api.patch(DEPLOYMENT, namespace, name, {"spec": {"replicas": 0}})
+    api.patch(MODEL, namespace, "model/status", {"status": None})
+    wait_for("the budget and the ledger", lambda: team.items(BUDGET) and team.items(CONFIG_MAP), 30)
+    wait_for("the selector", lambda: team.get(SERVICE)["spec"]["selector"] == selector, 30)
+    wait_for("the replica", lambda: team.get(DEPLOYMENT, name)["spec"]["replicas"] == 1, 30)
+    api.patch(SERVICE, namespace, "model", {"metadata": {"labels": None}})
+    wait_for("the labels", lambda: team.items(SERVICE), 30)
+    assert team.until("Serving")["servingRevision"] == status["servingRevision"]
+    assert team.runs == BUILD
+
+
+def test_a_resource_restored_beside_its_orphans_keeps_its_pods_and_takes_all_with_it_when_deleted(rig, team):
+    serving(team)
+    pods = {pod["metadata"]["uid"] for pod in team.items(POD)}
+    rig.api.delete(MODEL, team.namespace, "model", propagationPolicy="Orphan")
+    wait_for("the deletion", lambda: not team.items(MODEL), 90)
+    serving(team)
+    assert {pod["metadata"]["uid"] for pod in team.items(POD)} == pods
+    assert team.runs == BUILD
+    rig.api.delete(MODEL, team.namespace, "model")
+    wait_for("every child to go", lambda: not any(team.items(kind) for kind in CHILDREN), 60)
+
+
+def test_someone_elses_service_is_reported_and_never_taken_over(rig, team):
+    metadata = {"namespace": team.namespace, "name": "model"}
+    theirs = rig.api.create(SERVICE, {"metadata": metadata, "spec": {"ports": [{"port": 1}]}})
+    team.create()
+    status = team.until("NameTaken")
+    assert "Stalled" in holding(status)
+    assert "Service model" in message(status)
+    assert team.get(SERVICE) == theirs
+    rig.api.delete(SERVICE, team.namespace, "model")
+    team.until("Serving")
+
+
+def test_broken_resources_say_why_and_hold_up_no_other(rig, team):
+    team.script("prepare", exited(StageResult(cause=Cause.INVALID_DATA, message='no column "text"')))
+    team.create("bad-data")
+    assert message(team.until("InvalidData", "bad-data")) == 'no column "text"'
+    team.create("no-claim", model={"uri": "pvc://absent/model"})
+    team.create("no-account", jobs={"serviceAccountName": "absent"})
+    team.create("bad-toleration", jobs={"tolerations": [{"operator": "Equal"}]})
+    team.create("7b." + "x" * 250)
+
+    assert 'persistentvolumeclaim "absent" not found' in message(
+        team.until("JobVolumeUnavailable", "no-claim")
+    )
+    assert 'serviceaccount "absent" not found' in message(team.until("JobPodRefused", "no-account"))
+    assert "tolerations[0]" in message(team.until("ObjectRefused", "bad-toleration"))
+    assert team.until("Serving", "7b." + "x" * 250)["url"].startswith("http://m-7b-xxx")
+
+    team.edit("no-account", jobs=None)
+    team.annotate({RETRY_ANNOTATION: "1"}, "bad-data")
+    team.until("Serving", "no-account")
+    team.until("Serving", "bad-data")
+
+
+def test_a_quota_that_refuses_the_pod_is_named(rig, team):
+    quota = {"metadata": {"namespace": team.namespace, "name": "none"}, "spec": {"hard": {"pods": "0"}}}
+    rig.api.create(Kind("v1", "ResourceQuota", "resourcequotas"), quota)
+    team.create()
+    assert "quota: none" in message(team.until("JobPodRefused"))
+
+
+def test_builds_beyond_the_limit_queue_and_another_namespace_goes_first(rig, team):
+    team.script("prepare", RUNNING, RUNNING, RUNNING)
+    for name, reason in (("a", "Preparing"), ("b", "Preparing"), ("c", "Queued")):
+        team.create(name)
+        team.until(reason, name)
+    other = rig.tenant()
+    other.script("prepare", RUNNING)
+    other.create()
+    other.until("Queued")
+    rig.api.delete(MODEL, team.namespace, "a")
+    other.until("Preparing")
+    team.until("Queued", "c")
+    rig.api.delete(MODEL, other.namespace, "model")
+    team.until("Preparing", "c")
+
+
+def test_a_suspended_model_stays_ready_and_an_edit_waits(team):
+    serving(team)
+    team.edit(suspend=True)
+    assert holding(team.until("Suspended")) == {"Ready", "Available"}
+    team.edit(calibration={"samples": 64})
+    assert holding(team.until("Suspended")) == {"Available"}
+    assert len(team.items(JOB)) == 3
+    team.edit(suspend=False)
+    team.until("Serving")
+    assert team.runs == BUILD * 2
