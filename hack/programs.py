@@ -36,7 +36,6 @@ _CONDA = {
     "kubectl": _kubernetes("client", "version --client"),
     "kubelet": _kubernetes("node"),
     "kustomize": _Conda("kustomize=5", "version", r"^v?5\."),
-    "promtool": _Conda("prometheus"),
     "python3.10": _Conda("python=3.10", "--version", r"3\.10\."),
     "weed": _Conda("seaweedfs"),
 }
@@ -53,6 +52,7 @@ _DEBIAN = {
     "iptables": "iptables",
     "mmdebstrap": "mmdebstrap",
     "openssl": "openssl",
+    "promtool": "prometheus",
     "runc": "runc",
     "skopeo": "skopeo",
     "valgrind": "valgrind",

@@ -68,7 +68,9 @@ class Kubelet:
         status = {"capacity": room, "allocatable": room, "conditions": [self._node_ready()]}
         metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
         self._api.create(NODE, {"metadata": metadata, "status": status})
-        self._api.create(LEASE, {"metadata": {"namespace": "kube-node-lease", "name": name}})
+        self._api.create(
+            LEASE, {"metadata": {"namespace": "kube-node-lease", "name": name}, **self._renewal()}
+        )
         self._nodes.append(name)
 
     def report_node(self, name: str) -> None:
@@ -103,12 +105,14 @@ class Kubelet:
     def _node_ready(self) -> KubeObject:
         return {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp_of(time.time())}
 
+    def _renewal(self) -> KubeObject:
+        return {"spec": {"renewTime": timestamp_of(time.time(), "microseconds")}}
+
     def _beat(self) -> None:
         while not self._stop.wait(10):
             for name in self._nodes:
                 with contextlib.suppress(Problem):
-                    renewal = {"spec": {"renewTime": timestamp_of(time.time(), "microseconds")}}
-                    self._api.patch(LEASE, "kube-node-lease", name, renewal)
+                    self._api.patch(LEASE, "kube-node-lease", name, self._renewal())
 
     def _follow_pods(self) -> None:
         with ThreadPoolExecutor(4) as pool:
@@ -127,10 +131,11 @@ class Kubelet:
             state = script.pop(0) if script else SUCCEED
         while not self._stop.is_set():
             try:
-                return self.set_state(pod, state)
+                self.set_state(pod, state)
+                return
             except Problem as problem:
                 if ": 404 " in str(problem):
-                    return None
+                    return
                 self._stop.wait(1)
 
     def _stop_pod(self, pod: KubeObject) -> None:

@@ -73,6 +73,7 @@ def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_jo
     status = team.until("Serving")
     assert (status["servingRevision"], status["gate"]["passed"]) == (first, True)
     assert team.runs == BUILD * 3
+    assert "MetricsUnreachable" not in team.events()
 
 
 def test_a_killed_operator_resumes_with_no_second_job_and_writes_nothing_that_is_already_true(rig, team):

@@ -1,8 +1,10 @@
 """The real operator on a real control plane, with a stand-in for the kubelet."""
 
 import secrets
+import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from benchmarks.operator.api import Api
@@ -10,6 +12,8 @@ from benchmarks.operator.kubelet import Kubelet
 from benchmarks.operator.process import Operator, install_chart
 from hack.host import Problem, wait_for
 from hack.testbed.instance import Instance
+from hack.testbed.network import GATEWAY
+from quantfleet_api.server import HTTP_PORT, REQUESTS_METRIC
 from quantfleet_operator.cluster.kinds import EVENT, MODEL, POD, Kind
 from quantfleet_operator.conditions import condition
 from tests.support.cluster import Kube, running_cluster
@@ -124,16 +128,32 @@ def settle(operator):
     wait_for("the operator to rest", quiet, 60, 1)
 
 
+class QuietMetrics(BaseHTTPRequestHandler):
+    """What a server that has had no request would show. Every stand-in pod has this one address."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(f'{REQUESTS_METRIC}{{outcome="success"}} 0\n'.encode())
+
+    def log_message(self, *_):
+        pass
+
+
 @contextmanager
 def running_rig(folder: Path, *values):
     with running_cluster(0) as instance:
         install_chart(instance, *values)
         api = Api(instance)
         operator = Operator(instance, folder / "first")
-        with Kubelet(api) as kubelet:
+        with instance.network():
+            pages = ThreadingHTTPServer((GATEWAY, HTTP_PORT), QuietMetrics)
+        threading.Thread(target=pages.serve_forever, daemon=True).start()
+        with pages, Kubelet(api) as kubelet:
             kubelet.add_node("node")
             try:
                 operator.start()
                 yield Rig(instance, api, kubelet, operator)
             finally:
                 operator.stop()
+                pages.shutdown()
