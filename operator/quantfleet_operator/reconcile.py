@@ -42,11 +42,10 @@ class Desired:
     facts: KubeObject
     """The status, without what the verdict decides."""
     ledger: KubeObject | None = None
-    """Stored before anything else is done, so that a crash repeats no decision."""
+    """Stored first, so that a crash repeats no decision. Without one, every child is left as it is."""
     build: BuildPlan | None = None
     delete_jobs: Sequence[str] = ()
     serving: ServingPlan | None = None
-    """None leaves every serving object as it is."""
     follows_nodes: bool = False
     wake_after: float | None = None
 

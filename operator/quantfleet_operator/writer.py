@@ -44,15 +44,22 @@ class Writer:
         """Whether the ledger changed."""
 
     async def carry_out(self, desired: Desired) -> None:
-        if any(
-            entry.owner is None and entry.kind not in (JOB, POD) for entry, _ in self._family.members.values()
-        ):
+        if desired.ledger is None:
+            return
+        members = self._family.members.values()
+        orphans = [entry for entry, _ in members if entry.owner is None and entry.kind is not POD]
+        if orphans:
             await self._require_alive()
-        if desired.ledger:
-            with self._reporting(desired.ledger):
-                await self._store_ledger(desired.ledger)
+        with self._reporting(desired.ledger):
+            await self._store_ledger(desired.ledger)
         if self.obstacle:
             return
+        # Every other kind gets its owner when it is next written.
+        for job in (entry for entry in orphans if entry.kind is JOB):
+            patch = {"uid": job.uid, "ownerReferences": desired.ledger["metadata"]["ownerReferences"]}
+            self._cache.put(
+                JOB, await self._client.merge(JOB, self._namespace, job.name, {"metadata": patch})
+            )
         for name in desired.delete_jobs:
             await self._delete(self._family.members[JOB, name][0])
         if desired.build and desired.build.create:
