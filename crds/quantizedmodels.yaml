@@ -97,6 +97,9 @@ spec:
                     description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
                       server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
                       Default: false.'
+                  plainHttp:
+                    type: boolean
+                    description: 'For oci://: the registry has no TLS. Default: false.'
                   task:
                     enum:
                     - TextClassification
@@ -244,6 +247,9 @@ spec:
                 - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
                   message: applies only to s3://, gs:// and az://
                   fieldPath: .useMetadataServer
+                - rule: '!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith(''oci://'')'
+                  message: applies only to oci://
+                  fieldPath: .plainHttp
                 description: The float model.
               optimization:
                 type: object
@@ -305,7 +311,8 @@ spec:
                       - BiasGelu
                       type: string
                     maxItems: 6
-                    description: Transformer blocks to turn into ONNX Runtime's fused operators. CPU only.
+                    description: Transformer blocks to turn into ONNX Runtime's fused operators. CPU only. EmbedLayerNorm
+                      brings Attention with it.
                 x-kubernetes-validations:
                 - rule: '!has(self.enabled) || self.enabled || !(has(self.inlineFunctions) || has(self.foldConstants)
                     || has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit) || has(self.rewrite) || has(self.removeDeadCode)
@@ -350,6 +357,9 @@ spec:
                         description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
                           server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
                           Default: false.'
+                      plainHttp:
+                        type: boolean
+                        description: 'For oci://: the registry has no TLS. Default: false.'
                       split:
                         type: string
                         minLength: 1
@@ -468,6 +478,9 @@ spec:
                     - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
                       message: applies only to s3://, gs:// and az://
                       fieldPath: .useMetadataServer
+                    - rule: '!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith(''oci://'')'
+                      message: applies only to oci://
+                      fieldPath: .plainHttp
                     - rule: '!has(self.ignoreLabels) || !self.ignoreLabels || !(has(self.labelMap) || has(self.firstClassIndex))'
                       message: cannot be combined with labelMap or firstClassIndex
                       fieldPath: .ignoreLabels
@@ -725,6 +738,9 @@ spec:
                         description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
                           server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
                           Default: false.'
+                      plainHttp:
+                        type: boolean
+                        description: 'For oci://: the registry has no TLS. Default: false.'
                       split:
                         type: string
                         minLength: 1
@@ -843,6 +859,9 @@ spec:
                     - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
                       message: applies only to s3://, gs:// and az://
                       fieldPath: .useMetadataServer
+                    - rule: '!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith(''oci://'')'
+                      message: applies only to oci://
+                      fieldPath: .plainHttp
                     - rule: '!has(self.ignoreLabels) || !self.ignoreLabels || !(has(self.labelMap) || has(self.firstClassIndex))'
                       message: cannot be combined with labelMap or firstClassIndex
                       fieldPath: .ignoreLabels
