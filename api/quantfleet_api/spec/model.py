@@ -117,6 +117,12 @@ class Optimization(Section):
             holds=lambda o: o.enabled or o.model_fields_set <= {"enabled", "opset"},
         ),
         Rule(
+            field="removeDeadCode",
+            message="false is without effect while rewriting removes dead code too; set rewrite: false",
+            cel="!has(self.removeDeadCode) || self.removeDeadCode || (has(self.rewrite) && !self.rewrite)",
+            holds=lambda o: o.remove_dead_code or not o.rewrite,
+        ),
+        Rule(
             field="foldConstants",
             message="false leaves foldInputSizeLimit and foldOutputSizeLimit without effect; remove them",
             cel="!has(self.foldConstants) || self.foldConstants"

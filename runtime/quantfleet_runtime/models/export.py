@@ -39,6 +39,8 @@ _DEFAULT_OPSET = 17
 _OLD_IR_VERSION = 8
 """For targets whose tools stop at an old opset: they refuse newer files whatever these hold."""
 _ROWS = 8
+_LONG_PROBE = 300
+"""In words: past the windows of local attention, and still cheap."""
 
 
 @dataclass
@@ -57,8 +59,7 @@ class Exporter:
         return Original(self.files, self.source, self.described)
 
     def export(self, samples: Sequence[Sample], output: Path) -> dict[str, Any]:
-        """Fills `output`, which depends on the samples no more than on which machine ran. Returns facts for
-        the report."""
+        """Fills `output`, and returns facts for the report. The samples serve only to check the result."""
         folder, path = output / TASK_FOLDER, output / MODEL
         folder.mkdir(parents=True)
         self.scratch.mkdir(parents=True, exist_ok=True)
@@ -71,14 +72,10 @@ class Exporter:
         else:
             facts = self._export_original(task, settings, rows, path)
         engine = OnnxEngine(path)
-        if (text := settings.text) and not text.fixed_length:
-            shortest = min(rows, key=_length)
-            half = {name: tensor[:, : text.max_length // 2] for name, tensor in shortest.items()}
-            if not parity.ignores_padding(engine.run, task, half, min(2 * _length(half), text.max_length)):
-                log.info(
-                    "Padding changes this model's answers, so only texts of one length will share a batch"
-                )
-                settings = settings.model_copy(update={"text": text.model_copy(update={"paddable": False})})
+        text = settings.text
+        if text and not text.fixed_length and not _ignores_padding(engine.run, task, rows, text.max_length):
+            log.info("Padding changes this model's answers, so only texts of one length will share a batch")
+            settings = settings.model_copy(update={"text": text.model_copy(update={"paddable": False})})
         _check_outputs(engine.run(rows[0]), settings, self.source)
         settings.save(folder)
         return facts
@@ -123,6 +120,11 @@ class Exporter:
         from quantfleet_runtime.models.original import FIRST_DYNAMO_OPSET, LAST_TRACED_OPSET
 
         example, probes = _example(task, settings), parity.probes(task, rows)
+        if settings.text:
+            # A tracer keeps the branch that its short example took, and a long request may need the other.
+            probes.append(
+                _made_up(task, "one two three " * (min(settings.text.max_length, _LONG_PROBE) // 3))
+            )
         expected = _run_original(self.original.run, probes)
         chosen = self.options.opset or self.max_opset
         # The tracer is several times as fast, names nodes after their layers, and gives the patterns that
@@ -209,10 +211,20 @@ def _example(task: Task, settings: TaskSettings) -> Tensors:
     """Made up, so that the graph never depends on the data. With padding, or a tracer drops the mask."""
     if image := settings.image:
         return {image.input: np.zeros((2, len(image.scale), image.height, image.width), np.float32)}
-    texts = ("one two three four five six seven", "one")
-    samples = [{"text": text, "question": "one", "context": text} for text in texts]
-    rows = [{name: tensor[:1] for name, tensor in task.encode(sample).tensors.items()} for sample in samples]
-    return collate(rows, task.pad_values)
+    return collate(
+        [_made_up(task, text) for text in ("one two three four five six seven", "one")], task.pad_values
+    )
+
+
+def _made_up(task: Task, text: str) -> Tensors:
+    tensors = task.encode({"text": text, "question": "one", "context": text}).tensors
+    return {name: tensor[:1] for name, tensor in tensors.items()}
+
+
+def _ignores_padding(run: parity.Run, task: Task, rows: Sequence[Tensors], max_length: int) -> bool:
+    """On short texts, where padding lies nearest to every token."""
+    short = [_made_up(task, "one"), *sorted(rows, key=_length)[:2]]
+    return all(parity.ignores_padding(run, task, row, min(_length(row) + 16, max_length)) for row in short)
 
 
 def _run_original(run: Callable[[Tensors], Tensors], probes: Sequence[Tensors]) -> list[Tensors]:

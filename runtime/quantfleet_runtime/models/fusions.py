@@ -52,6 +52,9 @@ def fuse(source: Path, destination: Path, fusions: Collection[Fusion]) -> dict[s
         )
     finally:
         logging.disable(level)
+    declared = {opset.domain for opset in fused.model.opset_import}
+    for domain in sorted({node.domain for node in fused.model.graph.node} - declared):
+        fused.model.opset_import.append(onnx.helper.make_opsetid(domain, 1))
     data = destination.with_name(f"{destination.name}.data")
     data.unlink(missing_ok=True)
     onnx.save(fused.model, destination, save_as_external_data=external, location=data.name)

@@ -45,6 +45,15 @@ def inspect_model(source: ModelSource, access: Access) -> TaskSettings:
 
 def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
     """All of the task's settings but its preprocessing, which may take transformers to work out."""
+    try:
+        return _describe(files, source)
+    except (TypeError, AttributeError) as error:
+        raise Failure(
+            Cause.INVALID_MODEL, f"model: config.json holds a value of the wrong kind ({error})"
+        ) from error
+
+
+def _describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
     config = files.read("config.json")
     task = _task(files, config, source)
     for field in source.as_written():

@@ -25,9 +25,11 @@ def timm_labels(config: dict[str, Any]) -> list[str]:
     names = config.get("label_names")
     if isinstance(names, list):
         return [str(name) for name in names]
-    spec = find_spec("timm")
-    if config.get("num_classes") != 1000 or spec is None or spec.origin is None:
+    if config.get("num_classes") != 1000:
         return []
+    spec = find_spec("timm")
+    if spec is None or spec.origin is None:
+        raise timm_missing("it is not installed")
     # timm saves no names for ImageNet's classes, and takes any 1,000 unnamed classes to be those.
     info = Path(spec.origin).parent / "data" / "_info"
     lemmas = dict(

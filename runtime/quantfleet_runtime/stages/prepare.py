@@ -8,6 +8,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,7 +19,7 @@ import numpy as np
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec import BuildSpec
 from quantfleet_api.spec.data import DataSource
-from quantfleet_runtime.data import read_dataset
+from quantfleet_runtime.data import Dataset, read_dataset
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate
 from quantfleet_runtime.models.files import fetch_model
 from quantfleet_runtime.models.inspect import TEXT_TASKS, describe
@@ -132,28 +133,37 @@ def _check_options(spec: BuildSpec, target: Target) -> None:
 
 def _read(context: Context, task: Task, field: str, source: DataSource, count: int) -> _Data:
     log.info("Reading %s", field)
-    read = partial(
-        read_dataset, source, field, access=context.access, count=count, seed=context.spec.calibration.seed
-    )
-    try:
-        dataset = read(needs=task.needs)
-    except Failure as failure:
-        if task.needs.tensors and failure.cause == Cause.INVALID_DATA and not context.spec.model.task:
-            hint = "With no tokenizer or model.image, the model is taken to need bare tensors; see model.task"
-            raise Failure(failure.cause, f"{failure}. {hint}") from failure
-        if not (
-            failure.cause == Cause.LABELS_MISMATCHED and field == _CALIBRATION and context.spec.gate.data
-        ):
-            raise
-        # The gate has its own rows, and neither calibration nor tuning needs labels.
-        dataset = read(needs=replace(task.needs, label=None))
-        dataset.warnings.append(f"{field}: its labels were left out, because they are not the model's")
+    dataset = _dataset(context, task, field, source, count)
     rows = []
     for position, sample in enumerate(dataset.samples):
         # An embedding's label is the similarity of two texts, and means nothing beside one.
         scorable = task.name != "Embedding" or "textPair" in sample.inputs
         rows.append(Row.of(position, sample if scorable else replace(sample, label=None)))
     return _Data(field, dataset.samples, dataset.pin, rows, list(dataset.warnings))
+
+
+def _dataset(context: Context, task: Task, field: str, source: DataSource, count: int) -> Dataset:
+    spec = context.spec
+    read = partial(
+        read_dataset, source, field, access=context.access, count=count, seed=spec.calibration.seed
+    )
+    try:
+        return read(needs=task.needs)
+    except Failure as failure:
+        if failure.cause not in (Cause.INVALID_DATA, Cause.LABELS_MISMATCHED):
+            raise
+        if task.needs.tensors and not spec.model.task:
+            hint = "With no tokenizer or model.image, the model is taken to need bare tensors; see model.task"
+            raise Failure(failure.cause, f"{failure}. {hint}") from failure
+        # Labels that would never be scored need not be the model's.
+        unscored = field == _CALIBRATION and spec.gate.data
+        if task.needs.label and (unscored or task.name == "Embedding"):
+            with suppress(Failure):
+                dataset = read(needs=replace(task.needs, label=None))
+                if unscored or "textPair" not in dataset.samples[0].inputs:
+                    warning = f"{field}: its labels were left out, because they do not suit the model"
+                    return replace(dataset, warnings=[*dataset.warnings, warning])
+        raise
 
 
 def _with_shapes(settings: TaskSettings, sample: Sample) -> TaskSettings:
