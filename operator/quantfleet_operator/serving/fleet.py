@@ -9,7 +9,7 @@ from quantfleet_operator.serving.contract import KubeObject, ServingInputs
 from quantfleet_operator.serving.health import Trouble, finished, seconds, state_of, trouble_of
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census
-from quantfleet_operator.serving.nodes import Eligibility, eligibility
+from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility
 
 _STUCK_SECONDS = 15
 """A pod that outlives its grace period by this much is on a dead node, and is not waited for."""
@@ -55,7 +55,7 @@ def any_stopping(inputs: ServingInputs) -> bool:
     )
 
 
-def observe(allotment: Allotment, pods: Sequence[KubeObject], inputs: ServingInputs) -> Seen:
+def observe(allotment: Allotment, count: int, pods: Sequence[KubeObject], inputs: ServingInputs) -> Seen:
     revision = allotment.revision
     nodes = eligibility(revision.template["spec"], revision.device, inputs.nodes)
     found = sorted((_replica(pod, nodes) for pod in pods), key=lambda replica: replica.state)
@@ -65,7 +65,7 @@ def observe(allotment: Allotment, pods: Sequence[KubeObject], inputs: ServingInp
         size, shrinking = len(nodes.slots), bool(by_node.keys() - allotment.nodes)
     else:
         replicas = (found[::-1] + [Replica(State.ABSENT)] * allotment.replicas)[: allotment.replicas]
-        size, shrinking = inputs.model.spec.serving.replicas, len(found) > allotment.replicas
+        size, shrinking = count, len(found) > allotment.replicas
     group = Group(revision.name, replicas, size, nodes.slots, revision.every_node, revision.device, shrinking)
     workloads = (w for w in inputs.workloads if w["metadata"]["labels"].get(REVISION_LABEL) == revision.name)
     return Seen(group, pods, nodes, next(workloads, None))
@@ -77,6 +77,15 @@ def _replica(pod: KubeObject, nodes: Eligibility) -> Replica:
         # Its node is dead or has lost its device, so it holds no room that another pod could use.
         state = State.ABSENT
     return Replica(state, node, pod["metadata"]["name"])
+
+
+def awaits_device(seen: Seen, inputs: ServingInputs) -> bool:
+    """Whether it is for want of an NPU, and not through its selectors alone, that no node is eligible."""
+    if seen.group.nodes or not seen.group.device:
+        return False
+    return bool(seen.nodes.deviceless) or not any(
+        allocatable(node, seen.group.device) for node in inputs.nodes
+    )
 
 
 def placed(groups: Sequence[Group]) -> int:

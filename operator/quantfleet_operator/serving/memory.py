@@ -50,6 +50,8 @@ class Memory(Record):
     marks: dict[str, Counts] = Field(default_factory=dict)
     """The stable pods' metrics when this rollout first read them."""
     verdict: Verdict | None = None
+    replicas: int = 0
+    """`serving.replicas` when it last counted. A move to EveryNode may drop the field, but not the pods."""
     held: int | None = None
     """`Limits.held`. When it is not known, every replica is taken to have had room."""
     calm_since: float | None = None
@@ -64,7 +66,7 @@ def recall(stored: Mapping[str, Any], workloads: Sequence[KubeObject], running: 
     memory = _read(Memory, stored) if stored else None
     found = [(allotment, w) for w in workloads if (allotment := _allotment_of(w))]
     if memory is None:
-        memory = Memory(held=None if found else 0)
+        memory = Memory(held=None if found else 0, replicas=max((a.replicas for a, _ in found), default=0))
         # Both are marked if the operator stopped between two applies; the one taking over is larger.
         for allotment, workload in sorted(found, key=lambda pair: pair[0].replicas + len(pair[0].nodes)):
             memory.allotments[allotment.revision.name] = allotment

@@ -11,7 +11,15 @@ from quantfleet_api.spec.serving import count_of
 from quantfleet_operator.naming import serving_labels, short_hash
 from quantfleet_operator.serving import objects, upkeep
 from quantfleet_operator.serving.contract import KubeObject, Notice, ServingInputs, ServingPlan
-from quantfleet_operator.serving.fleet import Seen, any_stopping, capacity, live_pods, observe, placed
+from quantfleet_operator.serving.fleet import (
+    Seen,
+    any_stopping,
+    awaits_device,
+    capacity,
+    live_pods,
+    observe,
+    placed,
+)
 from quantfleet_operator.serving.health import state_of, unready_since
 from quantfleet_operator.serving.memory import Allotment, Memory, Verdict, recall
 from quantfleet_operator.serving.moves import Limits, Moves, State, move
@@ -50,6 +58,8 @@ class _Planner:
     def __init__(self, inputs: ServingInputs, memory: Memory, pods: Mapping[str, list[KubeObject]]) -> None:
         self.inputs, self.memory, self.pods = inputs, memory, pods
         self.serving, self.now = inputs.model.spec.serving, inputs.now
+        if self.serving.placement == "Replicas":
+            memory.replicas = self.serving.replicas
         self.was_resting = len(memory.allotments) <= 1
         self.fleet = {name: self.observe(name) for name in memory.allotments}
         self.notices: list[Notice] = []
@@ -61,7 +71,9 @@ class _Planner:
             self.wanted = wanted_revision(inputs, inputs.artifact, [r.device for r in known if r.device])
 
     def observe(self, name: str) -> Seen:
-        return observe(self.memory.allotments[name], self.pods.get(name, ()), self.inputs)
+        return observe(
+            self.memory.allotments[name], self.memory.replicas, self.pods.get(name, ()), self.inputs
+        )
 
     @property
     def destination(self) -> Seen:
@@ -85,7 +97,9 @@ class _Planner:
     def freeze(self) -> ServingPlan:
         memory = self.memory
         memory.progress = memory.progress and memory.progress.halted()
-        if self.wanted and (self.wanted.name == memory.destination or self.condemned(self.wanted)):
+        if self.wanted and not self.condemned(self.wanted):
+            memory.verdict = None
+        if self.wanted and (memory.verdict or self.wanted.name == memory.destination):
             return self.plan(summarize(memory, self.fleet, self.inputs, blocked=False))
         return self.plan(Summary("Progressing", "Suspended", "spec.suspend is set"))
 
@@ -166,8 +180,7 @@ class _Planner:
         )
         groups = [seen.group for seen in self.fleet.values()]
         moves = move(groups, group, self.fallback.group if self.fallback else None, limits)
-        awaits_device = self.destination.nodes.deviceless and not group.nodes
-        if memory.progress and (moves.needs_downtime or awaits_device):
+        if memory.progress and (moves.needs_downtime or awaits_device(self.destination, self.inputs)):
             memory.progress = memory.progress.halted()
         elif memory.progress and moves.freed:
             memory.progress = memory.progress.but(moved_at=self.now)

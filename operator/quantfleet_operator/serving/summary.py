@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from quantfleet_operator.serving.contract import ServingInputs
-from quantfleet_operator.serving.fleet import Seen
+from quantfleet_operator.serving.fleet import Seen, awaits_device
 from quantfleet_operator.serving.health import state_of, unready_since
 from quantfleet_operator.serving.memory import Memory
 from quantfleet_operator.serving.moves import State
@@ -29,7 +29,7 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
         unproven = "" if group.name == memory.stable else f"; revision {group.name} is tried on scaling up"
         return Summary("Settled", "ScaledToZero", f"serving.replicas is 0{unproven}")
     if not group.nodes and not group.count(State.READY) and (group.size or group.pinned):
-        return Summary("Progressing", "NoEligibleNode", no_node(seen, inputs))
+        return Summary("Progressing", "NoEligibleNode", _no_node(seen, inputs))
     if blocked:
         return Summary(
             "Failed",
@@ -43,9 +43,9 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
     return _at_rest(seen, any(other.pods for other in fleet.values() if other is not seen), inputs)
 
 
-def no_node(seen: Seen, inputs: ServingInputs) -> str:
+def _no_node(seen: Seen, inputs: ServingInputs) -> str:
     waiting = "serving starts by itself when one appears"
-    if seen.group.device and seen.nodes.deviceless:
+    if seen.group.device and awaits_device(seen, inputs):
         names = device_choices(inputs, inputs.artifact) if inputs.artifact else []
         count = inputs.model.spec.serving.devices.per_replica
         return (

@@ -48,6 +48,8 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
         # With nothing to protect, a lone canary would only have to carry all the traffic.
         memory.progress = memory.progress.but(percent=100)
 
+    if not new.group.replicas and new.pods:
+        return Finding(notices=notices)  # Those are an earlier try's, and about to go.
     trouble = new.trouble(with_ready=True)
     if trouble and trouble.fatal:
         return Finding(failure=trouble)

@@ -274,3 +274,20 @@ def test_a_rollout_that_waits_for_the_user_writes_and_scrapes_nothing():
     world = serving(1, 1)
     memory = world.deliver("good-2").run(60).memory
     assert (world.run(200).memory, world.plan.scrape) == (memory, {})
+
+
+def test_a_move_to_every_node_that_drops_replicas_and_fails_leaves_every_old_replica():
+    world = serving(devices=8)
+    del world.serving["replicas"]
+    world.serving["placement"] = "EveryNode"
+    assert world.deliver("wrong").settle() == 4
+    assert world.ready() == {"good-1": 4}
+
+
+def test_a_retry_is_not_judged_by_the_pod_of_the_try_before():
+    world = serving(5)
+    world.deliver("wrong").run_until(lambda: world.plan.state == "Failed")
+    (failed,) = (pod for pod in world.pods if pod.exits)
+    failed.set(gone_at=None)  # As a cache that lags would show it.
+    world.metadata["annotations"][RETRY_ANNOTATION] = "1"
+    assert world.run(2).plan.state == "Progressing"
