@@ -76,7 +76,7 @@ def _replica(pod: KubeObject, nodes: Eligibility) -> Replica:
     if state is State.STARTING and node not in nodes.slots:
         # Its node is dead or has lost its device, so it holds no room that another pod could use.
         state = State.ABSENT
-    return Replica(state, node, pod["metadata"]["name"])
+    return Replica(state, node, pod["metadata"]["name"], state is State.STARTING and bool(trouble_of(pod)))
 
 
 def awaits_device(seen: Seen, inputs: ServingInputs) -> bool:

@@ -28,6 +28,8 @@ class Replica:
     state: State
     node: str | None = None
     pod: str | None = None
+    failing: bool = False
+    """Whether it has tried to start, and could not."""
 
     @property
     def placed(self) -> bool:
@@ -201,10 +203,10 @@ class _Board:
         ready = self.ready()
         floor = self.limits.held - self.limits.max_unavailable
         freed: list[Replica] = []
-        for group, replica in sorted(in_the_way, key=lambda pair: pair[1].ready):
+        for group, replica in sorted(in_the_way, key=lambda pair: (pair[1].ready, not pair[1].failing)):
             if len(freed) >= need or (replica.ready and ready <= floor):
                 break
-            if replica.ready and ready <= 1 and not self.limits.allow_downtime:
+            if not self.limits.allow_downtime and self.is_last(replica, ready):
                 return freed, not freed and unused <= 0
             if replica.node in wanted:
                 self.give_up(group, replica)
@@ -213,6 +215,12 @@ class _Board:
                 if self.destination.pinned:
                     wanted.discard(replica.node)
         return freed, False
+
+    def is_last(self, replica: Replica, ready: int) -> bool:
+        """Whether the model is down without it. One that is merely restarting will serve again."""
+        if replica.ready or ready:
+            return replica.ready and ready == 1
+        return [r for r in self.all(self.others) if r.placed and not r.failing] == [replica]
 
     def give_up(self, group: Group, replica: Replica) -> None:
         self.of[group].remove(replica)

@@ -34,7 +34,7 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
         return Summary(
             "Failed",
             "DowntimeNotAllowed",
-            f"Revision {group.name} has no room unless the only ready replica stops. Add a "
+            f"Revision {group.name} has no room unless the last old replica stops. Add a "
             f"{group.device or 'node'} and the rollout goes on by itself, or set "
             "serving.rollout.allowDowntime: true to accept a gap while the new pod starts",
         )

@@ -36,7 +36,13 @@ class Fleet(World):
         super().evict(pod)
 
     def lose_use_of(self, name):
-        self.entitled -= sum(pod.node == name for pod in self.pods)
+        """A device that a rollout has just freed is lost with its node, as one with a pod is."""
+        self.entitled -= self.nodes[name].devices
+
+    def remove_node(self, name):
+        entitled = self.entitled - self.nodes[name].devices
+        super().remove_node(name)
+        self.entitled = min(self.entitled, entitled)
 
     def on_stopped(self, pods):
         if self.by_node():

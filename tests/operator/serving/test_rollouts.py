@@ -291,3 +291,10 @@ def test_a_retry_is_not_judged_by_the_pod_of_the_try_before():
     failed.set(gone_at=None)  # As a cache that lags would show it.
     world.metadata["annotations"][RETRY_ANNOTATION] = "1"
     assert world.run(2).plan.state == "Progressing"
+
+
+@pytest.mark.parametrize(("exits", "serves"), [(0, "good-1"), (3, "good-2")])
+def test_a_lone_replica_that_is_restarting_keeps_its_device_and_one_that_is_crashing_does_not(exits, serves):
+    world = serving(1, 1)
+    world.pods[0].set(ready=False, exits=exits, due=world.now + 40)
+    assert world.deliver("good-2").run(200).ready() == {serves: 1}
