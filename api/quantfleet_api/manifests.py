@@ -104,7 +104,7 @@ def _explain(error: ErrorDetails) -> tuple[Location, str]:
         names = ", ".join(list(_schema_at(location).get("properties", ()))[:4])
         return location, f"must be a mapping{f' with fields such as {names}' if names else ''}, not {given!r}"
     if location == ("metadata", "name"):
-        return location, f"{given!r} must be lower-case letters, digits, - and ., at most 253 in all"
+        return location, f"must be at most 253 lower-case letters, digits, - and ., not {given!r}"
     hint = "; put it in quotes" if kind == "string_type" and isinstance(given, int | float) else ""
     return location, f"{re.sub(r'^(Input|String|Value error,) ', '', error['msg'])}, not {given!r}{hint}"
 
