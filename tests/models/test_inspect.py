@@ -67,7 +67,9 @@ def test_the_task_and_labels_come_from_the_configuration(tmp_path, config, task,
 def test_a_multi_label_model_scores_each_label_alone(tmp_path):
     config = bert("ForSequenceClassification", problem_type="multi_label_classification")
 
-    assert inspected(tmp_path, config).activation == "Sigmoid"
+    found = inspected(tmp_path, config)
+
+    assert (found.activation, found.multi_label) == ("Sigmoid", True)
 
 
 @pytest.mark.parametrize(

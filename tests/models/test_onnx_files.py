@@ -280,3 +280,16 @@ def test_one_of_several_outputs_must_be_chosen(tmp_path, photos):
 def test_a_graph_that_is_described_wrongly_or_not_at_all_gets_the_fix(tmp_path, photos, fields, message):
     with pytest.raises(Failure, match=message):
         run_prepare(tmp_path, {"uri": echo(tmp_path / "m.onnx", [3, 2, 2]), **fields}, photos)
+
+
+def test_one_logit_with_two_labels_is_a_binary_classifier(tmp_path, photos):
+    model = {
+        "uri": echo(tmp_path / "m.onnx", [1, 1, 1]),
+        "image": {"mean": [0.5]},
+        "labels": ["dark", "light"],
+    }
+
+    answers = ask(run_prepare(tmp_path, model, photos), png([[0]]), png([[255]]))
+
+    assert [answer.outputs["label"] for answer in answers] == ["dark", "light"]
+    assert answers[0].outputs["score"] == pytest.approx(1 / (1 + np.exp(-0.5)))

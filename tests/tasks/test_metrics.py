@@ -66,7 +66,7 @@ def test_an_answer_that_is_not_finite_is_wrong_and_agrees_with_nothing(broken):
 
 
 def test_multi_label_answers_agree_only_on_the_same_set_of_labels():
-    task = task_of("TextClassification", labels=["a", "b"], activation="Sigmoid")
+    task = task_of("TextClassification", labels=["a", "b"], activation="Sigmoid", multi_label=True)
     both, first, nearly = answers_of(task, [[3, 1], [3, -1], [2, 0.5]])
 
     assert both.outputs["score"] == pytest.approx(1 / (1 + np.exp(-3)))

@@ -181,7 +181,7 @@ def _with_labels(
     """`count` is how many scores the model gives, or -1 if it does not say."""
     config = files.read("config.json")
     labels = source.labels or _saved_labels(files, config)
-    several = config.get("problem_type") == "multi_label_classification"
+    several = config.get("problem_type") == "multi_label_classification" or last_operator == "Sigmoid"
     binary = count == 1 and (len(labels) == 2 or last_operator == "Sigmoid")
     if count == 1 and not binary and not source.labels:
         return settings
@@ -202,7 +202,7 @@ def _with_labels(
     activation = "Sigmoid" if binary or several else "Softmax"
     if last_operator in ("Softmax", "Sigmoid"):
         activation = "None"
-    return settings.model_copy(update={"labels": labels, "activation": activation})
+    return settings.model_copy(update={"labels": labels, "activation": activation, "multi_label": several})
 
 
 def _saved_labels(files: ModelFiles, config: dict[str, Any]) -> list[str]:

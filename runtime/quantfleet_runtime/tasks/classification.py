@@ -45,7 +45,7 @@ class Classifier(Task):
             return 1 - self.distance(reference, answer)
         first, second = reference.detail, answer.detail
         same = np.isfinite(first).all() and np.isfinite(second).all() and first.argmax() == second.argmax()
-        if self.settings.activation == "Sigmoid":
+        if self.settings.multi_label:
             same = same and np.array_equal(first > 0.5, second > 0.5)
         return float(same)
 
@@ -53,7 +53,7 @@ class Classifier(Task):
         first, second = reference.detail, answer.detail
         if not self.settings.labels:
             return bounded(abs(first - second) / max(abs(first), _SMALLEST_SCALE))
-        if self.settings.activation == "Sigmoid":
+        if self.settings.multi_label:
             return bounded(np.abs(first - second).max())
         return bounded(variation(first, second))
 

@@ -75,6 +75,8 @@ class TaskSettings(Record):
     """By index. Empty for a regression."""
     activation: Literal["Softmax", "Sigmoid", "None"] = "Softmax"
     """What turns the graph's output into probabilities."""
+    multi_label: bool = False
+    """Whether each label has a probability of its own, rather than a share of one."""
     outputs: list[str] = Field(default_factory=list)
     """The graph's outputs that answers come from."""
     tensors: list[TensorSpec] = Field(default_factory=list)
