@@ -113,6 +113,12 @@ def test_every_layout_gives_the_same_images_and_indices(read, layout):
     assert read(FOLDERS[layout], task="images") == [(CAT, 1), (DOG, 2)]
 
 
+def test_a_table_among_the_folders_can_be_set_aside(read):
+    files = {"cat/a.png": CAT, "dog/b.png": DOG, "predictions.csv": "image,label\na.png,ant\n"}
+    assert read.labels(files, task="images") == [0]
+    assert read.labels(files, task="images", format="ImageFolder") == [1, 2]
+
+
 def test_a_folder_is_a_class_only_if_it_can_be_one(read):
     assert read.labels(LOOSE, task="images") == [None, None]
     assert read.labels({"photos/a.png": CAT}, task="images") == [None]

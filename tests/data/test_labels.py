@@ -26,6 +26,7 @@ def labelled(labels):
         (["1", "0", "1.0", "0,0", " 01 "], {}, [1, 0, 1, 0, 1]),
         (["positive", "Negative", "POSITIVE "], {}, [1, 0, 1]),
         (["LABEL_1", "label_0"], {}, [1, 0]),
+        (["\uff11", "cafe\u0301"], {"classes": ["Café", "tea"]}, [1, 0]),
         (["True", "FALSE"], {}, [1, 0]),
         (["-1", "", "-1.0", "NA", "1"], {}, [None, None, None, None, 1]),
         (["NA", "EU"], {"classes": ["EU", "NA"]}, [1, 0]),

@@ -73,6 +73,9 @@ SPLITS = {name: f"text\n{name}\n" for name in ("train.csv", "dev.csv", "test.csv
 
 def test_a_split_is_found_by_file_name_or_by_column(read):
     assert read(SPLITS, split="test") == [("test.csv", None)]
+    assert read({f"test_data/{name}": rows for name, rows in SPLITS.items()}, split="test") == [
+        ("test.csv", None)
+    ]
     assert read(SPLITS, split="validation") == [("dev.csv", None)]
     assert read("text,split\na,train\nb,val\n", split="validation") == [("b", None)]
     assert read({"en/test.csv": "text\nen\n", "ko/test.csv": "text\nko\n"}, config="ko") == [("ko", None)]
@@ -90,5 +93,5 @@ def test_an_unclear_choice_of_files_is_refused(read):
     )
     assert 'no split "test" (it has none); remove split' in read.refusal("text\na\n", split="test")
     assert "(it has: train)" in read.refusal("text,split\na,train\n", split="test")
-    assert "several data files" in read.refusal({"reviews.csv": "text\na\n", "answers.csv": "text\nb\n"})
+    assert "several data files" in read.refusal({"reviews.csv": "text\na\n", "test.csv": "text\nb\n"})
     assert "holds no data that this model can read (it has: a.png)" in read.refusal({"a.png": ""})

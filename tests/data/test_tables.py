@@ -56,6 +56,7 @@ FORMS = {
     "padded-title.csv": "Reviews,\n,\n" + table(),
     "title-and-other-names.csv": "Export;\n" + table(("Satz", "Wertung"), delimiter=";"),
     "no-header.csv": table(None),
+    "no-header-title.csv": "# Exported in May\n# by Ada\n" + table(None),
     "no-header.tsv": RAW_TSV.partition("\n")[2],
     "no-header-label-first.csv": table(None, [row[::-1] for row in ROWS]),
     "no-header-with-ids.csv": table(None, [(i, *row) for i, row in enumerate(ROWS)]),
@@ -71,6 +72,7 @@ FORMS = {
     "bzipped.tsv.bz2": bz2.compress(RAW_TSV.encode()),
     "lines.jsonl": LINES,
     "lines.json": LINES,
+    "commas.jsonl": LINES.replace("\n", ",\n"),
     "lines.jsonl.gz": gzip.compress(("\ufeff" + LINES.replace("\n", "\r\n\r\n")).encode()),
     "array.json": json.dumps(OBJECTS, indent=2).encode("utf-16"),
     "wrapped.json": json.dumps({"version": 1.5, "data": OBJECTS, "tags": ["a"]}),
@@ -111,6 +113,17 @@ def test_a_quote_that_closes_rows_later_swallows_none(read, delimiter):
     rows = [('"it opens here', 1), ("a plain row", 0), ('and closes here"', 1), ('"and this never does', 0)]
     for part in (rows, rows[:3]):
         assert read("".join(f"{a}{delimiter}{b}\n" for a, b in [("text", "label"), *part])) == part
+
+
+def test_a_first_row_without_its_label_is_not_taken_for_a_header(read):
+    assert read(table(None, [("so so", ""), *ROWS])) == [("so so", None), *ROWS]
+
+
+def test_a_parquet_column_of_nanoseconds_is_no_obstacle(read):
+    saved = io.BytesIO()
+    columns = {"Satz": ["a fine film"], "at": pyarrow.array([1], pyarrow.timestamp("ns"))}
+    pyarrow.parquet.write_table(pyarrow.table(columns), saved)
+    assert read(saved.getvalue(), "a.parquet") == [("a fine film", None)]
 
 
 def test_text_without_labels_keeps_its_commas(read):
@@ -156,6 +169,9 @@ def test_what_was_detected_can_be_overruled(read):
         ("a b,1,0\nc d,0,0\n", {}, "could be the label (2, 3); set columns.label"),
         ("id,label\n1,1\n", {}, 'no column "text"'),
         ('sentence1,sentence2,score\na,b,"1,234"\n', {"task": "similarity"}, 'line 2: "1,234" could have'),
+        ("text,label\na,#DIV/0!\n", {}, 'line 2: column "label" holds the error #DIV/0!'),
+        (table(), {"task": "similarity", "labelMap": {"a": 1}}, "need a model with classes"),
+        (json.dumps(OBJECTS, indent=1), {"name": "a.jsonl"}, "set format: JSON"),
         ("text,label\n", {}, "has no rows"),
         ("", {}, "has no rows"),
         ("[]", {"name": "a.json"}, "has no rows"),

@@ -6,6 +6,7 @@ import binascii
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from quantfleet_runtime.data.table import ABSENT, Unreadable
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_GROUPED = re.compile(r"[-+]?\d{1,3}(?P<mark>[.,' \xa0\u202f])\d{3}((?P=mark)\d{3})*([.,]\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[-+]?\d{1,3}(?P<mark>[.,' ])\d{3}((?P=mark)\d{3})*([.,]\d+)?", re.ASCII)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ARRAY = re.compile(rf"\[\s*(?:(?:{_QUOTED}|-?\d+)(?:\s+|(?=\])))*\]")
 
@@ -28,7 +29,7 @@ class FileName:
 def number(cell: Any) -> float | None:
     """Reads "4.75", "4,75" and "1,234.5". In "1,234" the comma counts as a decimal one."""
     if isinstance(cell, str):
-        cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+        cell = unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-")
         if not _NUMBER.fullmatch(cell):
             if not (grouped := _GROUPED.fullmatch(cell)):
                 return None

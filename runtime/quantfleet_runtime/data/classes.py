@@ -1,6 +1,7 @@
 """Decides, from every label that the data holds, which of the model's classes each one means."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,9 @@ def spelled(cell: Any) -> str:
 
 
 def _loose(name: str) -> str:
-    return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", spelled(name).casefold()).split())
+    # macOS stores the accents in a folder's name as separate characters.
+    name = unicodedata.normalize("NFKC", spelled(name)).casefold()
+    return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", name).split())
 
 
 class ClassNames:

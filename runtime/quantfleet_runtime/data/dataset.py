@@ -117,6 +117,8 @@ class _Scan:
             elif split is None or layout.same_split(str(self._reading.source.split), str(row.get(split))):
                 self.rows += 1
                 self._offer(table, place, row, readers, label)
+                if self.rows % 1_000_000 == 0:
+                    log.info("Read %d rows of %s", self.rows, self._reading.request.field)
         if split and not self.rows:
             raise layout.no_such_split(self._reading, sorted(set(map(str, table.values(split)))))
 

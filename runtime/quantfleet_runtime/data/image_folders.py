@@ -22,7 +22,9 @@ _MAX_TABLES = 10
 
 def tables_of_images(reading: Reading, files: Files, names: list[str]) -> list[str]:
     """Of the tables that lie among images, those that list them."""
-    if reading.source.columns.image or reading.source.format not in (None, "ImageFolder"):
+    if reading.source.format == "ImageFolder":
+        return []
+    if reading.source.columns.image or reading.source.format:
         return names
     chosen = [name for name in names if format_of(name) == "Parquet"]
     if not chosen and len(names) <= _MAX_TABLES:

@@ -12,12 +12,15 @@ from quantfleet_runtime.data.table import Reading, Table, Unreadable
 from quantfleet_runtime.samples import Label
 
 _TAG = re.compile(r"([BIESLU])[-_](.+)", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Labels(ABC):
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        if reading.source.has("label_map", "first_class_index") and not isinstance(self, ClassLabels):
+            raise reading.invalid("labelMap and firstClassIndex need a model with classes; remove them")
 
     def start(self, table: Table, column: str) -> None:
         self.table = table
@@ -48,6 +51,8 @@ class ClassLabels(Labels):
         if not isinstance(cell, str):
             label = spelled(cell)
         elif (label := self._spellings.get(cell, "")) == "":
+            if _SPREADSHEET_ERROR.fullmatch(cell):
+                raise Unreadable(f"holds the error {cell}")
             label = self._spellings[cell] = spelled(cell)
         if self._classes.is_new(label):
             self._classes.first_seen(label, self.table.origin(place))

@@ -4,6 +4,7 @@ import fnmatch
 import posixpath
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import yaml
@@ -121,7 +122,7 @@ def no_such_split(reading: Reading, known: Sequence[str]) -> Exception:
 def _default_split(reading: Reading, splits: Sequence[str]) -> str:
     if len(splits) == 1:
         return splits[0]
-    preferred = _GATE_PREFERS if reading.request.field.startswith("gate") else tuple(_SPLITS)
+    preferred = _GATE_PREFERS if "gate" in reading.request.field else tuple(_SPLITS)
     chosen = next((name for kind in preferred for name in splits if same_split(kind, name)), None)
     if chosen is None:
         raise reading.invalid(f"{reading.request.uri} has several splits ({listed(splits)}); set split")
@@ -135,17 +136,16 @@ def _mentions(name: str, word: str) -> bool:
 
 def split_of_tables(reading: Reading, names: list[str]) -> list[str] | None:
     """None if a split is wanted that no file's name mentions."""
-    split = reading.source.split
+    split, start = reading.source.split, len(common_folder(names))
     if split is None:
-        start = len(common_folder(names))
-        present = [
-            w for words in _SPLITS.values() for w in words if any(_mentions(n[start:], w) for n in names)
-        ]
-        if len(names) == 1 or not present:
+        words = [word for spellings in _SPLITS.values() for word in spellings]
+        present = [word for word in words if any(_mentions(name[start:], word) for name in names)]
+        if len(names) == 1 or len(present) < 2:
             return names
         split = _default_split(reading, present)
-    for word in (split.lower(), *_spellings(split)):
-        if chosen := [name for name in names if _mentions(name, word)]:
+    # The folders that all files share count last: test_data/ may hold train.csv and test.csv.
+    for skipped, word in product((start, 0), (split.lower(), *_spellings(split))):
+        if chosen := [name for name in names if _mentions(name[skipped:], word)]:
             return chosen
     return None
 

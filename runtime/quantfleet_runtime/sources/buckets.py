@@ -19,6 +19,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.sources.base import Request, Tree, inside
 
 RETRIES = 5
+_FREE_TEXT = ("service_account_key", "secret_access_key", "client_secret")
 
 Config = dict[str, Any]
 _Store = S3Store | GCSStore | AzureStore
@@ -120,14 +121,11 @@ class BucketTree(Tree):
             )
             raise request.failure(Cause.INVALID_SPEC, message)
         for option, value in config.items():
+            form = r"[!-~]+"
             if option in ("endpoint", "base_url"):
                 config[option] = value = (value if "://" in value else f"https://{value}").rstrip("/")
-                valid = re.fullmatch(r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w./-]*)?", value, re.ASCII)
-            else:
-                valid = (
-                    option == "service_account_key" or re.fullmatch(r"[!-~]+", value) or "secret" in option
-                )
-            if not valid:
+                form = r"https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w./-]*)?"
+            if option not in _FREE_TEXT and not re.fullmatch(form, value, re.ASCII):
                 fix = request.where_to_set("its value")
                 raise request.failure(
                     Cause.INVALID_SPEC, f"the {option} for {request.uri} is malformed; {fix}"

@@ -74,7 +74,8 @@ def _shape(reading: Reading, head: list[str], delimiter: str, width: int | None 
     body = rows[index or 0 :]
     evenness = sum(len(cells) == width for cells in body) / len(body)
     if index is None:
-        return Shape(delimiter, width, evenness, None, False, found[0][0])
+        below_title = (line for line, cells in found[:_MAX_TITLE_ROWS] if len(cells) >= width)
+        return Shape(delimiter, width, evenness, None, False, next(below_title, 1))
     return Shape(delimiter, width, evenness, rows[index], is_known, found[index][0] + 1)
 
 
@@ -117,7 +118,10 @@ def _unknown_header(reading: Reading, rows: list[list[str]], width: int) -> int 
         first_data = next(i for i in whole if any(is_typed(rows[i][p]) for p in typed))
         above = [i for i in range(min(first_data, _MAX_TITLE_ROWS)) if len(rows[i]) == width]
         above = [i for i in above if _filled(rows[i]) >= min(width, 2) or not rows[i][0].strip()]
-        if above and all(len(cell.split()) <= 4 for cell in rows[above[-1]]):
+        # Not a first row whose label is missing or mistyped.
+        names = rows[above[-1]] if above else []
+        is_short = all(len(cell.split()) <= 3 and not cell.endswith((".", "!")) for cell in names)
+        if above and is_short and all(names[p].strip()[:1].isalpha() for p in typed if p):
             return above[-1]
     else:
         below = [rows[i] for i in whole[1:]]

@@ -23,7 +23,7 @@ def lines_table(reading: Reading, file: TextFile) -> Table:
         for number, line in enumerate(file.lines(), 1):
             if line.strip():
                 try:
-                    yield number, json.loads(line, strict=False)
+                    yield number, json.loads(line.rstrip().removesuffix(","), strict=False)
                 except (ValueError, RecursionError) as error:
                     yield number, Unreadable(f"it is not valid JSON ({getattr(error, 'msg', 'too deep')})")
 
@@ -41,7 +41,10 @@ def table_of(reading: Reading, name: str, values: Callable[[], Values], unit: st
     head = [row for _, row in islice(rows(()), _ROWS_FOR_KEYS)]
     columns = list(dict.fromkeys(key for row in head if not isinstance(row, Unreadable) for key in row))
     if head and not columns:
-        raise reading.invalid(f"{name} has no readable row ({head[0]}); give one JSON object per row")
+        raise reading.invalid(
+            f"{name} has no readable row ({head[0]}); give one JSON object per line, "
+            "or set format: JSON for a single document"
+        )
     return Table(name, columns, rows, named=columns != numbered(len(columns)), unit=unit)
 
 

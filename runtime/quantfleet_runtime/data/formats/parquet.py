@@ -33,12 +33,19 @@ def read(reading: Reading, name: str, path: Path) -> Table:
                 for batch in file.iter_batches(
                     size, [group], list(dict.fromkeys(columns)), use_threads=False
                 ):
-                    yield from enumerate(batch.to_pylist(), number + 1)
+                    yield from enumerate(_plain(batch).to_pylist(), number + 1)
                     number += batch.num_rows
 
     with opened() as file:
         schema = file.schema_arrow
     return Table(name, schema.names, rows, class_names=_class_names(schema.metadata or {}))
+
+
+def _plain(batch: Any) -> Any:
+    """Without dates and times, some of which Python cannot represent without pandas."""
+    return batch.select(
+        [i for i, kind in enumerate(batch.schema.types) if not pyarrow.types.is_temporal(kind)]
+    )
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
