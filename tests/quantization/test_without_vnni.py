@@ -16,15 +16,12 @@ from tests.support import graphs
 from tests.support.programs import program
 
 RUN = """
-import json, sys, numpy, onnxruntime
+import json, pathlib, sys, numpy
+from quantfleet_runtime.engine import OnnxEngine
 answers = []
 for model, config, inputs in json.loads(sys.argv[1]):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    for entry in config.items():
-        options.add_session_config_entry(*entry)
     feed = {name: numpy.array(values, "float32") for name, values in inputs.items()}
-    answers.append(onnxruntime.InferenceSession(model, options).run(None, feed)[0].tolist())
+    answers += [output.tolist() for output in OnnxEngine(pathlib.Path(model), config, 1).run(feed).values()]
 print(json.dumps(answers))
 """
 

@@ -5,12 +5,10 @@ from typing import Any
 
 from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.artifact import Execution
+from quantfleet_runtime.quantization.saturation import EXACT_PRODUCTS
 
 FOUR_BITS = ("Int4", "UInt4")
 
-# Without VNNI, x86 sums pairs of uint8 by int8 products in 16 bits, which saturates and can halve the
-# accuracy. This has ONNX Runtime use its exact kernel on those CPUs, and changes nothing on others.
-_EXACT_PRODUCTS = {"session.x64quantprecision": "1"}
 # The CPU has no float8 kernels to fuse into, and these two rewrites would take a float8 tensor for one
 # that cuts off at zero.
 _UNFUSED = {
@@ -39,7 +37,7 @@ class Recipe:
         return replace(self, options=self.options.model_copy(update=options))
 
     def execution(self) -> Execution:
-        config = _UNFUSED if self.options.weight_type == "Float8" else _EXACT_PRODUCTS
+        config = _UNFUSED if self.options.weight_type == "Float8" else EXACT_PRODUCTS
         return Execution(session_config=config, independent_rows=self.static)
 
     def as_written(self) -> dict[str, Any]:

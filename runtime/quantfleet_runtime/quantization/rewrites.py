@@ -22,8 +22,12 @@ _QUIETEST_CHANNEL = 1e-3
 def smooth(
     model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], statistics: Statistics
 ) -> dict[str, Range]:
-    """SmoothQuant: divides each input channel of a layer by a factor, and multiplies its weights by the
-    same, so that both share an outlier equally. Returns the ranges of the scaled inputs."""
+    """Divides each input channel of a layer by the root of its peak, and multiplies its weights by the
+    same, so that both share an outlier. Returns the ranges of the scaled inputs.
+
+    SmoothQuant also divides that factor by the root of the channel's largest weight. In a feed-forward
+    block the loudest channels have the largest weights too, so that would make them louder still.
+    """
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in model.graph.node:
@@ -36,8 +40,7 @@ def smooth(
     for source, layers in readers.items():
         matrices = [numpy_helper.to_array(weights[layer.input[1]]) for layer in layers]
         channels = statistics.tensors[source].channels
-        weight_peaks = np.max([np.abs(matrix).max(axis=1) for matrix in matrices], axis=0)
-        factors = np.sqrt(_floored(np.abs(channels).max(axis=0)) / _floored(weight_peaks))
+        factors = np.sqrt(_floored(np.abs(channels).max(axis=0)))
         factors = (factors / np.median(factors)).astype(matrices[0].dtype)
         scaled = f"{source}_smoothed"
         model.graph.initializer.append(numpy_helper.from_array(1 / factors, f"{scaled}_factors"))
