@@ -19,7 +19,7 @@ from quantfleet_operator.clock import timestamp_of
 from quantfleet_operator.cluster.kinds import LEASE, NODE, POD
 from quantfleet_operator.naming import STAGE_LABEL
 
-RUNNING = {"running": {}}
+RUNNING: KubeObject = {"running": {}}
 SUCCEED: KubeObject = {}
 """As a container's state: what a stage that went well would leave."""
 

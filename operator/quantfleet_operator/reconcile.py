@@ -62,7 +62,7 @@ def reconcile(observed: Observed, settings: Settings) -> Desired:
     builds = _builds_to_keep(ledger, build.build, serving)
     verdict = _verdict(build, serving)
     return Desired(
-        verdict=_suspended(verdict, model, serving) if model.spec.suspend else verdict,
+        verdict=_suspended(verdict) if model.spec.suspend else verdict,
         facts=_facts(model, builds, serving, settings),
         ledger=ledger_object(model, ledger_text(Ledger(builds=builds, serving=dict(serving.memory)))),
         build=build,
@@ -137,15 +137,11 @@ def _verdict(build: BuildPlan, serving: ServingPlan) -> Verdict:
     return Verdict("Ready", "Ready", serving.reason, serving.message)
 
 
-def _suspended(verdict: Verdict, model: QuantizedModel, serving: ServingPlan) -> Verdict:
+def _suspended(verdict: Verdict) -> Verdict:
     """Both plans stand still by themselves. A failure stays in view, and nothing claims to progress."""
     if verdict.holds == "Stalled":
         return verdict
-    wanted = model.spec.serving
-    size = max(serving.replicas, 1) if wanted.placement == "EveryNode" else wanted.replicas
-    ready = bool(
-        serving.serving and serving.serving == serving.attempted and serving.serving.ready_replicas == size
-    )
+    ready = verdict.holds == "Ready"
     message = "spec.suspend is true" + ("" if ready else ", and this generation is not fully serving")
     return Verdict("Ready" if ready else None, "Suspended", Reason.SUSPENDED.value, message)
 
