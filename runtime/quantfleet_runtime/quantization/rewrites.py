@@ -25,8 +25,8 @@ def smooth(
     """Divides each input channel of a layer by the root of its peak, and multiplies its weights by the
     same, so that both share an outlier. Returns the ranges of the scaled inputs.
 
-    SmoothQuant also divides that factor by the root of the channel's largest weight. In a feed-forward
-    block the loudest channels have the largest weights too, so that would make them louder still.
+    As in SmoothQuant, small weights take more of it. Large ones do not take less: in a feed-forward block
+    the loudest channels have the largest weights too, and would become louder still.
     """
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
@@ -40,7 +40,9 @@ def smooth(
     for source, layers in readers.items():
         matrices = [numpy_helper.to_array(weights[layer.input[1]]) for layer in layers]
         channels = statistics.tensors[source].channels
-        factors = np.sqrt(_floored(np.abs(channels).max(axis=0)))
+        weight_peaks = _floored(np.max([np.abs(matrix).max(axis=1) for matrix in matrices], axis=0))
+        weight_peaks = np.minimum(weight_peaks, np.median(weight_peaks))
+        factors = np.sqrt(_floored(np.abs(channels).max(axis=0)) / weight_peaks)
         factors = (factors / np.median(factors)).astype(matrices[0].dtype)
         scaled = f"{source}_smoothed"
         model.graph.initializer.append(numpy_helper.from_array(1 / factors, f"{scaled}_factors"))
