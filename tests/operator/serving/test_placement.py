@@ -1,7 +1,8 @@
 import pytest
 
 from quantfleet_api.devices import LEGACY_RESOURCE, RNGD_RESOURCES, WARBOY_RESOURCES
-from tests.operator.serving.world import WARBOY, World, serving
+from tests.operator.serving.parts import WARBOY
+from tests.operator.serving.world import World, serving
 
 
 def requested(world):

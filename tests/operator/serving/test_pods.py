@@ -10,7 +10,8 @@ from quantfleet_api.spec.serving import Serving
 from quantfleet_operator.serving.health import trouble_of
 from quantfleet_operator.serving.pods import apply_pod_options
 from quantfleet_operator.serving.slim import slim_node, slim_pod
-from tests.operator.serving.world import SETTINGS, Node, World
+from tests.operator.serving.parts import SETTINGS, Node
+from tests.operator.serving.world import World
 
 
 def planned(settings=None, **options):

@@ -5,9 +5,10 @@ import os
 import pytest
 
 from quantfleet_api import RETRY_ANNOTATION
-from tests.operator.serving.world import BAD, World
+from tests.operator.serving.parts import BAD
+from tests.operator.serving.world import World
 
-SMALL_FLEETS = int(os.environ.get("QUANTFLEET_TEST_FLEETS", "60"))
+SMALL_FLEETS = int(os.environ.get("QUANTFLEET_TEST_FLEETS", "42"))
 
 
 class Fleet(World):

@@ -3,7 +3,8 @@
 import pytest
 
 from quantfleet_api import RETRY_ANNOTATION
-from tests.operator.serving.world import SETTINGS, World, serving
+from tests.operator.serving.parts import SETTINGS
+from tests.operator.serving.world import World, serving
 
 UPGRADED = SETTINGS.model_copy(update={"images": SETTINGS.images.model_copy(update={"warboy": "warboy:2"})})
 

@@ -1,0 +1,143 @@
+"""The artifacts, nodes and pods of the small Kubernetes in world.py."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import lru_cache
+
+from quantfleet_api.failures import Cause
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, StageResult
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_operator.serving.contract import GatedArtifact
+from quantfleet_operator.settings import Images, Settings
+
+WARBOY = "furiosa.ai/warboy"
+SETTINGS = Settings(
+    images=Images(build="build:1", serve="serve:1", warboy="warboy:1"),
+    store_url="http://store:5000",
+    serving_priority_class="quantfleet-serving",
+)
+EXITS = {
+    "wrong": StageResult(cause=Cause.SELF_CHECK_FAILED, message="sample 1 differs").as_json(),
+    "unreachable": StageResult(cause=Cause.STORE_UNAVAILABLE, message="the store is down").as_json(),
+    "crashing": "Segmentation fault",
+}
+BAD = (*EXITS, "hanging", "erring", "slow")
+
+
+def artifact(name, processing_elements=2):
+    """Its pods behave as the first word of its name says."""
+    gate = GateFigures(
+        passed=True, metric="top1", float_score=90, quantized=90, samples=500, scored_on="Simulation"
+    )
+    summary = ArtifactSummary(
+        task="ImageClassification", recipe="static", gate=gate, processing_elements=processing_elements
+    )
+    return GatedArtifact(f"sha256:{name}", summary)
+
+
+@lru_cache(maxsize=4096)
+def timestamp(seconds):
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@lru_cache(maxsize=64)
+def parse_model(text):
+    kind = {"apiVersion": "quantfleet.dev/v1alpha1", "kind": "QuantizedModel"}
+    return QuantizedModel.model_validate(kind | json.loads(text))
+
+
+@dataclass
+class Node:
+    name: str
+    devices: int
+    resource: str = WARBOY
+    labels: dict = field(default_factory=dict)
+    taints: list = field(default_factory=list)
+    cordoned: bool = False
+    taken_by_others: int = 0
+
+    def as_object(self):
+        allocatable = {"cpu": "64", "memory": "256Gi", self.resource: str(self.devices)}
+        return {
+            "metadata": {"name": self.name, "labels": self.labels},
+            "spec": {"unschedulable": self.cordoned, "taints": self.taints},
+            "status": {"allocatable": allocatable},
+        }
+
+
+@dataclass(eq=False)
+class Pod:
+    name: str
+    workload: str
+    template: dict
+    digest: str
+    created: float
+    pinned_to: str | None = None
+    node: str | None = None
+    unschedulable: bool = False
+    due: float = 0
+    ready: bool = False
+    exits: int = 0
+    exit_message: str = ""
+    gone_at: float | None = None
+    cost: int = 0
+    served: int = 0
+    slim: dict | None = None
+
+    @property
+    def kind(self):
+        return self.digest.removeprefix("sha256:").split("-")[0]
+
+    @property
+    def devices(self):
+        limits = self.template["spec"]["containers"][0]["resources"].get("limits", {})
+        return next(((name, int(n)) for name, n in limits.items() if "furiosa" in name), (None, 0))
+
+    def set(self, **changes):
+        vars(self).update(changes, slim=None)
+
+    def as_object(self):
+        metadata = {
+            **self.template["metadata"],
+            "name": self.name,
+            "creationTimestamp": timestamp(self.created),
+        }
+        if self.gone_at:
+            metadata["deletionTimestamp"] = timestamp(self.gone_at + 30)
+        conditions = [{"type": "Ready", "status": str(self.ready)}] if self.node else []
+        if self.unschedulable:
+            why = f"0/2 nodes are available: 2 Insufficient {self.devices[0]}. preemption: not eligible"
+            conditions = [
+                {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
+            ]
+        container = {"restartCount": max(self.exits - (not self.ready), 0), "state": {"running": {}}}
+        if self.exits:
+            container["lastState"] = {"terminated": {"exitCode": 1, "message": self.exit_message}}
+            if not self.ready:
+                container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self.pinned_to]}]}
+        affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        return {
+            "metadata": metadata,
+            "spec": {"nodeName": self.node, "affinity": {"nodeAffinity": affinity} if self.pinned_to else {}},
+            "status": {"conditions": conditions, "containerStatuses": [container], "podIP": "10.0.0.1"},
+        }
+
+    def metrics(self):
+        failed = self.served if self.kind == "erring" else 0
+        answered = self.served - failed
+        buckets = {
+            "0.01": 0 if self.kind == "slow" else answered,
+            "0.1": 0 if self.kind == "slow" else answered,
+        }
+        lines = [
+            f'{REQUESTS_METRIC}{{outcome="success"}} {answered}',
+            f'{REQUESTS_METRIC}{{outcome="error"}} {failed}',
+            *(
+                f'{DURATION_METRIC}_bucket{{le="{le}"}} {n}'
+                for le, n in {**buckets, "+Inf": answered}.items()
+            ),
+        ]
+        return "\n".join(lines)
