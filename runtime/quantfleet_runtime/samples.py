@@ -63,7 +63,8 @@ def write_samples(path: Path, samples: Iterable[Sample]) -> None:
 
 def _npy(tensor: NDArray[Any]) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, tensor, allow_pickle=False)
+    # ONNX Runtime gives strings as objects, which only pickle could store.
+    np.save(buffer, tensor.astype(str) if tensor.dtype == object else tensor, allow_pickle=False)
     return buffer.getvalue()
 
 

@@ -89,7 +89,6 @@ def test_only_the_selected_files_of_a_model_are_fetched(job, hub):
     [
         ("hf://acme/bert/onnx", COMMIT),
         ("hf://acme/bert@v1/onnx/model.onnx", OLDER),
-        ("hf://acme/bert/onnx@v1", OLDER),
         ("hf://acme/bert@refs/pr/1/onnx", OLDER),
     ],
 )
@@ -110,6 +109,7 @@ def test_a_wrong_name_says_which_part_is_wrong(job):
     assert "the model acme/bret was not found" in job.refusal("hf://acme/bret")
     assert 'has no revision "v9"' in job.refusal("hf://acme/bert@v9")
     assert "(it has: config.json, model.safetensors, onnx)" in job.refusal("hf://acme/bert/onyx")
+    assert "OWNER/NAME[@REVISION][/PATH]" in job.refusal("hf://acme/bert/onnx@v1")
     assert job.refusal("hf://acme/my model").startswith(("InvalidSpec", "SourceNotFound"))
 
 

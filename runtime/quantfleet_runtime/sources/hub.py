@@ -21,20 +21,22 @@ from quantfleet_runtime.sources.local import LocalTree
 
 T = TypeVar("T")
 
-_REVISION = re.compile(r"@(refs/(?:pr|convert)/[^/]+|[^/]+)")
+_ADDRESS = re.compile(
+    r"(?:(?P<kind>dataset|model)s/)?(?P<repository>[^/@]+(?:/[^/@]+)?)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<path>[^@]*))?"
+)
 
 
 class HubTree(Tree):
     def __init__(self, request: Request) -> None:
         self._request = request
-        address = request.address
-        revision = _REVISION.search(address)
-        self._revision = unquote(revision[1]) if revision else None
-        parts = _REVISION.sub("", address, count=1).strip("/").split("/")
-        self._kind = "dataset" if request.wants_data else "model"
-        if parts[0] in ("datasets", "models"):
-            self._kind = parts.pop(0)[:-1]
-        self._repository, path = "/".join(parts[:2]), "/".join(parts[2:])
+        address = _ADDRESS.fullmatch(request.address)
+        if address is None:
+            raise self._malformed()
+        self._kind = address["kind"] or ("dataset" if request.wants_data else "model")
+        self._repository = address["repository"]
+        self._revision = address["revision"] and unquote(address["revision"])
+        path = (address["path"] or "").strip("/")
 
         # Their progress bars and request logs would show signed download links.
         disable_progress_bars()
@@ -118,6 +120,10 @@ class HubTree(Tree):
                 raise failure
             time.sleep(pause)
 
+    def _malformed(self) -> Failure:
+        message = f"{self._request.uri} is not of the form hf://[datasets/]OWNER/NAME[@REVISION][/PATH]"
+        return self._request.failure(Cause.INVALID_SPEC, message)
+
     def _explain(self, error: BaseException) -> Failure:
         request, name = self._request, f"the {self._kind} {self._repository}"
         token = request.where_to_set("HF_TOKEN")
@@ -125,7 +131,7 @@ class HubTree(Tree):
             error = error.__cause__
         status = getattr(getattr(error, "response", None), "status_code", None)
         if isinstance(error, errors.HFValidationError):
-            return request.failure(Cause.INVALID_SPEC, f"{request.uri} is not of the form hf://OWNER/NAME")
+            return self._malformed()
         if isinstance(error, errors.GatedRepoError):
             return request.failure(Cause.SOURCE_DENIED, f"{name} is gated; accept its terms, and {token}")
         if isinstance(error, errors.RevisionNotFoundError):
