@@ -158,4 +158,5 @@ def main() -> None:
         print(f"| {row} | {' | '.join(column[row] for column in columns)} |")
 
 
-command_line(main)
+if __name__ == "__main__":
+    command_line(main)

@@ -7,6 +7,7 @@ less memory than dicts, and makes "did anything that matters change?" one compar
 
 import itertools
 import json
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ from quantfleet_operator.serving.slim import slim_node, slim_pod, slim_workload
 NODES = Key("", "")
 """Nodes belong to no resource."""
 
+_WORTH_COMPRESSING = 3000
+"""Workloads and ledgers repeat a pod template, and would be most of the memory."""
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 
 
@@ -34,14 +37,16 @@ class Entry:
     version: int
     owner: str | None
     """The UID of its controller."""
-    text: str
+    packed: bytes
     tick: int
     """Orders this sighting against the start of a list."""
     accepted: str | None = None
     """A hash of the body that the API server made of our last apply."""
 
     def read(self) -> KubeObject:
-        slim: KubeObject = json.loads(self.text)
+        slim: KubeObject = json.loads(
+            self.packed if self.packed.startswith(b"{") else zlib.decompress(self.packed)
+        )
         return slim
 
 
@@ -103,10 +108,12 @@ class Cache:
         if old and (old.uid, old.key) != (uid, key):
             self.remove(old)
             old = None
-        owner, text = controller_of(obj).get("uid"), _encode(_slim(kind, obj))
-        entry = Entry(kind, key, name, uid, version, owner, text, self.tick(), old.accepted if old else None)
+        owner, packed = controller_of(obj).get("uid"), _packed(_slim(kind, obj))
+        entry = Entry(
+            kind, key, name, uid, version, owner, packed, self.tick(), old.accepted if old else None
+        )
         entries[place] = self._families.setdefault(key, {})[uid] = entry
-        if old is None or (old.text, old.owner) != (text, owner):
+        if old is None or (old.packed, old.owner) != (packed, owner):
             self._changed(key)
         return entry
 
@@ -140,6 +147,11 @@ class Cache:
         if key == NODES:
             self._nodes = None
         self._on_change(key)
+
+
+def _packed(slim: KubeObject) -> bytes:
+    text = _encode(slim).encode()
+    return zlib.compress(text, 1) if len(text) > _WORTH_COMPRESSING else text
 
 
 def _slim(kind: Kind, obj: KubeObject) -> KubeObject:

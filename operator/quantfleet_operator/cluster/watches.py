@@ -5,10 +5,9 @@ deletions in between. Both show in its requests, so it gets a session that repor
 """
 
 import asyncio
-import itertools
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,21 +18,13 @@ import kopf
 from quantfleet_operator.cluster.cache import Cache
 from quantfleet_operator.cluster.client import ApiError, Client
 from quantfleet_operator.cluster.kinds import WATCHED, Kind
+from quantfleet_operator.cluster.kopf_setup import WATCH_SECONDS, NoMemories, kopf_settings, selector_of
 
 logger = logging.getLogger(__name__)
 
-_WATCH_SECONDS = 20
-"""The API server ends each watch after this long, so a healthy one is opened anew that often."""
-_DEAD_SECONDS = 28
+_DEAD_SECONDS = WATCH_SECONDS + 8
 _AUDIT_SECONDS = 300
 """A list after a gap is audited at once. This round is for whatever else could go wrong."""
-
-
-class _ForEver:
-    """kopf gives up a watch when its backoffs run out."""
-
-    def __iter__(self) -> Iterator[float]:
-        return itertools.chain((0.5, 1.0), itertools.repeat(2.0))
 
 
 @dataclass
@@ -83,7 +74,8 @@ class Watches:
 
         await kopf.operator(
             registry=registry,
-            settings=_kopf_settings(),
+            settings=kopf_settings(),
+            memories=NoMemories(),
             standalone=True,
             clusterwide=not self._namespaces,
             namespaces=self._namespaces,
@@ -105,7 +97,7 @@ class Watches:
                         await asyncio.sleep(1)
 
     def _register(self, kind: Kind, registry: kopf.OperatorRegistry) -> None:
-        @kopf.on.event(*_selector(kind), id=kind.plural, registry=registry)
+        @kopf.on.event(*selector_of(kind), id=kind.plural, registry=registry)
         async def on_event(event: Any, **_: Any) -> None:
             if event["type"] == "DELETED":
                 self._cache.deleted(kind, event["object"])
@@ -149,26 +141,3 @@ class Watches:
                     untouched = entry is not None and self._cache.find(kind, *place) is entry
                     self._cache.put(kind, obj, rewind=untouched)
         watch.audited_lists = lists
-
-
-def _selector(kind: Kind) -> tuple[str, str, str]:
-    group, _, version = kind.api_version.rpartition("/")
-    return group, version, kind.plural
-
-
-def _kopf_settings() -> kopf.OperatorSettings:
-    settings = kopf.OperatorSettings()
-    settings.posting.enabled = False
-    # Scanning needs rights on namespaces and CRDs, and stalls for a minute without them.
-    settings.scanning.disabled = True
-    settings.queueing.idle_timeout = 0.1
-    settings.networking.request_timeout = 20
-    settings.networking.error_backoffs = _ForEver()
-    settings.watching.chunk_size = 500
-    settings.watching.connect_timeout = 5
-    settings.watching.server_timeout = _WATCH_SECONDS
-    settings.watching.client_timeout = _WATCH_SECONDS + 5
-    for kind in WATCHED:
-        if kind.selector:
-            settings.watching.label_selectors[_selector(kind)] = kind.selector
-    return settings
