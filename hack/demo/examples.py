@@ -16,8 +16,8 @@ from hack.host import ROOT, Problem, say, wait_for
 
 _REVIEWS = (
     "A gorgeous, witty film that I did not want to end.",
-    "Two hours of my life that I will never get back.",
-    "I thought it would be dull, and I was completely wrong.",
+    "The plot is a mess and the acting is worse.",
+    "Slow at first, but well worth the wait.",
 )
 
 

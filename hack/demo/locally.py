@@ -13,15 +13,11 @@ _QUANTFLEET = (sys.executable, "-m", "quantfleet_cli")
 
 def run_examples(folder: Path) -> None:
     for name, path in examples.manifests().items():
-        manifest = path
-        if name == "digits":
-            # Without a cluster, the claim is a folder.
-            manifest = folder / path.name
-            manifest.write_text(path.read_text().replace("pvc://digits", str(digits.trained())))
         say(f"quantfleet build examples/{path.name}")
-        if subprocess.run(
-            [*_QUANTFLEET, "build", manifest, "--simulate-npus", "-o", folder / name]
-        ).returncode:
+        command = [*_QUANTFLEET, "build", str(path), "--simulate-npus", f"--output={folder / name}"]
+        if name == "digits":
+            command.append(f"--volume=digits={digits.trained()}")
+        if subprocess.run(command).returncode:
             raise Problem(f"the build of {name} failed")
     for name in examples.manifests():
         _ask(name, folder / name)

@@ -9,7 +9,8 @@ from hack.client import WARBOY, Client, condition
 from hack.demo import digits, examples
 from hack.host import Problem, say, wait_for
 from hack.kind import Kind
-from hack.testbed.instance import Instance
+from hack.programs import programs
+from hack.testbed.instance import CONTROL_PLANE_PROGRAMS, NODE_PROGRAMS, Instance
 
 
 def set_up(cluster: Instance | Kind, *, outlive_caller: bool) -> None:
@@ -19,7 +20,9 @@ def set_up(cluster: Instance | Kind, *, outlive_caller: bool) -> None:
         if isinstance(cluster, Kind):
             _set_up_kind(cluster)
         else:
+            installing = pool.submit(programs, *CONTROL_PLANE_PROGRAMS, *NODE_PROGRAMS)
             tag = images.build_images()
+            installing.result()
             if not cluster.running:
                 say("Starting Kubernetes, with two nodes")
                 cluster.up(2, outlive_caller=outlive_caller)
@@ -31,6 +34,7 @@ def set_up(cluster: Instance | Kind, *, outlive_caller: bool) -> None:
     client = Client(cluster)
     client.create_namespace()
     client.create_volume("digits", folder)
+    client.kubectl("wait", "--for=jsonpath={.status.phase}=Bound", "pvc/digits", "--timeout=2m")
     if not environments.warboy_obstacle():
         client.set_npus(cluster.nodes[-1], {WARBOY: 2})
         say(f"{cluster.nodes[-1]} advertises {WARBOY}. Its pods simulate the NPU on the CPU")

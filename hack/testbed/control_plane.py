@@ -44,6 +44,7 @@ def main(state: Path, nodes: int) -> None:
         *client,
         f"--root-ca-file={certificate}",
         f"--service-account-private-key-file={key}",
+        "--pvclaimbinder-sync-period=2s",
         f"--flex-volume-plugin-dir={state}/volume-plugins",
     )
     daemons.start("kube-scheduler", "kube-scheduler", *client)
