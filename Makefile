@@ -61,6 +61,7 @@ format: install ## Format the code
 generate: install ## Write the files that are generated from the API's models
 	"$(BIN)/quantfleet" crd >crds/quantizedmodels.yaml
 	cp crds/quantizedmodels.yaml charts/quantfleet/files/
+	"$(BIN)/python" -m hack.reference >docs/resource.md
 
 lock: ## Bring locks/ in line with pyproject.toml; LOCK_ARGS=--upgrade takes newer versions
 	@$(PYTHON) -m hack.environments lock $(LOCK_ARGS)
