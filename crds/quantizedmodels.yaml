@@ -320,6 +320,9 @@ spec:
                     || has(self.fusions))'
                   message: false leaves the other options without effect; remove them (opset may stay)
                   fieldPath: .enabled
+                - rule: '!has(self.removeDeadCode) || self.removeDeadCode || (has(self.rewrite) && !self.rewrite)'
+                  message: 'false is without effect while rewriting removes dead code too; set rewrite: false'
+                  fieldPath: .removeDeadCode
                 - rule: '!has(self.foldConstants) || self.foldConstants || !(has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit))'
                   message: false leaves foldInputSizeLimit and foldOutputSizeLimit without effect; remove them
                   fieldPath: .foldConstants
