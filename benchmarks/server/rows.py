@@ -101,7 +101,7 @@ def binary_tensor(artifact: Path, quick: bool) -> Iterator[Row]:
 
     message = MESSAGES["ModelInferRequest"](model_name="model", raw_input_contents=[pixels.tobytes()])
     message.inputs.add(name="x", datatype="UINT8", shape=pixels.shape)
-    calls = partial(load.repeat_grpc, message=message.SerializeToString(), count=64 if quick else 256)
+    calls = partial(load.repeat_grpc, message=message.SerializeToString(), count=128 if quick else 512)
     with _contenders(artifact, _PEERS, calls) as contenders:
         yield _compared("Trivial model, 150 KB over gRPC", _in_turns(contenders, rounds), _PEERS, 1)
 
