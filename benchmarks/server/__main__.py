@@ -46,6 +46,9 @@ def main() -> None:
             python_of(peer)
         for case in cases:
             models.build(_CASES[case][1], folder)
+        # The images hold bytecode. Without it, a start would mostly measure Python's compiler.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         # KServe listens on every address, so the measuring goes on in a network of its own.
         command = [
             sys.executable,

@@ -21,6 +21,17 @@ from quantfleet_runtime.tasks import load_task
 
 _PEERS = ("KServe", "MLServer")
 
+_ONLY_LOAD = """
+import json, os, sys, time, onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
+for entry in json.loads(sys.argv[2]).items():
+    options.add_session_config_entry(*entry)
+onnxruntime.InferenceSession(sys.argv[1], options)
+print(time.process_time(), flush=True)
+os._exit(0)
+"""
+
 
 @dataclass(frozen=True)
 class Row:
@@ -147,19 +158,20 @@ def overload(artifact: Path, quick: bool) -> Iterator[Row]:
 
 def start_to_ready(artifact: Path, quick: bool) -> Iterator[Row]:
     """`quantfleet serve` with both protocols. It checks the files' digests and runs the self-check, too."""
-    only_load = "import os, sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1]); os._exit(0)"
+    config = json.dumps(read_info(artifact).execution.session_config)
     ours, bare = [], []
     for _ in range(2 if quick else 7):
         with started(OURS, artifact) as server:
-            ours.append(time.monotonic() - server.started)
+            ours.append((server.cpu_seconds(), time.monotonic() - server.started))
         start = time.monotonic()
-        run(*ON_SERVER_CORE, sys.executable, "-c", only_load, artifact / MODEL)
-        bare.append(time.monotonic() - start)
-    ratio = median(ours) / median(bare)
+        cpu = float(run(*ON_SERVER_CORE, sys.executable, "-c", _ONLY_LOAD, artifact / MODEL, config))
+        bare.append((cpu, time.monotonic() - start))
+    (our_cpu, our_wall), (bare_cpu, bare_wall) = (map(median, zip(*t[1:], strict=True)) for t in (ours, bare))
+    ratio = our_wall / bare_wall
     yield Row(
         "Start to Ready, quantized DistilBERT",
-        f"{median(ours):.2f} s",
-        f"importing ONNX Runtime and loading the session {median(bare):.2f} s",
+        f"{our_wall:.2f} s ({our_cpu:.2f} of CPU)",
+        f"importing ONNX Runtime and loading the session {bare_wall:.2f} s ({bare_cpu:.2f} of CPU)",
         f"{ratio:.2f}x",
         "at most 3x",
         ratio <= 3,

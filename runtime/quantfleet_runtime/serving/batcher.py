@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
+from quantfleet_runtime.serving.delivery import Delivery
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.serving.model import Model
@@ -52,6 +53,7 @@ class Batcher:
         self.batch_size = (model.fixed_batch_size or max_batch_size) if joinable else 1
 
         self._loop = asyncio.get_running_loop()
+        self._delivery = Delivery()
         self._queue: deque[_Work] = deque()
         metrics.queued.set_function(lambda: len(self._queue))
         self._lock = threading.Lock()
@@ -66,14 +68,27 @@ class Batcher:
         for worker in self._workers:
             worker.start()
 
-    def submit(
-        self, tensors: Tensors, decode: Callable[[Tensors], Any] | None = None
-    ) -> "asyncio.Future[Any]":
-        """Resolves to the outputs of these rows, or to what `decode` makes of them. Cancel it to withdraw.
+    def submit(self, tensors: Tensors) -> "asyncio.Future[Tensors]":
+        """On the event loop, for a caller's own tensors. Cancel the future to withdraw them."""
+        future = self._loop.create_future()
+        self._add(tensors, None, future)
+        if not self._wakeup_scheduled:
+            # After the requests that arrived in the same turn of the loop, so that they share a batch.
+            self._wakeup_scheduled = True
+            self._loop.call_soon(self._wake_from_loop)
+        return future
 
-        Only a task's samples come with `decode`, and only they are padded: a caller of raw tensors
-        would get its batch mates' length back.
-        """
+    def add_sample(
+        self, tensors: Tensors, decode: Callable[[Tensors], Any], future: "asyncio.Future[Any]"
+    ) -> None:
+        """From any thread. `future` gets what `decode` makes of the sample's outputs."""
+        self._add(tensors, decode, future)
+        self._wake()
+
+    def _add(
+        self, tensors: Tensors, decode: Callable[[Tensors], Any] | None, future: "asyncio.Future[Any]"
+    ) -> None:
+        # Only a task's samples are padded: a caller of raw tensors would get its batch mates' length back.
         kind: Hashable = None
         length = 0
         if self.batch_size > 1:
@@ -83,13 +98,7 @@ class Batcher:
             if padded:
                 length = max((t.shape[1] for name, t in tensors.items() if name in padded), default=0)
         rows = rows_of(tensors) if self._model.has_batch_axis else 1
-        future = self._loop.create_future()
         self._queue.append(_Work(tensors, rows, kind, length, decode, future, time.monotonic()))
-        if not self._wakeup_scheduled:
-            # After the requests that arrived in the same turn of the loop, so that they share a batch.
-            self._wakeup_scheduled = True
-            self._loop.call_soon(self._wake_from_loop)
-        return future
 
     def stop(self) -> None:
         self._stopped = True
@@ -119,8 +128,8 @@ class Batcher:
             self._answer(batch)
             with self._lock:
                 self._idle += 1
-            if not self._stopped:
-                self._loop.call_soon_threadsafe(_deliver, batch)
+            runs_waiting = len(self._queue) / (self.batch_size * len(self._workers))
+            self._delivery.send([(w.future, w.result) for w in batch], time.monotonic() - now, runs_waiting)
 
     def _take(self) -> list[_Work]:
         """The oldest work, with whatever can join it."""
@@ -204,13 +213,3 @@ class Batcher:
             parts.append({name: tensor[start : start + work.rows] for name, tensor in outputs.items()})
             start += work.rows
         return parts
-
-
-def _deliver(batch: list[_Work]) -> None:
-    for work in batch:
-        if work.future.done():
-            continue
-        if isinstance(work.result, Exception):
-            work.future.set_exception(work.result)
-        else:
-            work.future.set_result(work.result)

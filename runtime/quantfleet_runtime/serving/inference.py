@@ -1,36 +1,31 @@
 """A request's way through preprocessing and the batcher, whichever protocol it came by."""
 
 import asyncio
-import base64
-import re
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 
-from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.serving.batcher import Batcher
-from quantfleet_runtime.serving.errors import invalid, too_large
+from quantfleet_runtime.serving.errors import invalid
 from quantfleet_runtime.serving.model import Model
+from quantfleet_runtime.serving.preprocessor import Preprocessor
 from quantfleet_runtime.serving.signature import Signature
-from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tensors import Tensors, rows_of
 
-_LOOKS_LIKE_BASE64 = re.compile(rb"data:|[A-Za-z0-9+/]{48}")
-"""No image format starts this way."""
+_PREPARED_SAMPLES = 64
+"""Bounds the memory of samples that have been preprocessed and wait for a worker."""
 
 
 class Inference:
-    def __init__(self, model: Model, batcher: Batcher, pool: Executor, pool_size: int) -> None:
+    def __init__(self, model: Model, batcher: Batcher, preprocessor: Preprocessor) -> None:
         self.signature = Signature(model)
         self._model = model
         self._batcher = batcher
-        self._pool = pool
-        # Enough to have the next batch ready for every worker. It bounds the memory of preprocessed
-        # samples, and how far one large request can get ahead of the others.
-        self._window = 2 * max(model.workers * batcher.batch_size, pool_size)
-        self._prepared = asyncio.Semaphore(self._window)
+        self._preprocessor = preprocessor
+        # Enough to have the next batch ready for every worker. One request may have no more under way,
+        # or it would keep the others waiting.
+        self._window = 2 * max(model.workers * batcher.batch_size, preprocessor.threads)
+        self._prepared = asyncio.Semaphore(max(self._window, _PREPARED_SAMPLES))
 
     async def infer(self, inputs: Tensors, wanted: Sequence[str] = ()) -> Tensors:
         signature = self.signature
@@ -64,44 +59,18 @@ class Inference:
     async def _answer_samples(self, inputs: Tensors) -> Tensors:
         columns = {name: tensor.ravel().tolist() for name, tensor in inputs.items()}
         count = len(next(iter(columns.values())))
-        loop, task = asyncio.get_running_loop(), self._model.task
 
         async def answer(index: int) -> Tensors:
             sample = {name: column[index] for name, column in columns.items()}
             async with self._prepared:
-                where = f"element {index}: " if count > 1 else ""
-                encoded = await loop.run_in_executor(self._pool, self._encode, sample, where)
-                outputs: Tensors = await self._batcher.submit(
-                    encoded.tensors, lambda rows: task.decode(encoded, rows).outputs
-                )
-            return outputs
+                return (
+                    await self._preprocessor.answer(sample, f"element {index}: " if count > 1 else "")
+                ).outputs
 
         if count == 1:
             return {name: tensor[None] for name, tensor in (await answer(0)).items()}
         answers = await _each(answer, count, self._window)
         return {name: np.stack([outputs[name] for outputs in answers]) for name in answers[0]}
-
-    def _encode(self, sample: dict[str, Any], where: str) -> Encoded:
-        try:
-            if "image" in sample:
-                sample["image"] = _image_file(sample["image"])
-            return self._model.task.encode(sample)
-        except Failure as failure:
-            refuse = too_large if failure.cause is Cause.LIMIT_EXCEEDED else invalid
-            raise refuse(where + failure.message) from None
-
-
-def _image_file(value: str | bytes) -> bytes:
-    """JSON carries images as base64, and some clients send the same text as binary data."""
-    if isinstance(value, bytes) and not _LOOKS_LIKE_BASE64.match(value):
-        return value
-    text = value if isinstance(value, bytes) else value.encode(errors="replace")
-    if text.startswith(b"data:"):
-        text = text.partition(b",")[2]
-    try:
-        return base64.b64decode(text.translate(None, b" \r\n"), validate=True)
-    except ValueError:
-        raise Failure(Cause.INVALID_DATA, "an image in JSON must be the file's bytes in base64") from None
 
 
 async def _each(run: Callable[[int], Awaitable[Tensors]], count: int, at_once: int) -> list[Tensors]:

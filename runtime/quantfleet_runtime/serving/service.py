@@ -16,6 +16,7 @@ from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.inference import Inference
 from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.serving.model import Model
+from quantfleet_runtime.serving.preprocessor import Preprocessor
 
 _T = TypeVar("_T")
 
@@ -50,9 +51,10 @@ class Service:
         self._model = model
         self._health = health
         cpus = cpu_limit()
-        self._pool = ThreadPoolExecutor(cpus, "preprocess")
+        self._pool = ThreadPoolExecutor(cpus, "codec")
         self._batcher = Batcher(model, options.max_batch_size, self.metrics, health.check_soon)
-        self._inference = Inference(model, self._batcher, self._pool, cpus)
+        self._preprocessor = Preprocessor(model.task, self._batcher, cpus)
+        self._inference = Inference(model, self._batcher, self._preprocessor)
         self.signature = self._inference.signature
         self.infer = self._inference.infer
 
@@ -106,4 +108,5 @@ class Service:
 
     def stop(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+        self._preprocessor.stop()
         self._batcher.stop()

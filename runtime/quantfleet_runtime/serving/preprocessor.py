@@ -1,0 +1,83 @@
+"""Threads that turn text and images into tensors, and pass them straight on to the batcher.
+
+An executor would go back through the event loop in between, and next to a running model each
+change of thread starts on cold caches.
+"""
+
+import asyncio
+import base64
+import re
+import threading
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.serving.batcher import Batcher
+from quantfleet_runtime.serving.delivery import Delivery
+from quantfleet_runtime.serving.errors import invalid, too_large
+from quantfleet_runtime.tasks.base import Answer, Task
+
+_LOOKS_LIKE_BASE64 = re.compile(rb"data:|[A-Za-z0-9+/]{48}")
+"""No image format starts this way."""
+
+_Job = tuple[dict[str, Any], str, "asyncio.Future[Answer]"]
+
+
+class Preprocessor:
+    def __init__(self, task: Task, batcher: Batcher, threads: int) -> None:
+        self.threads = threads
+        self._task = task
+        self._batcher = batcher
+        self._loop = asyncio.get_running_loop()
+        self._delivery = Delivery()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._started = [
+            threading.Thread(target=self._work, name=f"preprocess-{n}", daemon=True)
+            for n in range(threads if task.inputs else 0)
+        ]
+        for thread in self._started:
+            thread.start()
+
+    def answer(self, sample: dict[str, Any], where: str) -> "asyncio.Future[Answer]":
+        """Cancel it to withdraw. `where` starts the message if the sample is refused."""
+        future = self._loop.create_future()
+        self._jobs.put((sample, where, future))
+        return future
+
+    def stop(self) -> None:
+        for _ in self._started:
+            self._jobs.put(None)
+        for thread in self._started:
+            thread.join(1)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            if not job[2].done():
+                self._prepare(*job)
+
+    def _prepare(self, sample: dict[str, Any], where: str, future: "asyncio.Future[Answer]") -> None:
+        try:
+            if "image" in sample:
+                sample["image"] = _image_file(sample["image"])
+            encoded = self._task.encode(sample)
+            self._batcher.add_sample(encoded.tensors, partial(self._task.decode, encoded), future)
+        except Failure as failure:
+            refuse = too_large if failure.cause is Cause.LIMIT_EXCEEDED else invalid
+            self._delivery.send([(future, refuse(where + failure.message))])
+        except BaseException as error:  # A tokenizer's panic is no Exception, and must not end the thread.
+            failed = error if isinstance(error, Exception) else RuntimeError(type(error).__name__)
+            self._delivery.send([(future, failed)])
+
+
+def _image_file(value: str | bytes) -> bytes:
+    """JSON carries images as base64, and some clients send the same text as binary data."""
+    if isinstance(value, bytes) and not _LOOKS_LIKE_BASE64.match(value):
+        return value
+    text = value if isinstance(value, bytes) else value.encode(errors="replace")
+    if text.startswith(b"data:"):
+        text = text.partition(b",")[2]
+    try:
+        return base64.b64decode(text.translate(None, b" \r\n"), validate=True)
+    except ValueError:
+        raise Failure(Cause.INVALID_DATA, "an image in JSON must be the file's bytes in base64") from None
