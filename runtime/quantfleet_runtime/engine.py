@@ -8,6 +8,7 @@ import onnxruntime
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.quantization.saturation import for_this_cpu
 from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
@@ -32,7 +33,7 @@ class OnnxEngine:
         options.log_severity_level = 4  # Errors arrive as exceptions too.
         # Spinning threads burn the container's CPU quota while they wait.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        for key, value in (session_config or {}).items():
+        for key, value in for_this_cpu(session_config or {}).items():
             options.add_session_config_entry(key, value)
         try:
             self._session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
