@@ -1,13 +1,14 @@
 """The chart through real Helm, on a control plane of its own: a release owns cluster-wide objects."""
 
 import shutil
+import sys
 
 import pytest
 
 from benchmarks.operator.api import Api
 from benchmarks.operator.kubelet import Kubelet
 from benchmarks.operator.process import NAMESPACE, Operator, install_chart
-from hack.host import ROOT, wait_for
+from hack.host import ROOT, Problem, wait_for
 from quantfleet_operator.cluster.kinds import DEPLOYMENT, POD, Kind
 from tests.support.cluster import Kube, running_cluster
 from tests.support.operator_rig import Rig
@@ -40,6 +41,11 @@ def may(system, user, verb, resource, namespace=""):
         review, {"metadata": {}, "spec": {"user": user, "resourceAttributes": attributes}}
     )
     return answer["status"]["allowed"]
+
+
+def test_without_the_crd_the_operator_says_how_to_get_it(system):
+    with pytest.raises(Problem, match=r"error: the cluster has no QuantizedModel CRD; run `quantfleet crd"):
+        system.run(sys.executable, "-m", "quantfleet_operator")
 
 
 def test_an_upgrade_upgrades_the_crd_and_every_pod_is_restricted(system, tmp_path):

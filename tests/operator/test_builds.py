@@ -261,6 +261,16 @@ def test_a_lost_or_garbled_ledger_is_recovered_from_the_jobs(text):
     assert len(world.created) == 3
 
 
+def test_a_ledger_that_the_first_release_wrote_still_spares_the_build():
+    world = BuildWorld()
+    gate = {"passed": True, "metric": "accuracy", "float": 91, "quantized": 90.5, "samples": 872}
+    written = {"task": "TextClassification", "recipe": "static", "gate": {**gate, "scoredOn": "Artifact"}}
+    build = {"id": world.desired.build.build.id, "attempt": 0, "digest": DIGEST, "summary": written}
+    world.ledger = json.dumps({"formatVersion": 1, "builds": [build], "serving": {}})
+    world.step()
+    assert world.status["attemptedRevision"]["artifact"] == DIGEST
+
+
 def test_a_ledger_from_a_later_release_is_left_alone_and_so_is_all_that_serves():
     world = built()
     world.ledger = json.dumps({"formatVersion": 2})

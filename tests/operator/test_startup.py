@@ -1,6 +1,9 @@
+import asyncio
+
 import pytest
 
 from quantfleet_api.failures import Failure
+from quantfleet_operator.cluster.client import load_configuration
 from quantfleet_operator.main import load_settings
 
 
@@ -19,3 +22,12 @@ def test_a_bad_settings_file_is_explained(tmp_path, text, words):
         (tmp_path / "settings.yaml").write_text(text)
     with pytest.raises(Failure, match=words):
         load_settings(tmp_path / "settings.yaml")
+
+
+@pytest.mark.parametrize("text", [None, "", "a: [", "clusters: []"])
+def test_a_missing_or_broken_kubeconfig_is_explained(tmp_path, monkeypatch, text):
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    with pytest.raises(Failure, match="set KUBECONFIG"):
+        asyncio.run(load_configuration())

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from urllib.request import getproxies
 
 import aiohttp
+import yaml
 from kubernetes.aio import client, config
 
 from quantfleet_api.failures import Cause, Failure
@@ -42,8 +43,9 @@ async def load_configuration() -> client.Configuration:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
             config.load_incluster_config(client_configuration=configuration)
         else:
-            await config.load_kube_config(client_configuration=configuration)
-    except (config.ConfigException, OSError) as error:
+            await config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=configuration)
+    # The library raises TypeError for an empty file.
+    except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
         raise Failure(Cause.INVALID_SPEC, f"no cluster to run in ({error}); set KUBECONFIG") from None
     # Trusting the environment costs a thread hop for each request, so only a proxy is worth it.
     configuration.client_session_kwargs = {"trust_env": "https" in getproxies()}

@@ -19,6 +19,7 @@ from quantfleet_operator.cluster.cache import Cache
 from quantfleet_operator.cluster.client import ApiError, Client
 from quantfleet_operator.cluster.kinds import WATCHED, Kind
 from quantfleet_operator.cluster.kopf_setup import WATCH_SECONDS, NoMemories, kopf_settings, selector_of
+from quantfleet_operator.serving.contract import KubeObject
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,15 @@ class Watches:
             if event["type"] == "DELETED":
                 self._cache.deleted(kind, event["object"])
             else:
-                self._cache.put(kind, event["object"])
+                self._admit(kind, event["object"])
+
+    def _admit(self, kind: Kind, obj: KubeObject, *, rewind: bool = False) -> None:
+        """Anyone can put our labels on an object, and one that cannot be read must not stop the rest."""
+        try:
+            self._cache.put(kind, obj, rewind=rewind)
+        except Exception:
+            metadata = obj["metadata"]
+            logger.exception("Ignoring %s %s/%s", kind.name, metadata.get("namespace"), metadata["name"])
 
     async def _observe(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -139,5 +148,5 @@ class Watches:
                 obj = await self._client.get(kind, *place)
                 if obj is not None:
                     untouched = entry is not None and self._cache.find(kind, *place) is entry
-                    self._cache.put(kind, obj, rewind=untouched)
+                    self._admit(kind, obj, rewind=untouched)
         watch.audited_lists = lists
