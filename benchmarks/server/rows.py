@@ -12,7 +12,15 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.server import load, models
-from benchmarks.server.servers import CLIENT_CORE, ON_SERVER_CORE, OURS, SERVER_CORE, Server, started
+from benchmarks.server.servers import (
+    CLIENT_CORE,
+    ON_SERVER_CORE,
+    OURS,
+    SERVER_CORE,
+    Server,
+    session_config,
+    started,
+)
 from hack.host import run
 from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, read_info
 from quantfleet_runtime.engine import OnnxEngine
@@ -158,7 +166,7 @@ def overload(artifact: Path, quick: bool) -> Iterator[Row]:
 
 def start_to_ready(artifact: Path, quick: bool) -> Iterator[Row]:
     """`quantfleet serve` with both protocols. It checks the files' digests and runs the self-check, too."""
-    config = json.dumps(read_info(artifact).execution.session_config)
+    config = session_config(artifact)
     ours, bare = [], []
     for _ in range(2 if quick else 7):
         with started(OURS, artifact) as server:

@@ -1,6 +1,7 @@
 """Starting each server on one core, and reading what it uses."""
 
 import itertools
+import json
 import os
 import subprocess
 import tempfile
@@ -14,6 +15,8 @@ from pathlib import Path
 from benchmarks.server.environments import PEERS, python_of
 from benchmarks.server.models import QUANTFLEET
 from hack.host import Problem, wait_for
+from quantfleet_runtime.artifact import read_info
+from quantfleet_runtime.quantization.saturation import for_this_cpu
 
 OURS = "QuantFleet"
 INFER = "/v2/models/model/infer"
@@ -56,6 +59,11 @@ class Server:
             connection.close()
 
 
+def session_config(artifact: Path) -> str:
+    """As JSON, the options that our engine gives ONNX Runtime on this CPU."""
+    return json.dumps(for_this_cpu(read_info(artifact).execution.session_config))
+
+
 @contextmanager
 def started(name: str, artifact: Path) -> Iterator[Server]:
     port = next(_PORTS)
@@ -65,6 +73,7 @@ def started(name: str, artifact: Path) -> Iterator[Server]:
     else:
         peer = name.lower()
         command = [python_of(peer), PEERS / f"on_{peer}.py", artifact, str(port), str(port + 1)]
+        command.append(session_config(artifact))
     # MLServer makes folders where it is started.
     with tempfile.TemporaryDirectory() as home, (Path(home) / "log").open("w+") as log:
         now = time.monotonic()

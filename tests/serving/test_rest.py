@@ -77,6 +77,11 @@ def test_curl_with_json_text_gets_a_plain_answer(words, path):
     assert answer == {"label": "positive", "score": pytest.approx(0.982, abs=0.001)}
 
 
+def test_a_client_that_offers_http2_is_answered_in_http1(words):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    assert words.post("/predict", json={"text": "bad"}, headers=offer).json()["label"] == "negative"
+
+
 def test_a_list_of_texts_gets_a_list_of_answers(words):
     answers = words.post("/predict", json={"text": ["good", "film"], "textPair": "bad bad"}).json()
     assert [answer["label"] for answer in answers] == ["negative", "negative"]

@@ -16,9 +16,7 @@ ARTIFACT, HTTP_PORT, GRPC_PORT = Path(sys.argv[1]), int(sys.argv[2]), int(sys.ar
 
 _options = onnxruntime.SessionOptions()
 _options.intra_op_num_threads = 1
-for _key, _value in json.loads((ARTIFACT / "artifact.json").read_text())["execution"][
-    "sessionConfig"
-].items():
+for _key, _value in json.loads(sys.argv[4]).items():
     _options.add_session_config_entry(_key, _value)
 _session = onnxruntime.InferenceSession(str(ARTIFACT / "model.onnx"), _options, ["CPUExecutionProvider"])
 

@@ -1,5 +1,13 @@
-"""An HTTP connection that bounds the size of request heads, as uvicorn on httptools does not."""
+"""An HTTP connection, with two things that uvicorn on httptools lacks.
 
+Request heads are bounded in size. And a request that offers an upgrade keeps its body: Java's
+HttpClient and `curl --http2` offer HTTP/2, after which the parser takes the body for another protocol.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 1 << 16
@@ -11,9 +19,33 @@ _REFUSAL = (
 )
 
 
+class _Parser(httptools.HttpRequestParser):
+    declined_head: Callable[[], bytes]
+
+    def feed_data(self, data: bytes | bytearray | memoryview) -> None:  # type: ignore[override]
+        while data:
+            try:
+                return super().feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                if self.get_method() == b"CONNECT":
+                    raise httptools.HttpParserError from None
+                data = self.declined_head() + data[offer.args[0] :]
+        return None
+
+
 class Connection(HttpToolsProtocol):
     _head_bytes = 0
     _progressed = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        parser = self.parser = _Parser(self)
+        parser.declined_head = self._head_without_upgrade
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own parser.
+        super().connection_made(transport)
+
+    def _head_without_upgrade(self) -> bytes:
+        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"%s %s HTTP/1.1\r\n%s\r\n" % (self.parser.get_method(), self.url, b"".join(lines))
 
     def data_received(self, data: bytes) -> None:
         self._progressed = False
@@ -26,7 +58,12 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._progressed = True
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_body(self, body: bytes) -> None:
         self._progressed = True

@@ -29,7 +29,7 @@ from quantfleet_runtime.serving.service import LOOP_BYTES, Service
 from quantfleet_runtime.tensors import Tensors
 
 _MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?/?")
-_STARTS_AS_JSON = re.compile(rb"\s*\{")
+_STARTS_AS_JSON = re.compile(rb'\s*\{\s*["}]')
 _JSON_LENGTH = b"inference-header-content-length"
 _LOOP_VALUES = 4096
 """Writing more numbers than this as JSON goes to a thread."""
@@ -154,7 +154,7 @@ class RestApi:
 
 
 def _json_length(body: bytes, headers: Headers) -> int:
-    """Goes by the body, not by Content-Type, which `curl -d` sets to a form's."""
+    """Goes by the body, not by Content-Type, which `curl -d` sets to a form's and `fetch` to text."""
     declared = headers.get(_JSON_LENGTH)
     if declared is None:
         return len(body) if _STARTS_AS_JSON.match(body) else 0
