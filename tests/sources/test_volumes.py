@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from pydantic import ValidationError
 
@@ -47,13 +49,20 @@ def test_a_table_cannot_name_an_image_outside_the_volume(job):
         job.read("pvc://data/metadata.csv", "image")
 
 
-def test_a_job_refuses_local_paths_and_the_cli_refuses_volumes(job, cli, tmp_path):
+def test_a_job_refuses_local_paths_and_the_cli_says_what_stands_in_for_a_volume(job, cli, tmp_path):
     for uri in (tmp_path, f"file://{tmp_path}"):
         assert "is a local path, which a Job cannot read" in job.refusal(uri)
         with pytest.raises(ValidationError, match="local paths work only"):
             DataSource.model_validate({"uri": str(uri)})
-    for uri in ("pvc://data/a", "configmap://rows"):
-        assert "exists only in a cluster" in cli.refusal(uri)
+    assert "only in a cluster; to build here, pass --volume data=DIR" in cli.refusal("pvc://data/a")
+    assert "put the ConfigMap in the same file" in cli.refusal("configmap://rows")
+
+
+def test_the_cli_reads_a_folder_that_stands_in_for_a_volume(cli, tmp_path):
+    (cli.write("volumes/pvc", {}) / "data").symlink_to(cli.write("folder", {"bert/config.json": "{}"}))
+    cli.access = replace(cli.access, volumes=tmp_path / "volumes")
+    assert cli.contents("pvc://data/bert") == {"config.json": "{}"}
+    assert "pass --volume other=DIR" in cli.refusal("pvc://other")
 
 
 def test_a_mistake_is_answered_with_what_is_there(job, cli):

@@ -80,14 +80,14 @@ def open_path(request: Request) -> Tree:
 
 
 def open_volume(request: Request) -> Tree:
-    volume = mounted(request.source)
-    if request.access.mounts is None or volume is None:
-        raise request.failure(
-            Cause.INVALID_SPEC,
-            f"{request.uri} exists only in a cluster; to build here, copy the files and give their path",
-        )
+    volume, access = mounted(request.source), request.access
+    if volume is None:
+        raise request.failure(Cause.INVALID_SPEC, f"{request.uri} names no claim or ConfigMap; correct uri")
     kind, name = volume
-    root = request.access.mounts / kind / name
-    if not root.is_dir():
+    volumes = access.volumes or access.mounts
+    if volumes and (root := volumes / kind / name).is_dir():
+        return LocalTree(request, root / request.address.partition("/")[2].lstrip("/"), root)
+    if access.mounts:
         raise request.failure(Cause.SOURCE_NOT_FOUND, f'{kind} "{name}" is not mounted; check that it exists')
-    return LocalTree(request, root / request.address.partition("/")[2].lstrip("/"), root)
+    fix = f"pass --volume {name}=DIR" if kind == "pvc" else "put the ConfigMap in the same file"
+    raise request.failure(Cause.INVALID_SPEC, f"{request.uri} exists only in a cluster; to build here, {fix}")
