@@ -17,6 +17,8 @@ FLOAT_OUTPUT_TYPES = ("MatMul", "Gemm")
 """Their integer kernels can write floats, which costs nothing and saves one rounding."""
 
 _QUIETEST_CHANNEL = 1e-3
+_OUTLIER = 6
+"""Times the median channel's peak. Below this, smoothing gains too little for its extra node."""
 
 
 def smooth(
@@ -34,7 +36,7 @@ def smooth(
         if node.name in selected and node.op_type in ("MatMul", "Attention") and graph.is_layer(node):
             tensor = statistics.tensors.get(node.input[0])
             private = len(graph.consumers[node.input[1]]) == 1 and len(weights[node.input[1]].dims) == 2
-            if private and tensor and tensor.channels.any():
+            if private and tensor and _has_outliers(tensor.channels):
                 readers[node.input[0]].append(node)
     ranges, added = {}, {}
     for source, layers in readers.items():
@@ -88,6 +90,11 @@ def insert_before(model: onnx.ModelProto, added: dict[str, list[onnx.NodeProto]]
     for index in reversed(range(len(nodes))):
         for node in reversed(added.get(nodes[index].name, ())):
             nodes.insert(index, node)
+
+
+def _has_outliers(channels: NDArray[Any]) -> bool:
+    peaks = np.abs(channels).max(axis=0)
+    return bool(peaks.size and peaks.max() > _OUTLIER * np.median(peaks))
 
 
 def _floored(peaks: NDArray[Any]) -> NDArray[np.float64]:

@@ -27,6 +27,7 @@ ABOUT_EQUAL = 1.05
 _LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0))
 """After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
 _HOPELESS = 0.02
+_INSURANCE = 1.12
 
 
 @dataclass
@@ -58,9 +59,12 @@ class Trial:
 
     def beats(self, other: "Trial") -> bool:
         low, high = sorted((self.merit, other.merit))
-        if high > low * ABOUT_EQUAL and max(self.chance, other.chance) > _HOPELESS:
+        ratio = self.distance_over(other)
+        # The chances may be wrong, so halving an error that could matter is worth a little speed.
+        insures = not 0.5 < ratio < 2 and not (other if ratio < 1 else self).safe
+        if high > low * (_INSURANCE if insures else ABOUT_EQUAL) and max(self.chance, other.chance) > _HOPELESS:
             return self.merit > other.merit
-        return self.distance_over(other) < 1
+        return ratio < 1
 
 
 @dataclass
