@@ -11,20 +11,21 @@ from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.samples import write_samples
 from quantfleet_runtime.targets import load_target
-from tests.support import graphs
+from tests.support import graphs, models
 
 
 @pytest.fixture
 def latency(monkeypatch):
-    """Sets the relative latency of each approach. Each layer kept in float adds 0.05."""
+    """Sets the relative latency of each approach. Each layer kept in float adds 0.05; fusing saves 0.01."""
     by_approach, built, quantize = {"Static": 0.4, "Dynamic": 0.5}, [], trials.quantize
 
     def recording(graph, recipe, *rest):
-        built.append(recipe.options)
+        built.append(recipe)
         return quantize(graph, recipe, *rest)
 
     def formula(self, engine):
-        return by_approach[built[-1].approach] + 0.05 * len(built[-1].exclude_nodes or ())
+        chosen = built[-1].options
+        return by_approach[chosen.approach] + 0.05 * len(chosen.exclude_nodes or ()) - 0.01 * built[-1].fused
 
     monkeypatch.setattr(trials, "quantize", recording)
     monkeypatch.setattr(Tuning, "relative_latency", formula)
@@ -93,6 +94,13 @@ def test_only_the_layers_that_do_the_damage_stay_in_float(outliers, latency):
     assert sorted(options(built)["excludeNodes"]) == ["layer1", "layer4"]
     assert [layer.kept_in_float for layer in built.result.search.sensitivity] == [True] * 2 + [False] * 4
     assert built.error() < 0.05
+
+
+def test_a_dynamic_bert_gets_fused_attention_when_that_is_faster(tmp_path, latency):
+    built = graphs.build(models.prepared("text", tmp_path / "prepared"), approach="Dynamic")
+    assert built.operators["QAttention"] == 2
+    assert built.result.recipe["optimization"] == {"fusions": ["Attention"]}
+    assert built.error() < 0.02
 
 
 def test_a_harmful_method_is_obeyed(easy, latency):

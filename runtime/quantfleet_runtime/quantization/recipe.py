@@ -23,6 +23,8 @@ class Recipe:
     method: str = "MinMax"
     percentile: float = 99.99
     symmetric: bool = False
+    fused: bool = False
+    """Whether the search fused the attention blocks first."""
 
     @property
     def static(self) -> bool:
@@ -44,6 +46,8 @@ class Recipe:
         """The manifest's sections that give this recipe without a search."""
         options = self.options.as_written()
         options.pop("searchSeconds", None)
+        if self.fused:
+            return {"quantization": options, "optimization": {"fusions": ["Attention"]}}
         if not self.static:
             return {"quantization": options}
         calibration: dict[str, Any] = {"method": self.method, "symmetric": self.symmetric}
@@ -65,6 +69,7 @@ class Recipe:
             options.format == "QOperator" and "QOperator",
             "blockwise" if self.blockwise else "per channel" if options.per_channel else "per tensor",
             options.reduce_range and "reduced range",
+            self.fused and "fused attention",
             options.smoothing and "smoothed",
             options.exclude_groups and f"float {'+'.join(options.exclude_groups)}",
             options.exclude_nodes and f"{len(options.exclude_nodes)} kept in float",

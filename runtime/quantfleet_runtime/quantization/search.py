@@ -7,11 +7,15 @@ is safe, and the next only while it could still win. If none is safe, layers go 
 import logging
 import shutil
 import time
+from dataclasses import replace
+from functools import reduce
 
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec import BuildSpec
 from quantfleet_runtime.artifact import MODEL
+from quantfleet_runtime.models.fusions import fuse
 from quantfleet_runtime.quantization import sensitivity, space
+from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.recipe import Recipe
 from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 
@@ -39,12 +43,30 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
         return {}
     contenders = [trial for trial in refined if _could_win(trials, trial, float_allowed)]
     if trials.best.chance < _SAFE_ENOUGH and contenders and space.may_keep_layers_in_float(spec):
-        base = contenders[0]
-        for trial in contenders[1:]:
-            base = trial if trial.beats(base) else base
-        return _keep_layers_in_float(trials, base, float_allowed)
-    layers = sensitivity.suspects(trials.graph, trials.best.recipe, trials.statistics)
-    return _probe(trials, trials.best.recipe, layers[:8], rows=8, share=0.1)
+        base = reduce(lambda first, second: second if second.beats(first) else first, contenders)
+        found = _keep_layers_in_float(trials, base, float_allowed)
+    else:
+        layers = sensitivity.suspects(trials.graph, trials.best.recipe, trials.statistics)
+        found = _probe(trials, trials.best.recipe, layers[:8], rows=8, share=0.1)
+    if trials.has_time() and space.may_fuse_attention(spec, trials.graph, trials.best.recipe):
+        _fuse_attention(trials, trials.best.recipe)
+    return found
+
+
+def _fuse_attention(trials: Trials, recipe: Recipe) -> None:
+    """The same arithmetic in fewer nodes, which tells on short inputs."""
+    path = trials.scratch / "fused" / MODEL
+    path.parent.mkdir(parents=True)
+    try:
+        fused = fuse(trials.graph.path, path, ["Attention"])
+    except Exception as error:  # Its patterns raise whatever they meet, and the search has a winner already.
+        log.info("Attention cannot be fused: %s", error)
+        fused = {}
+    if fused.get("Attention"):
+        graph = FloatGraph(path)
+        types = list(dict.fromkeys([*(recipe.options.operator_types or ()), "Attention"]))
+        trials.run(replace(recipe.but(operator_types=types), fused=True), graph=graph)
+    shutil.rmtree(path.parent)
 
 
 def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:

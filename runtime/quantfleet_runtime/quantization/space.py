@@ -104,6 +104,18 @@ def may_keep_layers_in_float(spec: BuildSpec) -> bool:
     )
 
 
+def may_fuse_attention(spec: BuildSpec, graph: FloatGraph, recipe: Recipe) -> bool:
+    """Only dynamic quantization has a fused kernel. Fusing renames nodes, so none may be named."""
+    options = recipe.options
+    return (
+        not (recipe.static or recipe.blockwise or options.exclude_nodes or options.exclude_groups)
+        and _chooses_operators(spec)
+        and spec.optimization.enabled
+        and not spec.optimization.has("fusions")
+        and any(node.op_type == "Softmax" for node in graph.nodes)
+    )
+
+
 def _with_method(recipe: Recipe, method: str, percentile: float) -> Recipe:
     # Smoothed inputs have min-max ranges whatever the method.
     return recipe if recipe.options.smoothing else replace(recipe, method=method, percentile=percentile)

@@ -28,6 +28,7 @@ _LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0))
 """After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
 _HOPELESS = 0.02
 _INSURANCE = 1.12
+_SAME_ANSWERS = 0.02
 
 
 @dataclass
@@ -62,9 +63,12 @@ class Trial:
         ratio = self.distance_over(other)
         # The chances may be wrong, so halving an error that could matter is worth a little speed.
         insures = not 0.5 < ratio < 2 and not (other if ratio < 1 else self).safe
-        if high > low * (_INSURANCE if insures else ABOUT_EQUAL) and max(self.chance, other.chance) > _HOPELESS:
+        if (
+            high > low * (_INSURANCE if insures else ABOUT_EQUAL)
+            and max(self.chance, other.chance) > _HOPELESS
+        ):
             return self.merit > other.merit
-        return ratio < 1
+        return self.latency < other.latency if abs(ratio - 1) < _SAME_ANSWERS else ratio < 1
 
 
 @dataclass
@@ -84,12 +88,16 @@ class Trials:
         """For one more, if it takes as long as the slowest so far. There is always time for the first."""
         return not self.done or time.monotonic() + self._slowest < self.deadline
 
-    def run(self, recipe: Recipe, rival: Trial | None = None) -> Trial | None:
+    def run(
+        self, recipe: Recipe, rival: Trial | None = None, graph: FloatGraph | None = None
+    ) -> Trial | None:
         """None if this recipe cannot be built or run. `rival` is the trial that it is meant to improve on."""
         began = time.monotonic()
         folder = self.scratch / f"candidate-{len(self.done) + len(self.failures)}"
         try:
-            trial = Trial(recipe, folder, quantize(self.graph, recipe, self.statistics, folder / MODEL))
+            trial = Trial(
+                recipe, folder, quantize(graph or self.graph, recipe, self.statistics, folder / MODEL)
+            )
             self._measure(trial, rival)
         except Failure as failure:
             log.info("Recipe skipped: %s", failure.message)
