@@ -12,6 +12,7 @@ from typing import Any
 
 import onnxruntime
 
+from quantfleet_runtime.quantization.saturation import for_this_cpu
 from quantfleet_runtime.targets.base import OperatorUse
 from quantfleet_runtime.tensors import Tensors
 
@@ -31,7 +32,7 @@ def profile_operators(
     options.log_severity_level = 4
     options.enable_profiling = True
     options.profile_file_prefix = str(scratch / "profile")
-    for key, value in session_config.items():
+    for key, value in for_this_cpu(session_config).items():
         options.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
     sizes = [value.shape[0] for value in session.get_inputs() if value.shape]
