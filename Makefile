@@ -14,7 +14,7 @@ FURIOSA_ARGS = --secret "id=furiosa.conf,src=$(FURIOSA_APT_KEY)" --build-arg "FU
 
 WARBOY_PYTHON := $(CURDIR)/.venv-warboy/bin/python
 IN_VENV = test ! -x "$(WARBOY_PYTHON)" || export QUANTFLEET_WARBOY_PYTHON="$(WARBOY_PYTHON)"; \
-	PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1
+	PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1 PYTHONDONTWRITEBYTECODE=
 
 .PHONY: help install install-warboy demo up down test test-faults lint format generate lock images push bench
 

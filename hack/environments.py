@@ -43,7 +43,8 @@ def uv(*arguments: str | Path) -> str:
 def _pip_settings() -> dict[str, str]:
     """uv reads none of pip's settings, and a machine may reach its packages only through them."""
     try:
-        listing = run(sys.executable, "-m", "pip", "config", "list")
+        # An environment that uv made has no pip.
+        listing = run(Path(sys.base_prefix, "bin/python3"), "-m", "pip", "config", "list")
     except Problem:
         listing = ""
     settings = dict(re.findall(r"^(?:global|install)\.([\w-]+)='(.*)'$", listing, re.MULTILINE))
@@ -78,7 +79,8 @@ def warboy_obstacle() -> str | None:
 
 
 def install_main() -> None:
-    _install(MAIN, ">=3.11", "dev.txt", *torch_options())
+    # Under PYTHONDONTWRITEBYTECODE, every import of torch would otherwise compile it again.
+    _install(MAIN, ">=3.11", "dev.txt", "--compile-bytecode", *torch_options())
 
 
 def install_warboy() -> None:
