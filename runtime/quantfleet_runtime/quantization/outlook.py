@@ -19,7 +19,7 @@ _DISTANCE_ROWS = 100
 """The mean distance forecasts the share of changed answers, and counts as this many rows of evidence."""
 _OTHER_SOURCE = 1.25
 """How much more often answers are assumed to change on gate rows from another source."""
-_UNSEEN_ROWS = 10
+_UNSEEN_ROWS = 25
 """The same at worst: a model is far surer of its training data, and so far harder to sway on it."""
 _SAFE = 0.99
 _HARM_UNCERTAINTY = 0.2
