@@ -13,6 +13,7 @@ from hack.host import wait_for
 from hack.testbed.network import GATEWAY
 from quantfleet_api.devices import LEGACY_RESOURCE, REVISION_LABEL
 from quantfleet_api.jobs import STORE_READ_AUDIENCE
+from quantfleet_operator.containers import container_security_context, pod_security_context
 from quantfleet_runtime.artifact import SELF_CHECK_FOLDER
 from quantfleet_runtime.samples import SampleFile, write_samples
 from quantfleet_runtime.store import open_store
@@ -102,6 +103,23 @@ def kube(module_cluster):
     return module_cluster
 
 
+@pytest.fixture
+def rival(kube):
+    """Someone else's pod, first in the queue for an NPU, which must not get one that a rollout frees."""
+    container = {
+        "name": "rival",
+        "image": "localhost/pause:1",
+        "resources": {"limits": {LEGACY_RESOURCE: 1}},
+        "securityContext": container_security_context(),
+    }
+    spec = {"containers": [container], "securityContext": pod_security_context()}
+    kube.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "rival"}, "spec": spec})
+    yield
+    node = kube.get("pod", "rival")["spec"].get("nodeName")
+    kube.kubectl("delete", "pod", "rival", "--force", "--grace-period=0")
+    assert node is None
+
+
 def test_serving_waits_for_an_npu_and_then_asks_for_it_by_the_name_that_nodes_use(kube):
     assert f"No node advertises {WARBOY}" in json.dumps(kube.without_nodes["conditions"])
     pods = servers(kube)
@@ -128,6 +146,7 @@ def test_two_quick_edits_end_on_the_last_with_no_failed_request_though_the_opera
     assert jobs(kube) == built
 
 
+@pytest.mark.usefixtures("rival")
 def test_a_revision_that_fails_only_under_traffic_is_rolled_back(kube):
     old = status(kube)["servingRevision"]["name"]
     with steady_requests(kube) as traffic:
@@ -157,6 +176,7 @@ def with_other_answers(kube, folder, registry):
     return f"{registry}/shapes@{open_store(f'http://{registry}/shapes').push(artifact, 'altered')}"
 
 
+@pytest.mark.usefixtures("rival")
 def test_a_revision_that_fails_its_self_check_takes_no_request_and_going_back_runs_no_job(kube, tmp_path):
     old = status(kube)["servingRevision"]["name"]
     with kube.network(), running_registry(tmp_path / "registry", address=GATEWAY) as registry:
@@ -186,7 +206,16 @@ def test_kubectl_rollout_restart_is_carried_out_and_not_undone(kube):
     assert len(kube.items("replicasets", SERVERS)) == 2
 
 
-def test_kubectl_scale_goes_down_to_zero(kube):
+def test_a_drain_may_take_one_replica_at_a_time(kube):
+    wait_for("the budget", lambda: kube.get("pdb", NAME)["status"]["currentHealthy"] == 2, interval=1)
+    assert kube.get("pdb", NAME)["status"]["disruptionsAllowed"] == 1
+
+
+def test_an_autoscaler_and_kubectl_scale_set_the_count_down_to_zero(kube):
+    # With no metrics server, the autoscaler still enforces its bounds.
+    kube.kubectl("autoscale", "qm", NAME, "--max=1", "--name=one")
+    wait_for("the autoscaler to act", lambda: status(kube)["replicas"] == 1, interval=1)
+    kube.kubectl("delete", "hpa", "one")
     kube.kubectl("scale", "qm", NAME, "--replicas=0")
     assert condition(kube.wait_ready(NAME), "Ready")["reason"] == "ScaledToZero"
     scale = json.loads(kube.kubectl("get", "qm", NAME, "--subresource=scale", "-o", "json"))["status"]
