@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from quantfleet_api.crd import Schema, schema_of
-from quantfleet_api.spec import Spec
+from quantfleet_api.spec.root import Spec
 from quantfleet_api.status import Status
 
 _INTRODUCTION = """\

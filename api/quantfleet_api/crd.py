@@ -11,7 +11,7 @@ from pydantic_core import core_schema
 
 from quantfleet_api import GROUP, KIND, PLURAL, VERSION
 from quantfleet_api.schema import STORED_DEFAULT
-from quantfleet_api.spec import Spec
+from quantfleet_api.spec.root import Spec
 from quantfleet_api.status import Status
 
 Schema = dict[str, Any]

@@ -15,7 +15,7 @@ from quantfleet_api.crd import Schema, schema_of
 from quantfleet_api.kubeyaml import Document, Location, documents
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec import Spec
+from quantfleet_api.spec.root import Spec
 
 _ENVELOPE: dict[Location, tuple[str, ...]] = {
     (): ("apiVersion", "kind", "metadata", "spec", "status"),

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_api.spec import Spec
 from quantfleet_api.spec.data import ObjectName
+from quantfleet_api.spec.root import Spec
 from quantfleet_api.status import Status
 
 

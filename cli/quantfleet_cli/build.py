@@ -14,7 +14,7 @@ from typing import Any
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import BUILD_STAGES, ArtifactSummary, JobRequest, Stage, StageResult
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_api.spec import Spec
+from quantfleet_api.spec.root import Spec
 from quantfleet_cli import output_folder
 from quantfleet_cli.local_sources import local_root, stand_in_volumes
 from quantfleet_cli.serve import serve_folder, server_options

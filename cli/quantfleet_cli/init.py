@@ -14,8 +14,8 @@ from quantfleet_api import API_VERSION, KIND
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.manifests import read_manifests
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec import BuildSpec
 from quantfleet_api.spec.data import DataSource, mounted, public_uri
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.data import read_dataset
 from quantfleet_runtime.models.inspect import inspect_model
 from quantfleet_runtime.stages.context import Access, Context

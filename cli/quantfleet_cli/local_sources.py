@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import Spec
+from quantfleet_api.spec.root import Spec
 
 _NAME = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
 

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.artifact import Execution
 from quantfleet_runtime.engine import OnnxEngine
 from quantfleet_runtime.evaluation import answer_all

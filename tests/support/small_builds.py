@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.samples import Sample, write_samples
 from quantfleet_runtime.stages.context import Access, Context
 from quantfleet_runtime.stages.prepared import Prepared, Provenance, SourcePin

@@ -3,8 +3,8 @@
 from quantfleet_api import GROUP, REBUILD_ANNOTATION
 from quantfleet_api.jobs import BUILD_STAGES, JOB_COMMAND, MOUNT_ROOT, REQUEST_VARIABLE, JobRequest, Stage
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_api.spec import Spec
 from quantfleet_api.spec.data import mounted
+from quantfleet_api.spec.root import Spec
 from quantfleet_operator.containers import container_security_context, literal_env, pod_security_context
 from quantfleet_operator.ledger import Build
 from quantfleet_operator.naming import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from quantfleet_api.devices import FAMILY_LABELS, LEGACY_RESOURCE, WARBOY_RESOURCES
 from quantfleet_api.jobs import ArtifactSummary
-from quantfleet_api.spec import TargetName
+from quantfleet_api.spec.root import TargetName
 from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.nodes import required_terms, with_required_terms
 from quantfleet_operator.settings import Images

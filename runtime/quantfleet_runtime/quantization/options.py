@@ -1,8 +1,8 @@
 """Which approaches a manifest leaves open, and which combinations of options cannot run."""
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import BuildSpec
 from quantfleet_api.spec.quantization import Quantization
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.quantization.recipe import FOUR_BITS
 
 DYNAMIC_TYPES = (

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.quantization.graph import TABLE_TYPES, FloatGraph
 from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, approaches

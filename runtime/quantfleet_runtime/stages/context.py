@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 
 
 class Cache(Protocol):

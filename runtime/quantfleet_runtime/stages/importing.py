@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import Spec
+from quantfleet_api.spec.root import Spec
 from quantfleet_runtime.artifact import INFO, ArtifactInfo, read_info, require_servable
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.store import open_store, split_reference

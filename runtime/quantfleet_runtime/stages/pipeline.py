@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.schema import LOCAL, Section
-from quantfleet_api.spec import BuildSpec, Spec
+from quantfleet_api.spec.root import BuildSpec, Spec
 from quantfleet_runtime.artifact import read_info
 from quantfleet_runtime.stages.cache import StoreCache, cache_tag
 from quantfleet_runtime.stages.context import Access, Context

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import BuildSpec
 from quantfleet_api.spec.data import DataSource
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.data import Dataset, read_dataset
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate
 from quantfleet_runtime.models.files import fetch_model

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.samples import Sample
 
 TUNING_ROWS = 512

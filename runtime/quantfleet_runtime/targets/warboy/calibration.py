@@ -10,7 +10,7 @@ from typing import Literal
 import onnx
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.calibration import collect
 from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.targets.warboy import sdk

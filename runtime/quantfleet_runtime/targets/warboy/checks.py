@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.targets.warboy.graph import pure_inputs, shape_of
 
 MAX_OPSET = 13

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from quantfleet_runtime.targets.warboy.config import COMPILED, read_config
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.targets.warboy.config import COMPILED, read_config
 from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 _T = TypeVar("_T")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from quantfleet_api.spec import BuildSpec
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.artifact import Execution
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.engine import OnnxEngine
