@@ -6,7 +6,7 @@ that has failed or is not built. A rollback is therefore a rollout like any othe
 
 from collections.abc import Mapping, Sequence
 
-from quantfleet_api import RETRY_ANNOTATION, status
+from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION, status
 from quantfleet_api.spec.serving import count_of
 from quantfleet_operator.naming import serving_labels, short_hash
 from quantfleet_operator.serving import objects, upkeep
@@ -89,7 +89,9 @@ class _Planner:
         """An autoscaler's edits and a suspension are no reason to try a failed revision again."""
         spec = self.inputs.model.spec.as_written()
         serving = {k: v for k, v in spec.get("serving", {}).items() if k != "replicas"}
-        return short_hash([revision.name, {**spec, "serving": serving, "suspend": None}, self.memory.retry])
+        # A rebuild may mend the store and give the same digest, and so the same revision.
+        asked = [self.memory.retry, self.inputs.model.metadata.annotations.get(REBUILD_ANNOTATION, "")]
+        return short_hash([revision.name, {**spec, "serving": serving, "suspend": None}, asked])
 
     def condemned(self, revision: Revision) -> bool:
         return self.memory.verdict is not None and self.memory.verdict.attempt == self.attempt(revision)
@@ -105,7 +107,7 @@ class _Planner:
 
     def aim(self) -> None:
         memory, wanted = self.memory, self.wanted
-        retry = self.inputs.model.metadata.annotations.get(RETRY_ANNOTATION, "")
+        retry = self.inputs.model.metadata.annotations.get(RETRY_ANNOTATION) or memory.retry
         if retry != memory.retry and memory.destination:
             self.doomed += upkeep.failing(self.destination)
         memory.retry = retry

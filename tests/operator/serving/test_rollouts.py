@@ -1,6 +1,6 @@
 import pytest
 
-from quantfleet_api import RETRY_ANNOTATION
+from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION
 from tests.operator.serving.world import World, serving
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["Replicas", "EveryNode"])
@@ -81,6 +81,7 @@ def test_a_store_outage_shorter_than_the_deadline_condemns_nothing():
     ("edit", "tried_again"),
     [
         (lambda world: world.metadata["annotations"].update({RETRY_ANNOTATION: "1"}), True),
+        (lambda world: world.metadata["annotations"].update({REBUILD_ANNOTATION: "1"}), True),
         (lambda world: world.serving.update(rollout={"deadlineSeconds": 900}), True),
         (lambda world: world.serving.update(replicas=3), False),
         (lambda world: world.spec.update(suspend=False), False),
@@ -93,6 +94,14 @@ def test_only_the_user_has_a_failed_revision_tried_again(edit, tried_again):
     edit(world)
     world.run(100)
     assert reasons(world).count("RolloutStarted") == 1 + tried_again
+
+
+def test_removing_the_retry_annotation_is_no_retry():
+    world = serving()
+    world.metadata["annotations"][RETRY_ANNOTATION] = "1"
+    world.deliver("wrong").settle()
+    world.metadata["annotations"].clear()
+    assert reasons(world.run(100)).count("RolloutStarted") == 1
 
 
 def test_undoing_a_bad_edit_is_ready_at_once():
