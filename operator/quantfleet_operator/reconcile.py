@@ -153,7 +153,8 @@ def _facts(
     current = builds[-1]
     kept = {*serving.kept_artifacts, *current.stages.values(), *filter(None, [current.digest])}
     return Status(
-        target=model.spec.target + (" (Simulated)" if simulated(model.spec, settings) else ""),
+        target=model.spec.target
+        + (" (Simulated)" if serving.simulated or simulated(model.spec, settings) else ""),
         gate=judged.summary.gate if judged and judged.summary else None,
         report=judged.digest if judged else None,
         serving_revision=serving.serving,

@@ -234,6 +234,20 @@ def test_what_was_built_for_the_simulation_is_not_served_on_real_npus():
     assert world.step().reason == "Preparing"
 
 
+def test_status_says_simulated_for_as_long_as_a_simulated_revision_serves():
+    world = built(target="Warboy", settings={"simulate_npus": True})
+    world.settings = world.settings.model_copy(update={"simulate_npus": False})
+    world.step()
+    world.report(cause=Cause.TOOL_MISSING, message="no compiler")
+    assert world.serves()
+    assert world.status["target"] == "Warboy (Simulated)"
+    world.annotations[RETRY_ANNOTATION] = "1"
+    world.step()
+    for _ in range(3):
+        world.succeed()
+    assert world.status["target"] == "Warboy"
+
+
 def test_an_edit_cancels_the_build_in_flight():
     world = BuildWorld()
     world.spec["gate"] = {"maxDropPoints": 2}

@@ -59,6 +59,8 @@ class ServingPlan:
     """JSON that is stored before any object is applied, and handed to the next plan."""
     serving: Revision | None = None
     attempted: Revision | None = None
+    simulated: bool = False
+    """Whether a revision that may take traffic computes on the CPU in place of its NPU."""
     replicas: int = 0
     ready_replicas: int = 0
     selector: str | None = None

@@ -234,6 +234,7 @@ class _Planner:
             memory=memory.as_dict() if memory.allotments else {},
             serving=self.describe(stable),
             attempted=self.describe(self.wanted),
+            simulated=any(allotment.revision.simulated for allotment in memory.allotments.values()),
             replicas=len(pods),
             ready_replicas=sum(state_of(pod) is State.READY for pod in pods),
             selector=",".join(f"{key}={value}" for key, value in sorted(serving_labels(model).items())),

@@ -15,6 +15,7 @@ class Revision(Record):
     artifact: str
     every_node: bool = False
     device: str | None = None
+    simulated: bool = False
     template: KubeObject
 
 
@@ -26,7 +27,12 @@ def wanted_revision(inputs: ServingInputs, artifact: GatedArtifact, in_use: Coll
     name = short_hash([pod_template(model, artifact, settings, device, ""), every_node])
     template = pod_template(model, artifact, settings, device, name)
     return Revision(
-        name=name, artifact=artifact.digest, every_node=every_node, device=device, template=template
+        name=name,
+        artifact=artifact.digest,
+        every_node=every_node,
+        device=device,
+        simulated=bool(device) and settings.simulate_npus,
+        template=template,
     )
 
 
