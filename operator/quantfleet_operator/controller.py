@@ -17,7 +17,7 @@ from quantfleet_operator.cluster.kinds import EVENT, JOB, MODEL, POD
 from quantfleet_operator.conditions import stalled, with_verdict
 from quantfleet_operator.family import Family
 from quantfleet_operator.naming import Key
-from quantfleet_operator.reconcile import Desired, Observed, reconcile
+from quantfleet_operator.reconcile import Desired, Observed, reconcile, unplanned_facts
 from quantfleet_operator.scraper import Scraper
 from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.settings import Settings
@@ -143,7 +143,7 @@ class Controller:
                 f"the operator failed on this resource ({type(error).__name__}); its log has the details"
             )
             return Desired(
-                stalled(Cause.INTERNAL_ERROR.value, message), observed.resource["status"], wake_after=60
+                stalled(Cause.INTERNAL_ERROR.value, message), unplanned_facts(observed), wake_after=60
             )
 
     def _note(self, key: Key, desired: Desired | None) -> None:

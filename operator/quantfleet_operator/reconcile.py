@@ -14,6 +14,9 @@ from quantfleet_operator.conditions import Verdict, stalled
 from quantfleet_operator.ledger import Build, Ledger, ledger_object, ledger_text, read_ledger
 from quantfleet_operator.reasons import Reason
 from quantfleet_operator.serving.contract import KubeObject, ServingInputs, ServingPlan
+from quantfleet_operator.serving.fleet import live_pods
+from quantfleet_operator.serving.health import state_of
+from quantfleet_operator.serving.moves import State
 from quantfleet_operator.serving.plan import plan_serving
 from quantfleet_operator.settings import Settings
 
@@ -55,7 +58,7 @@ def reconcile(observed: Observed, settings: Settings) -> Desired:
         model = _parsed(observed.resource)
         ledger = read_ledger(observed.ledger)
     except Failure as failure:
-        return Desired(stalled(failure.cause.value, failure.message), observed.resource["status"])
+        return Desired(stalled(failure.cause.value, failure.message), unplanned_facts(observed))
 
     build = _plan_build(model, ledger, observed, settings)
     serving = _plan_serving(model, build, ledger, observed, settings)
@@ -73,6 +76,13 @@ def reconcile(observed: Observed, settings: Settings) -> Desired:
         follows_nodes=_follows_nodes(model, serving),
         wake_after=min((s for s in (build.wake_after, serving.wake_after) if s is not None), default=None),
     )
+
+
+def unplanned_facts(observed: Observed) -> KubeObject:
+    """The last status, for when no plan can be made. The pods are counted anew, or Available would lie."""
+    pods = [pod for revision in live_pods(observed.pods).values() for pod in revision]
+    ready = sum(state_of(pod) is State.READY for pod in pods)
+    return {**observed.resource["status"], "replicas": len(pods), "readyReplicas": ready}
 
 
 def _parsed(resource: KubeObject) -> QuantizedModel:

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.operator.kubelet import digest_of, request_of, summary
 from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION
+from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import StageResult
 from tests.support.build_world import BuildWorld
@@ -299,6 +300,20 @@ def test_a_spec_that_got_past_the_api_server_is_blamed_by_field():
     verdict = world.step()
     assert (verdict.reason, world.desired.serving) == ("InvalidSpec", None)
     assert "spec.calibration.samples" in verdict.message
+
+
+def test_available_follows_the_pods_even_when_no_plan_can_be_made():
+    world = built()
+    world.ledger = json.dumps({"formatVersion": 2})
+    pod = {
+        "metadata": {"name": "p", "labels": {REVISION_LABEL: "r"}},
+        "spec": {"nodeName": "n"},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }
+    world.step(pods=[pod])
+    assert holding(world.status) == {"Stalled", "Available"}
+    world.step(pods=[])
+    assert holding(world.status) == {"Stalled"}
 
 
 def test_time_alone_changes_no_status():
