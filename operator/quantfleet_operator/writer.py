@@ -23,6 +23,8 @@ _REFUSALS = (
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     HTTPStatus.UNPROCESSABLE_ENTITY,
 )
+_MISTYPED = "failed to create typed patch object"
+"""An apply with an unknown or ill-typed field gets status 500, but never passes."""
 
 
 class _NameTaken(Exception):
@@ -50,7 +52,7 @@ class Writer:
         orphans = [entry for entry, _ in members if entry.owner is None and entry.kind is not POD]
         if orphans:
             await self._require_alive()
-        with self._reporting(desired.ledger):
+        with self._reporting(_title(desired.ledger)):
             await self._store_ledger(desired.ledger)
         if self.obstacle:
             return
@@ -63,7 +65,7 @@ class Writer:
         for name in desired.delete_jobs:
             await self._delete(self._family.members[JOB, name][0])
         if desired.build and desired.build.create:
-            with self._reporting(desired.build.create):
+            with self._reporting(_title(desired.build.create)):
                 await self._create(JOB, desired.build.create)
         if desired.serving:
             await self._serve(desired.serving)
@@ -80,8 +82,11 @@ class Writer:
                 patch = {"metadata": {"annotations": annotations}}
                 self._cache.put(POD, await self._client.merge(POD, self._namespace, name, patch))
         for obj in plan.objects:
-            with self._reporting(obj):
+            with self._reporting(_title(obj)):
                 await self._apply(APPLIED[obj["kind"]], stamped(obj))
+        if not plan.objects:
+            # Such a plan knows of no revision. Whatever exists all the same may be serving.
+            return
         wanted = {(obj["kind"], obj["metadata"]["name"]) for obj in plan.objects}
         for (kind, name), (entry, _) in self._family.members.items():
             unwanted = kind.name in APPLIED and (kind.name, name) not in wanted and entry.owner == self._uid
@@ -140,21 +145,21 @@ class Writer:
         raise ApiError(HTTPStatus.CONFLICT, f"{kind.name} {name} already exists")
 
     async def _delete(self, entry: Entry) -> None:
-        try:
-            answer = await self._client.delete(entry.kind, self._namespace, entry.name, entry.uid)
-        except ApiError as error:
-            if not error.stale:
-                raise
-            answer = {}
-        if entry.kind is POD and answer:
-            # A pod holds its device until it is really gone.
-            self._cache.put(POD, answer)
-        else:
-            self._cache.remove(entry)
+        with self._reporting(f"to delete {entry.kind.name} {entry.name}"):
+            try:
+                answer = await self._client.delete(entry.kind, self._namespace, entry.name, entry.uid)
+            except ApiError as error:
+                if not error.stale:
+                    raise
+                answer = {}
+            if entry.kind is POD and answer:
+                # A pod holds its device until it is really gone.
+                self._cache.put(POD, answer)
+            else:
+                self._cache.remove(entry)
 
     @contextlib.contextmanager
-    def _reporting(self, obj: KubeObject) -> Iterator[None]:
-        what = f"{obj['kind']} {obj['metadata']['name']}"
+    def _reporting(self, what: str) -> Iterator[None]:
         try:
             yield
         except _NameTaken:
@@ -162,12 +167,16 @@ class Writer:
             self.obstacle = self.obstacle or stalled(Reason.NAME_TAKEN.value, message)
         except ApiError as error:
             verdict = stalled(Reason.OBJECT_REFUSED.value, f"the API server refuses {what}: {error}")
-            if error.status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            if error.status == HTTPStatus.INTERNAL_SERVER_ERROR and _MISTYPED not in str(error):
                 # Such as an admission webhook that is down, which may pass.
                 verdict = Verdict("Reconciling", "Pending", verdict.reason, verdict.message, troubled=True)
-            elif error.status not in _REFUSALS:
+            elif error.status not in (*_REFUSALS, HTTPStatus.INTERNAL_SERVER_ERROR):
                 raise
             self.obstacle = self.obstacle or verdict
+
+
+def _title(obj: KubeObject) -> str:
+    return f"{obj['kind']} {obj['metadata']['name']}"
 
 
 def _in_place(entry: Entry, live: KubeObject, wanted: KubeObject) -> bool:

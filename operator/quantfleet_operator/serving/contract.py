@@ -51,7 +51,8 @@ class ServingPlan:
     reason: str
     message: str
     objects: Sequence[KubeObject] = ()
-    """Applied in order. An owned Deployment, DaemonSet, Service or budget that is not here is deleted."""
+    """Applied in order. An owned Deployment, DaemonSet, Service or budget that is not here is deleted,
+    unless nothing is here."""
     delete_pods: Sequence[str] = ()
     annotate_pods: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Annotations to merge into pods, by name, before any object is applied. A failure does no harm."""
