@@ -87,7 +87,7 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
         written["gate"]["minAgreementPercent"] = spec.gate.min_agreement_percent
 
 
-def _no_cache(*_: Any) -> None:
+def _no_cache(*_: Any, **__: Any) -> None:
     raise AssertionError("checking a build runs no step")
 
 

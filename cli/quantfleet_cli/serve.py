@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from quantfleet_runtime.serving import server
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_cli import output_folder
 from quantfleet_runtime.progress import show_progress
+from quantfleet_runtime.serving import server
 
 
 def serve(args: Namespace) -> None:

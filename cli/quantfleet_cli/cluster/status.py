@@ -62,7 +62,9 @@ def _state(model: dict[str, Any]) -> str:
 
 
 def _revision(revision: Revision | None) -> str | None:
-    return revision and f"{revision.name}, {revision.ready_replicas} ready, artifact {revision.artifact}"
+    if revision is None:
+        return None
+    return f"{revision.name}, {revision.ready_replicas} ready, artifact {revision.artifact}"
 
 
 def _describe(model: dict[str, Any]) -> None:

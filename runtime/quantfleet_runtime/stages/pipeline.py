@@ -81,7 +81,7 @@ def _quantize(run: _Run) -> StageResult:
     from quantfleet_runtime.stages.quantize import quantize
 
     request, output = run.request, run.new_folder("output")
-    tag = cache_tag("quantize", {"spec": request.spec, "simulate": request.simulate, **request.inputs})
+    tag = cache_tag("quantize", {"spec": request.spec, "simulate": request.simulate, "of": request.inputs})
     if digest := run.cache.restore(tag, output):
         return StageResult(digest=digest, summary=read_info(output).summary)
     info = quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output)
