@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 
+import onnx
 import pytest
+from huggingface_hub import constants
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
@@ -193,3 +195,20 @@ def test_preparing_again_gives_the_same_bytes_without_importing_torch(tmp_path, 
     assert imported == "[]"
     for file in first.folder.rglob("*.*"):
         assert file.read_bytes() == (tmp_path / second / file.relative_to(first.folder)).read_bytes()
+
+
+def test_two_models_of_one_hub_commit_do_not_share_an_export(tmp_path, monkeypatch):
+    commit = "a" * 40
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    cache, data = StoreCache(open_store(str(tmp_path / "store"))), table(tmp_path / "t.csv", 20)
+
+    def exported(name):
+        graph = tiny_text_onnx(tmp_path / "hub/models--acme--zoo/snapshots" / commit / name) / "model.onnx"
+        changed = onnx.load(graph)
+        changed.doc_string = name
+        onnx.save(changed, graph)
+        prepared = run_prepare(tmp_path, f"hf://acme/zoo@{commit}/{name}", data, cache=cache)
+        return onnx.load(prepared.model).doc_string
+
+    assert [exported("first"), exported("second")] == ["first", "second"]

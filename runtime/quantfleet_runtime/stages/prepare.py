@@ -28,6 +28,7 @@ from quantfleet_runtime.samples import Sample, write_samples
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared, Provenance, SourcePin
 from quantfleet_runtime.stages.splits import Row, Splits, gate_limit, rows_to_read, split
+from quantfleet_runtime.store import manifest
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Target
 from quantfleet_runtime.tasks import create_task, load_task
@@ -45,7 +46,7 @@ _MOST_REFUSED = 0.05
 
 
 @dataclass
-class _Data:
+class Data:
     field: str
     samples: Sequence[Sample]
     pin: SourcePin
@@ -63,9 +64,9 @@ def prepare(context: Context, output: Path) -> None:
     target.check_build(context, described.task)
 
     task = create_task(described, prepared.task_folder)
-    data = [_read(context, task, _CALIBRATION, spec.calibration.data, rows_to_read(spec))]
+    data = [read_rows(context, task, _CALIBRATION, spec.calibration.data, rows_to_read(spec))]
     if spec.gate.data:
-        data.append(_read(context, task, _GATE, spec.gate.data, gate_limit(spec)))
+        data.append(read_rows(context, task, _GATE, spec.gate.data, gate_limit(spec)))
     if described.tensors:
         described = _with_shapes(described, data[0].samples[0]) if target.fixed_shapes else described
         _drop_refused(data, create_task(described, prepared.task_folder))
@@ -80,7 +81,8 @@ def prepare(context: Context, output: Path) -> None:
         )
 
     inputs = {
-        "model": pin.content,
+        # A commit names a whole repository, whose folders may hold different models.
+        "model": pin.content if pin.content.startswith("sha256:") else manifest.describe(files.folder).digest,
         "fields": spec.model.model_dump(mode="json", exclude={"uri", "secret_ref", "sha256"}),
         "graph": files.graph and str(files.graph.relative_to(files.folder)),
         "task": described.as_dict(),
@@ -131,7 +133,7 @@ def _check_options(spec: BuildSpec, target: Target) -> None:
         )
 
 
-def _read(context: Context, task: Task, field: str, source: DataSource, count: int) -> _Data:
+def read_rows(context: Context, task: Task, field: str, source: DataSource, count: int) -> Data:
     log.info("Reading %s", field)
     dataset = _dataset(context, task, field, source, count)
     rows = []
@@ -139,7 +141,7 @@ def _read(context: Context, task: Task, field: str, source: DataSource, count: i
         # An embedding's label is the similarity of two texts, and means nothing beside one.
         scorable = task.name != "Embedding" or "textPair" in sample.inputs
         rows.append(Row.of(position, sample if scorable else replace(sample, label=None)))
-    return _Data(field, dataset.samples, dataset.pin, rows, list(dataset.warnings))
+    return Data(field, dataset.samples, dataset.pin, rows, list(dataset.warnings))
 
 
 def _dataset(context: Context, task: Task, field: str, source: DataSource, count: int) -> Dataset:
@@ -177,7 +179,7 @@ def _with_shapes(settings: TaskSettings, sample: Sample) -> TaskSettings:
     return settings.model_copy(update={"tensors": tensors})
 
 
-def _drop_refused(data: Sequence[_Data], task: Task) -> None:
+def _drop_refused(data: Sequence[Data], task: Task) -> None:
     """Here, rather than in the middle of a later stage. Pictures were decoded when they were read."""
     for part in data:
         kept, problems = [], []
@@ -197,7 +199,7 @@ def _drop_refused(data: Sequence[_Data], task: Task) -> None:
         part.rows = kept
 
 
-def _split(spec: BuildSpec, task: Task, data: Sequence[_Data]) -> Splits:
+def _split(spec: BuildSpec, task: Task, data: Sequence[Data]) -> Splits:
     by_agreement = (spec.gate.metric or "").lower() in (AGREEMENT, task.agreement_name.lower())
     gate_rows = data[1].rows if len(data) > 1 else None
     splits = split(spec, data[0].rows, gate_rows, use_labels=bool(task.metrics) and not by_agreement)
@@ -205,7 +207,7 @@ def _split(spec: BuildSpec, task: Task, data: Sequence[_Data]) -> Splits:
     return splits
 
 
-def _write_splits(prepared: Prepared, splits: Splits, data: Sequence[_Data]) -> None:
+def _write_splits(prepared: Prepared, splits: Splits, data: Sequence[Data]) -> None:
     for purpose, part, positions, labelled in (
         ("calibration", data[0], splits.calibration, False),
         ("tuning", data[0], splits.tuning, splits.tuning_labelled),
