@@ -6,6 +6,7 @@ import pytest
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.artifact import read_info, require_servable
+from quantfleet_runtime.stages.cache import cache_tag
 
 MIN_MAX = {"method": "MinMax"}
 
@@ -52,3 +53,11 @@ def test_a_model_that_failed_its_gate_is_not_compiled(sdk, colours, tmp_path):
         colours, path, simulate=False, calibration={"method": "Percentile", "percentile": 51.0}
     )
     assert not read_info(artifact).summary.gate.passed
+
+
+def test_a_new_compiler_does_not_get_the_old_ones_model_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(stand_in_compiler(tmp_path, "echo 0.10.0")))
+    before = cache_tag("quantize", {})
+    assert cache_tag("quantize", {}) == before
+    stand_in_compiler(tmp_path, "echo 0.10.1")
+    assert cache_tag("quantize", {}) != before

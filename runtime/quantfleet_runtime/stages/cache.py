@@ -12,6 +12,7 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.store import Store
+from quantfleet_runtime.store.manifest import file_digest
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ def tool_versions() -> dict[str, str]:
     for tool in _TOOLS:
         with suppress(metadata.PackageNotFoundError):
             versions[tool] = metadata.version(tool)
+    if compiler := shutil.which("furiosa-compiler"):  # A system package, so it has no metadata.
+        versions["furiosa-compiler"] = file_digest(Path(compiler))
     return versions
 
 
