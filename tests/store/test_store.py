@@ -150,3 +150,13 @@ def test_a_step_runs_again_only_for_new_inputs_or_a_damaged_entry(tmp_path):
 )
 def test_a_reference_splits_at_its_tag_or_digest(uri, expected):
     assert split_reference(uri) == expected
+
+
+def test_a_jobs_proxy_is_not_used_for_the_bundled_store(tmp_path, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    with running_registry(tmp_path / "store") as host:
+        bundled = open_store(f"http://{host}/team", write(tmp_path / "credentials", {"token": b"secret"}))
+        assert bundled.resolve("tag") is None
+        assert refusal(open_store(f"http://{host}/team").resolve, "tag").cause is Cause.STORE_UNAVAILABLE

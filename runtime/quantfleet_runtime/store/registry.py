@@ -45,7 +45,9 @@ class Registry(Store):
         self._authorization: str | None = None
         self._session = requests.Session()
         self._session.headers.update(headers)
-        self._session.trust_env = not via
+        # The bundled store lies inside the cluster: a proxy could not reach it, and must not see its token.
+        bundled = parts.scheme == "http" and self._mounted_token() is not None
+        self._session.trust_env = not (via or bundled)
 
     def read_manifest(self, reference: str) -> bytes | None:
         def read() -> bytes | None:
