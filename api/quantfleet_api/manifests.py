@@ -13,8 +13,9 @@ from pydantic_core import ErrorDetails
 from quantfleet_api import API_VERSION, GROUP, KIND
 from quantfleet_api.crd import Schema, schema_of
 from quantfleet_api.kubeyaml import Document, Location, documents
-from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.resource import Metadata, QuantizedModel
 from quantfleet_api.schema import LOCAL
+from quantfleet_api.spec.data import public_uri
 from quantfleet_api.spec.root import Spec
 
 _ENVELOPE: dict[Location, tuple[str, ...]] = {
@@ -25,6 +26,10 @@ _ENVELOPE: dict[Location, tuple[str, ...]] = {
         *("deletionTimestamp", "deletionGracePeriodSeconds"),
     ),
 }
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
+_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_WORD_RULE = "at most 63 letters, digits, -, _ and ., with a letter or digit at each end"
 
 
 @dataclass(frozen=True, order=True)
@@ -69,14 +74,34 @@ def _read(document: Document, local: bool, found: Manifests) -> None:
     faults = list(_unknown_envelope_fields(value))
     try:
         written = {k: v for k, v in value.items() if k != "status"}
+        if isinstance(metadata := written.get("metadata"), dict):  # A template leaves `labels:` empty.
+            written["metadata"] = {k: v for k, v in metadata.items() if v is not None}
         model = QuantizedModel.model_validate(written, context=LOCAL if local else None)
+        faults += _metadata_faults(model.metadata)
         if not faults:
             found.models.append(model)
     except ValidationError as error:
         faults += [_explain(detail) for detail in error.errors()]
     for location, text in faults:
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
-        found.problems.append(Problem(document.line_of(location), f"{path[1:]}: {text}"))
+        # The text may quote a value, and ends up in CI logs.
+        shown = re.sub(r"\w+://[^\s'\"]+", lambda uri: public_uri(uri[0]), text)
+        found.problems.append(Problem(document.line_of(location), f"{path[1:]}: {shown}"))
+
+
+def _metadata_faults(metadata: Metadata) -> Iterator[tuple[Location, str]]:
+    """What the API server asks of every object, beyond the CRD's schema."""
+    if not re.fullmatch(_SUBDOMAIN, metadata.name):
+        yield ("metadata", "name"), "must have a letter or a digit on both sides of each dot"
+    if len(metadata.namespace) > 63 or not re.fullmatch(f"({_DNS_LABEL})?", metadata.namespace):
+        yield ("metadata", "namespace"), "must be at most 63 lower-case letters, digits and -"
+    for section, keys in (("labels", metadata.labels), ("annotations", metadata.annotations)):
+        for key in keys:
+            if not re.fullmatch(f"({_SUBDOMAIN}/)?{_WORD}", key if section == "labels" else key.lower()):
+                yield ("metadata", section, key), f"the key must be an optional DOMAIN/, then {_WORD_RULE}"
+    for key, text in metadata.labels.items():
+        if not re.fullmatch(f"({_WORD})?", text):
+            yield ("metadata", "labels", key), f"must be {_WORD_RULE}"
 
 
 def _unknown_envelope_fields(value: dict[str, Any]) -> Iterator[tuple[Location, str]]:

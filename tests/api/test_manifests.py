@@ -30,6 +30,8 @@ RIGHT = {
     "a date as text": manifest(calibration=f"{{{DATA[:-1]}, split: 2026-01-01}}}}"),
     "percentile": manifest(calibration=f"{{{DATA}, method: Percentile, percentile: 99.9}}"),
     "an artifact": manifest(model="", calibration="", artifact=f'{{uri: "oci://host/m@{DIGEST}"}}'),
+    "empty metadata": manifest().replace("name: m", "name: m, namespace: null, labels: null"),
+    "labels": manifest().replace("name: m", "name: m.v1, labels: {a.io/b_c: V1.2, d: ''}"),
     "Warboy": manifest(target="Warboy", warboy="{batchSize: 4}"),
 }
 WRONG = {
@@ -78,6 +80,27 @@ def test_a_wrong_manifest_is_refused_by_both_naming_the_field(field, api_server)
     assert [text.partition(":")[0] for _, text in problems(WRONG[field])] == [field]
     with pytest.raises(Problem, match=field):
         api_server(WRONG[field])
+
+
+@pytest.mark.parametrize(
+    ("metadata", "field"),
+    [
+        ("name: llama-.1", "metadata.name"),
+        ("name: m, labels: {model: microsoft/resnet-50}", "metadata.labels"),
+        ("name: m, annotations: {my note: text}", "metadata.annotations"),
+    ],
+)
+def test_wrong_metadata_is_refused_by_both(metadata, field, api_server):
+    text = manifest().replace("name: m", metadata)
+    ((_, problem),) = problems(text)
+    assert problem.startswith(field)
+    with pytest.raises(Problem, match=field):
+        api_server(text)
+
+
+def test_a_refused_uri_is_quoted_without_its_credentials():
+    ((_, text),) = problems(manifest(model='"https://me:sesame@host/m.onnx?signature=sesame"'))
+    assert text.endswith("not 'https://host/m.onnx'")
 
 
 @pytest.mark.parametrize(
