@@ -37,7 +37,8 @@ def _vendor(cause: Cause, what: str) -> Iterator[None]:
         raise Failure(
             Cause.TOOL_MISSING,
             f"target: Warboy needs Furiosa's SDK ({error}). In a Python 3.10 environment of its own, run "
-            "`pip install 'quantfleet[warboy]'`, and set QUANTFLEET_WARBOY_PYTHON to that interpreter",
+            "`pip install '.[warboy]'` in a clone of QuantFleet, and set QUANTFLEET_WARBOY_PYTHON to that "
+            "interpreter",
         ) from error
     except BaseException as error:  # A panic in the SDK's Rust code is not an Exception.
         raise Failure(cause, f"{what}: {type(error).__name__}: {error}") from error
