@@ -2,7 +2,8 @@
 
 import os
 import sys
-from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,6 +18,17 @@ class _Version(Action):
 
         print(f"quantfleet {metadata.version('quantfleet')}")
         parser.exit()
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    root = parser()
+    args = root.parse_args(argv)
+    if not args.handler.startswith("cluster."):
+        # Ignoring one would start the operator in another cluster than the user named.
+        for flag in ("namespace", "context", "kubeconfig"):
+            if getattr(args, flag):
+                root.error(f"--{flag} does not apply before `{args.command}`; see `{args.command} --help`")
+    return args
 
 
 def parser() -> ArgumentParser:

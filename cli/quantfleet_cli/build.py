@@ -86,6 +86,11 @@ def _cache_folder() -> Path:
     folder = Path(os.environ.get("QUANTFLEET_CACHE") or default).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        Layout(folder).tags()
+    except Failure as failure:
+        raise Failure(
+            failure.cause, f"the cache is damaged: {failure}; remove that file, or pass --no-cache"
+        ) from failure
     except OSError as error:
         raise Failure(
             Cause.INVALID_SPEC,

@@ -16,9 +16,9 @@ from quantfleet_api.manifests import read_manifests
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import DataSource, mounted, public_uri
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.data import read_dataset
 from quantfleet_runtime.models.inspect import inspect_model
 from quantfleet_runtime.stages.context import Access, Context
+from quantfleet_runtime.stages.prepare import read_rows
 from quantfleet_runtime.stages.splits import Row, split
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.tasks import create_task
@@ -64,18 +64,19 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
         return
     settings = inspect_model(spec.model, access)
     written["model"]["task"] = settings.task
-    load_target(spec.target).check_build(Context(spec, True, scratch, access, _no_cache), settings.task)
+    context = Context(spec, True, scratch, access, _no_cache)
+    load_target(spec.target).check_build(context, settings.task)
     task = create_task(settings, scratch)
 
     def rows(field: str, source: DataSource) -> list[Row]:
         count = spec.calibration.samples + spec.gate.min_samples * 2
-        data = read_dataset(source, field, task.needs, access, count=count, seed=spec.calibration.seed)
+        data = read_rows(context, task, field, source, count)
         for warning in data.warnings:
             _note(warning)
-        return [Row.of(position, sample) for position, sample in enumerate(data.samples)]
+        return data.rows
 
-    calibration = rows("--data", spec.calibration.data)
-    gate = rows("--gate-data", spec.gate.data) if spec.gate.data else None
+    calibration = rows("calibration.data", spec.calibration.data)
+    gate = rows("gate.data", spec.gate.data) if spec.gate.data else None
     spare = (
         len(calibration) if gate else max(len(calibration) - spec.gate.min_samples, _FEWEST_CALIBRATION_ROWS)
     )

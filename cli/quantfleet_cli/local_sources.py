@@ -13,10 +13,10 @@ _NAME = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
 
 
 def local_root(file: str, spec: Spec) -> Path:
-    """The manifest's folder, unless its relative paths exist only from the working directory."""
+    """The manifest's folder, unless more of its relative paths exist from the working directory."""
     paths = [source.uri for source in spec.sources() if "://" not in source.uri]
     roots = (Path(file).absolute().parent, Path.cwd())
-    return next((root for root in roots if all((root / path).exists() for path in paths)), roots[0])
+    return max(roots, key=lambda root: sum((root / path).exists() for path in paths))
 
 
 def stand_in_volumes(folder: Path, claims: Sequence[str], objects: Sequence[dict[str, Any]]) -> Path:

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_cli.arguments import parser
+from quantfleet_cli.arguments import parse
 from quantfleet_cli.extras import require_extra
 
 FAILED = 1
 BAD_INPUT = 2
+BROKEN_PIPE = 141
+
+_GIVE_A_VERDICT = ("build", "run", "validate", "status")
+"""Cut short, these must not exit as if they had passed."""
 
 _BAD_INPUT_CAUSES = {
     Cause.ARTIFACT_NOT_FOUND,
@@ -33,7 +37,7 @@ _BAD_INPUT_CAUSES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parser().parse_args(argv)
+    args = parse(argv)
     module, _, function = args.handler.partition(":")
     try:
         require_extra(args.extra, args.command)
@@ -45,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT if failure.cause in _BAD_INPUT_CAUSES else FAILED
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return BROKEN_PIPE if args.command in _GIVE_A_VERDICT else 0
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT if error.filename else FAILED

@@ -181,3 +181,38 @@ def test_init_refuses_data_that_cannot_give_a_verdict(quantfleet):
     finished = quantfleet("init", "model", "--data", "tiny.csv", expect=2)
     assert "gate.minSamples is 200" in finished.stderr
     assert finished.stdout == ""
+
+
+@pytest.mark.parametrize("labels", [("0", "1"), ("sports", "news")])
+def test_init_gates_an_embedding_of_single_texts_on_agreement(quantfleet, tmp_path, labels):
+    rows = "".join(f"film {row},{labels[row % 2]}\n" for row in range(300))
+    (tmp_path / "topics.csv").write_text("text,label\n" + rows)
+    finished = quantfleet("init", "model", "--task", "Embedding", "--data", tmp_path / "topics.csv")
+    assert yaml.safe_load(finished.stdout)["spec"]["gate"] == {"minAgreementPercent": 95}
+
+
+def test_a_reader_that_leaves_early_does_not_turn_a_failure_into_success(quantfleet):
+    reader, writer = os.pipe()
+    os.close(reader)
+    good = quantfleet.manifest("good.yaml")
+    command = [sys.executable, "-u", "-m", "quantfleet_cli", "validate", "--local", good, "absent.yaml"]
+    with os.fdopen(writer, "w") as stdout:
+        assert subprocess.run(command, cwd=quantfleet.folder, stdout=stdout).returncode == 141
+
+
+@pytest.mark.parametrize("flag", ["--context", "--kubeconfig", "--namespace"])
+def test_a_kubectl_flag_is_refused_where_it_would_be_ignored(quantfleet, flag):
+    assert f"{flag} does not apply" in quantfleet(flag, "staging", "crd", expect=2).stderr
+
+
+def test_a_mistyped_path_is_blamed_and_not_its_neighbour(quantfleet, tmp_path):
+    file = quantfleet.manifest(tmp_path / "far.yaml", calibration={"data": {"uri": "reveiws.csv"}})
+    finished = quantfleet("build", file, "-o", tmp_path / "out", expect=2)
+    assert "calibration.data: reveiws.csv does not exist" in finished.stderr
+
+
+def test_a_damaged_cache_is_named_before_any_work(quantfleet, tmp_path):
+    (tmp_path / "index.json").touch()
+    file = quantfleet.manifest("good.yaml")
+    finished = quantfleet("build", file, "-o", tmp_path / "out", expect=2, QUANTFLEET_CACHE=str(tmp_path))
+    assert re.fullmatch(r"error: the cache is damaged: .*index.json.*--no-cache\n", finished.stderr)
