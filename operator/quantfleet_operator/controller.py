@@ -14,6 +14,7 @@ from quantfleet_operator.builds.slots import Slots
 from quantfleet_operator.cluster.cache import NODES, Cache
 from quantfleet_operator.cluster.client import ApiError, Client
 from quantfleet_operator.cluster.kinds import EVENT, JOB, MODEL, POD
+from quantfleet_operator.complaints import Complaints
 from quantfleet_operator.conditions import stalled, with_verdict
 from quantfleet_operator.family import Family
 from quantfleet_operator.naming import Key
@@ -36,6 +37,7 @@ class Controller:
     def __init__(self, client: Client, scraper: Scraper, settings: Settings) -> None:
         self._client = client
         self._scraper = scraper
+        self._complaints = Complaints(client)
         self._settings = settings
         self._node_followers: set[Key] = set()
         self._nodes_changed = False
@@ -113,10 +115,12 @@ class Controller:
         family = Family.of(self.cache, key)
         if family is None or "deletionTimestamp" in family.resource["metadata"]:
             self._note(key, None)
+            self._complaints.forget(key)
             return None, False
 
         warnings = await self._warnings(family)
-        observed = family.observed(self.cache.nodes(), time.time())
+        complaints = await self._complaints.about(family, time.time())
+        observed = replace(family.observed(self.cache.nodes(), time.time()), serving_warnings=complaints)
         desired = self._decide(
             key, replace(observed, metrics=pages, warnings=warnings, has_slot=self.slots.open_to(key))
         )

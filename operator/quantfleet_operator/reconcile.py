@@ -37,6 +37,7 @@ class Observed:
     pods: Sequence[KubeObject] = ()
     nodes: Sequence[KubeObject] = ()
     metrics: Mapping[str, str] = field(default_factory=dict)
+    serving_warnings: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ def _plan_serving(
         memory=ledger.serving,
         metrics=observed.metrics,
         now=observed.now,
+        warnings=observed.serving_warnings,
     )
     return plan_serving(inputs)
 

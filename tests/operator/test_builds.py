@@ -179,6 +179,7 @@ def unschedulable(message):
             'secret "s"',
         ),
         ({}, ("FailedMount", 'SetUp failed for "x" : secret "s3" not found'), "JobVolumeUnavailable", '"s3"'),
+        ({}, ("FailedCreatePodSandBox", "no IP addresses available"), "JobPodRefused", "no IP addresses"),
         (
             None,
             ("FailedCreate", 'pods "a-b" is forbidden: exceeded quota'),

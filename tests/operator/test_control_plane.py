@@ -164,6 +164,15 @@ def test_a_quota_that_refuses_the_pod_is_named(rig, team):
     assert "quota: none" in message(team.until("JobPodRefused"))
 
 
+def test_serving_pods_that_are_refused_or_mistyped_say_why(team):
+    team.create("no-account", serving={"placement": "EveryNode", "serviceAccountName": "absent"})
+    team.create("typo", serving={"env": [{"name": "A", "valueFrom": {"secretKeyReff": {}}}]})
+    status = team.until("ObjectRefused", "typo")
+    assert "secretKeyReff" in message(status)
+    assert holding(status) == {"Stalled"}
+    assert 'serviceaccount "absent" not found' in message(team.until("PodsRefused", "no-account"))
+
+
 def test_builds_beyond_the_limit_queue_and_another_namespace_goes_first(rig, team):
     team.script("prepare", RUNNING, RUNNING, RUNNING)
     for name, reason in (("a", "Preparing"), ("b", "Preparing"), ("c", "Queued")):

@@ -83,6 +83,8 @@ def blocker_of(stage: Stage, pod: KubeObject | None, warnings: Sequence[KubeObje
     failed_mount = latest.get("FailedMount") or latest.get("FailedAttachVolume")
     if failed_mount and "mounted" not in pod:
         return _no_volume(stage, failed_mount.rpartition(" : ")[2])
+    if (no_sandbox := latest.get("FailedCreatePodSandBox")) and "mounted" not in pod:
+        return Problem(Reason.JOB_POD_REFUSED, f"its node cannot set up the {stage} Job's pod: {no_sandbox}")
     return None
 
 

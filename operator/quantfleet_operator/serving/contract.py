@@ -33,6 +33,8 @@ class ServingInputs:
     metrics: Mapping[str, str]
     """The metrics page of each pod in the last plan's `scrape` that answered, by pod name."""
     now: float
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """What Events say of the `silent_objects`, by name."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from quantfleet_operator.serving.health import Trouble, finished, seconds, state
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census
 from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility
+from quantfleet_operator.serving.silence import silent_troubles
 
 _STUCK_SECONDS = 15
 """A pod that outlives its grace period by this much is on a dead node, and is not waited for."""
@@ -24,6 +25,7 @@ class Seen:
     """Those that are neither stopping nor finished, by name."""
     nodes: Eligibility
     workload: KubeObject | None
+    silent_trouble: Trouble | None
 
     def ready_pods(self) -> list[KubeObject]:
         return [pod for pod in self.pods if state_of(pod) is State.READY]
@@ -34,7 +36,9 @@ class Seen:
         troubles = [trouble for pod in pods if (trouble := trouble_of(pod))]
         for condition in self.workload["status"]["conditions"] if self.workload else ():
             troubles.append(Trouble("PodsRefused", condition.get("message", "")))
-        return max(troubles, key=lambda t: (t.fatal, t.reason != "Unschedulable"), default=None)
+        return max(
+            troubles, key=lambda t: (t.fatal, t.reason != "Unschedulable"), default=self.silent_trouble
+        )
 
 
 def live_pods(pods: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
@@ -68,7 +72,7 @@ def observe(allotment: Allotment, count: int, pods: Sequence[KubeObject], inputs
         size, shrinking = count, len(found) > allotment.replicas
     group = Group(revision.name, replicas, size, nodes.slots, revision.every_node, revision.device, shrinking)
     workloads = (w for w in inputs.workloads if w["metadata"]["labels"].get(REVISION_LABEL) == revision.name)
-    return Seen(group, pods, nodes, next(workloads, None))
+    return Seen(group, pods, nodes, next(workloads, None), next(silent_troubles(revision.name, inputs), None))
 
 
 def _replica(pod: KubeObject, nodes: Eligibility) -> Replica:

@@ -64,7 +64,7 @@ def slim_pod(obj: Mapping[str, Any]) -> KubeObject:
         "metadata": _metadata(obj),
         "spec": _whereabouts(obj.get("spec") or {}),
         "status": {
-            **_pick(status, "phase", "podIP"),
+            **_pick(status, "phase", "podIP", "reason", "message"),
             "conditions": _conditions(
                 status, ("Ready", "PodScheduled"), "reason", "message", "lastTransitionTime"
             ),
@@ -77,7 +77,7 @@ def slim_pod(obj: Mapping[str, Any]) -> KubeObject:
 
 
 def slim_workload(obj: Mapping[str, Any]) -> KubeObject:
-    spec = obj.get("spec") or {}
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
     template = spec.get("template") or {}
     return {
         "metadata": _metadata(obj),
@@ -85,5 +85,9 @@ def slim_workload(obj: Mapping[str, Any]) -> KubeObject:
             **_pick(spec, "replicas"),
             "template": {"metadata": _metadata(template), "spec": _pick(template.get("spec"), "affinity")},
         },
-        "status": {"conditions": _conditions(obj.get("status") or {}, ("ReplicaFailure",), "message")},
+        "status": {
+            "conditions": _conditions(status, ("ReplicaFailure",), "message"),
+            # A DaemonSet has no condition for pods that are refused.
+            "lacksPods": status.get("currentNumberScheduled", 0) < status.get("desiredNumberScheduled", 0),
+        },
     }

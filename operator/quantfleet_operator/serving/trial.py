@@ -67,6 +67,8 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
     )
     if outcome == "Overdue":
         late = f"it made no progress for {policy.deadline_seconds} s (serving.rollout.deadlineSeconds)"
+        if new.workload is None and new.group.replicas:
+            late += ": its workload was never created, and the resource's Events say why"
         return Finding(failure=Trouble("DeadlineExceeded", f"{late}: {trouble.message}" if trouble else late))
     if outcome in ("Widened", "Complete") and not after:
         blind = f"The metrics of revision {name} cannot be read on port {HTTP_PORT}; going on without them"

@@ -1,0 +1,44 @@
+"""Reads the Events that alone tell why serving pods are missing or do not start."""
+
+import contextlib
+
+from quantfleet_operator.cluster.client import ApiError, Client
+from quantfleet_operator.cluster.kinds import DAEMON_SET, EVENT, POD, WORKLOADS
+from quantfleet_operator.family import Family
+from quantfleet_operator.naming import Key
+from quantfleet_operator.serving.silence import TELLING_EVENTS, silent_objects
+
+_FRESH_SECONDS = 15
+"""The API server reads all of a namespace's Events for each list, and a large rollout reconciles often."""
+
+
+class Complaints:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._known: dict[Key, tuple[float, dict[str, str]]] = {}
+
+    def forget(self, key: Key) -> None:
+        self._known.pop(key, None)
+
+    async def about(self, family: Family, now: float) -> dict[str, str]:
+        """The latest telling Warning of each silent object, by the object's name."""
+        workloads, pods = family.slims(*WORKLOADS, part="workload"), family.slims(POD, part="server")
+        names = silent_objects(workloads, pods, now)
+        if not names:
+            self.forget(family.key)
+            return {}
+        read_at, found = self._known.get(family.key, (0, {}))
+        if now - read_at >= _FRESH_SECONDS:
+            # An explanation that cannot be had must not hold up the rollout.
+            with contextlib.suppress(ApiError):
+                found = {name: await self._latest(family, name) for name in names}
+            self._known[family.key] = now, found
+        return {name: found[name] for name in names if found.get(name)}
+
+    async def _latest(self, family: Family, name: str) -> str:
+        entry, _ = family.members.get((DAEMON_SET, name)) or family.members[POD, name]
+        fields = f"involvedObject.uid={entry.uid},type=Warning"
+        events = self._client.each(EVENT, family.key.namespace, fields=fields)
+        telling = [event async for event in events if event.get("reason") in TELLING_EVENTS]
+        latest = max(telling, key=lambda event: int(event["metadata"]["resourceVersion"]), default={})
+        return str(latest.get("message", ""))
