@@ -31,6 +31,10 @@ class _NameTaken(Exception):
     pass
 
 
+class _NameNotYetFree(Exception):
+    """A deleted namesake's child has it. A finalizer, such as a load balancer's, may keep it for long."""
+
+
 class Writer:
     """Raises `ApiError` when the whole reconcile should be tried again."""
 
@@ -140,8 +144,10 @@ class Writer:
             live = await self._client.merge(kind, self._namespace, name, patch)
         elif not labelled or owner.get("kind", KIND) != KIND:
             raise _NameTaken
-        # It is ours and the cache missed it, or a deleted namesake's that is about to be collected.
         self._cache.put(kind, live)
+        if owner.get("uid", self._uid) != self._uid:
+            raise _NameNotYetFree
+        # It is ours, and the cache missed it.
         raise ApiError(HTTPStatus.CONFLICT, f"{kind.name} {name} already exists")
 
     async def _delete(self, entry: Entry) -> None:
@@ -165,6 +171,10 @@ class Writer:
         except _NameTaken:
             message = f"{what} exists and is not this resource's; delete it, or rename the QuantizedModel"
             self.obstacle = self.obstacle or stalled(Reason.NAME_TAKEN.value, message)
+        except _NameNotYetFree:
+            message = f"{what} of a deleted resource of this name is not gone yet; check its finalizers"
+            verdict = Verdict("Reconciling", "Pending", Reason.NAME_TAKEN.value, message)
+            self.obstacle = self.obstacle or verdict
         except ApiError as error:
             verdict = stalled(Reason.OBJECT_REFUSED.value, f"the API server refuses {what}: {error}")
             if error.status == HTTPStatus.INTERNAL_SERVER_ERROR and _MISTYPED not in str(error):

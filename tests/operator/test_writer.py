@@ -21,16 +21,16 @@ def stored(obj):
 class Server:
     """Stands in for the API server, and refuses what it is told to, by verb and kind."""
 
-    def __init__(self, refusals=None):
-        self.refusals, self.done = refusals or {}, []
+    def __init__(self, refusals=None, live=None):
+        self.refusals, self.live, self.done = refusals or {}, live or {}, []
 
     def note(self, verb, kind):
         if error := self.refusals.get((verb, kind.name)):
             raise error
         self.done.append((verb, kind.name))
 
-    async def get(self, *_):
-        return None
+    async def get(self, kind, *_):
+        return self.live.get(kind.name)
 
     async def apply(self, kind, obj):
         self.note("write", kind)
@@ -86,3 +86,13 @@ def test_the_service_is_kept_when_no_revision_is_remembered(world):
     assert world.step().reason == "Preparing"
     carry_out(world, world.desired, server, (SERVICE, service))
     assert server.done == [("write", "ConfigMap"), ("write", "Job")]
+
+
+def test_a_deleted_namesakes_service_that_lingers_is_reported_and_waited_for(world):
+    service = stored(world.desired.serving.objects[0])
+    (owner,) = service["metadata"]["ownerReferences"]
+    service["metadata"]["ownerReferences"] = [{**owner, "uid": "deleted"}]
+    server = Server(live={"Service": service})
+    obstacle = carry_out(world, world.desired, server)
+    assert (obstacle.holds, obstacle.reason) == ("Reconciling", "NameTaken")
+    assert ("write", "Service") not in server.done
