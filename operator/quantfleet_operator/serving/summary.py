@@ -31,12 +31,15 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
     if not group.nodes and not group.count(State.READY) and (group.size or group.pinned):
         return Summary("Progressing", "NoEligibleNode", _no_node(seen, inputs))
     if blocked:
+        # The scheduler may object to something that no device would cure.
+        trouble = seen.trouble(with_ready=False)
         return Summary(
             "Failed",
             "DowntimeNotAllowed",
             f"Revision {group.name} has no room unless the last old replica stops. Add a "
             f"{group.device or 'node'} and the rollout goes on by itself, or set "
-            "serving.rollout.allowDowntime: true to accept a gap while the new pod starts",
+            "serving.rollout.allowDowntime: true to accept a gap while the new pod starts"
+            + (f". Now {trouble.message}" if trouble else ""),
         )
     if memory.progress:
         return _rolling(memory.progress, seen)

@@ -142,6 +142,7 @@ def test_the_only_replica_on_the_only_device_is_not_stopped_unless_allowed(place
     world.deliver("good-2").run(1500)
     assert (world.plan.state, world.plan.reason) == ("Failed", "DowntimeNotAllowed")
     assert "serving.rollout.allowDowntime" in world.plan.message
+    assert "Insufficient furiosa.ai/warboy" in world.plan.message
     assert world.fewest_ready == 1
     world.serving["rollout"] = {"allowDowntime": True}
     world.settle()
