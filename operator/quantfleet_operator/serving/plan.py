@@ -288,5 +288,5 @@ class _Planner:
             return WATCH_SECONDS
         unready = any(state_of(pod) is not State.READY for pod in pods)
         # Why a DaemonSet's pod is missing shows only in an Event, and Events are not watched.
-        missing = any(seen.group.pinned and seen.group.count(State.ABSENT) for seen in self.fleet.values())
+        missing = any(workload["status"].get("lacksPods") for workload in self.inputs.workloads)
         return _RECHECK_SECONDS if unready or missing else None
