@@ -131,9 +131,18 @@ def test_alerts_fire_for_a_model_that_went_down_and_not_for_one_that_is_starting
         series("ready_replicas", "fine", "1x30"),
         series("replicas", "scaled-to-zero", "1x5 0x25"),
         series("ready_replicas", "scaled-to-zero", "1x5 0x25"),
+        *(series(name, "no-npu", "1x5 0x25") for name in ("replicas", "ready_replicas")),
+        {
+            "series": 'quantfleet_model_status{namespace="a",model="no-npu",reason="NoEligibleNode"}',
+            "values": "_x5 1x25",
+        },
     ]
     firing = 'count by (alertname, model) (ALERTS{alertstate="firing"})'
-    expected = ['{alertname="QuantFleetModelUnavailable",model="down"}', '{alertname="QuantFleetNoLeader"}']
+    expected = [
+        '{alertname="QuantFleetModelUnavailable",model="down"}',
+        '{alertname="QuantFleetModelUnavailable",model="no-npu"}',
+        '{alertname="QuantFleetNoLeader"}',
+    ]
     checks = [
         {"expr": firing, "eval_time": "5m", "exp_samples": []},
         {

@@ -42,8 +42,9 @@ groups:
         expr: >-
           max by (namespace, model) (quantfleet_model_ready_replicas) == 0
           and max by (namespace, model) (max_over_time(quantfleet_model_ready_replicas[1d])) > 0
-          and on (namespace, model) quantfleet_model_replicas > 0
+          and on (namespace, model)
+          (quantfleet_model_replicas > 0 or quantfleet_model_status{reason=~"NoEligibleNode|PodsRefused"})
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.model }} has pods, and none takes traffic."
+          summary: "{{ $labels.namespace }}/{{ $labels.model }} should be serving, and no pod takes traffic."
