@@ -15,8 +15,13 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.manifests import read_manifests
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import DataSource, mounted, public_uri
+from quantfleet_api.spec.model import ModelSource
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.models.inspect import inspect_model
+from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.models.graph import GraphHeader
+from quantfleet_runtime.models.image_processor import has_own_preprocessing, image_settings
+from quantfleet_runtime.models.inspect import TEXT_TASKS, inspect_model
+from quantfleet_runtime.models.tokenizer import save_tokenizer
 from quantfleet_runtime.stages.context import Access, Context
 from quantfleet_runtime.stages.prepare import read_rows
 from quantfleet_runtime.stages.splits import Row, split
@@ -62,10 +67,12 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
     if unseen := [public_uri(source.uri) for source in sources if source and mounted(source)]:
         _note(f"nothing was checked, because {unseen[0]} exists only in a cluster")
         return
-    settings = inspect_model(spec.model, access)
+    files, settings = inspect_model(spec.model, access)
     written["model"]["task"] = settings.task
     context = Context(spec, True, scratch, access, _no_cache)
     load_target(spec.target).check_build(context, settings.task)
+    if files.header:
+        _fit_preprocessing(written["model"], files, files.header, scratch)
     task = create_task(settings, scratch)
 
     def rows(field: str, source: DataSource) -> list[Row]:
@@ -86,6 +93,22 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
         written["gate"]["maxDropPoints"] = spec.gate.max_drop_points
     else:
         written["gate"]["minAgreementPercent"] = spec.gate.min_agreement_percent
+
+
+def _fit_preprocessing(model: dict[str, Any], files: ModelFiles, header: GraphHeader, scratch: Path) -> None:
+    """Unlike a PyTorch model's folder, an ONNX file often comes without its preprocessing."""
+    is_image = model["task"] == "ImageClassification"
+    if is_image and not has_own_preprocessing(files):
+        model["image"] = {"mean": [0], "std": [1]} if header.inputs[0].dtype.startswith("float") else {}
+        _note(
+            "nothing says how the model's pictures are prepared, so model.image is a guess: set its mean, "
+            "std and resizeShorterEdge as in training, or the model will be served with the wrong ones"
+        )
+    source = ModelSource.model_validate(model, context=LOCAL)
+    if is_image:
+        image_settings(files, source)
+    elif model["task"] in TEXT_TASKS:
+        save_tokenizer(files, source, model["task"], scratch / "task")
 
 
 def _no_cache(*_: Any, **__: Any) -> None:

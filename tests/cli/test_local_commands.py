@@ -13,6 +13,7 @@ import requests
 import yaml
 
 from tests.support import models
+from tests.support.preparing import run_prepare
 
 QUICK = {"quantization": {"approach": "Dynamic", "searchSeconds": 0}}
 
@@ -216,3 +217,20 @@ def test_a_damaged_cache_is_named_before_any_work(quantfleet, tmp_path):
     file = quantfleet.manifest("good.yaml")
     finished = quantfleet("build", file, "-o", tmp_path / "out", expect=2, QUANTFLEET_CACHE=str(tmp_path))
     assert re.fullmatch(r"error: the cache is damaged: .*index.json.*--no-cache\n", finished.stderr)
+
+
+def test_init_gives_a_bare_image_classifier_preprocessing_and_says_that_it_guessed(quantfleet, tmp_path):
+    shutil.copy(models.tiny_image_onnx(tmp_path / "whole") / "model.onnx", tmp_path / "bare.onnx")
+    pictures, file = models.write_image_data(tmp_path / "pictures", 240), tmp_path / "new.yaml"
+    task = ("--task", "ImageClassification")
+    finished = quantfleet("init", tmp_path / "bare.onnx", *task, "--data", pictures, "-o", file)
+    assert "model.image is a guess" in finished.stderr
+    spec = yaml.safe_load(file.read_text())["spec"]
+    prepared = run_prepare(tmp_path, spec["model"], pictures)
+    assert len(prepared.gate()) > 0
+
+
+def test_init_refuses_a_text_model_without_its_tokenizer(quantfleet, tmp_path):
+    bare = shutil.copy(quantfleet.folder / "model/model.onnx", tmp_path / "bare.onnx")
+    finished = quantfleet("init", bare, "--task", "TextClassification", "--data", "reviews.csv", expect=2)
+    assert "needs a tokenizer" in finished.stderr

@@ -32,7 +32,7 @@ def inspected(tmp_path, config, **fields):
     document = {"uri": str(folder_with(tmp_path, config)), **fields}
     return inspect_model(
         ModelSource.model_validate(document, context={"local": True}), Access(tmp_path / "s", tmp_path)
-    )
+    )[1]
 
 
 def bert(head, **more):

@@ -1,5 +1,6 @@
 """A model's image preprocessing, put in the few steps that a server can do without transformers."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -111,11 +112,19 @@ def _settings(steps: Steps, spec: TensorSpec) -> ImageSettings:
     )
 
 
+def has_own_preprocessing(files: ModelFiles) -> bool:
+    return is_timm(files.read("config.json")) or _processor_file(files) is not None
+
+
+def _processor_file(files: ModelFiles) -> Path | None:
+    return files.find("preprocessor_config.json") or files.find("processor_config.json")
+
+
 def _own_steps(files: ModelFiles, source: ModelSource) -> Steps | None:
     config = files.read("config.json")
     if is_timm(config):
         return timm_preprocessing(config)
-    path = files.find("preprocessor_config.json") or files.find("processor_config.json")
+    path = _processor_file(files)
     if path is None:
         return None
     saved = files.read(path.name)

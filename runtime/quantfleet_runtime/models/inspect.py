@@ -37,10 +37,10 @@ _FIELD_TASKS = {
 }
 
 
-def inspect_model(source: ModelSource, access: Access) -> TaskSettings:
-    """The task and labels of a model that has not been fetched. `create_task` tells what data it needs."""
+def inspect_model(source: ModelSource, access: Access) -> tuple[ModelFiles, TaskSettings]:
+    """A model's files but for PyTorch weights, and its task. `create_task` tells what data it needs."""
     files, _ = fetch_model(source, access, weights=False)
-    return describe(files, source)
+    return files, describe(files, source)
 
 
 def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
