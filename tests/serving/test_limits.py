@@ -107,3 +107,12 @@ def test_an_image_with_too_many_pixels_is_refused_from_its_header(colours):
 def test_a_bad_image_is_refused_with_the_reason(colours, arguments, reason):
     response = colours.post("/predict", **arguments)
     assert (response.status_code, reason in response.json()["error"]) == (400, True)
+
+
+def test_an_upload_that_stalls_is_the_callers_fault_and_frees_its_place(start, words_artifact):
+    server = start(words_artifact, requestTimeoutMilliseconds=300)
+    status, error = exchange(server, b'POST /predict HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"text"')
+    assert (status, "still arriving" in error) == (504, True)
+    assert server.outcomes() == {"invalid": 1}
+    assert server.metric("quantfleet_pending_requests") == 0
+    assert server.metric("quantfleet_pending_request_bytes") == 0

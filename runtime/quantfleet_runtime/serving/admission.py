@@ -16,6 +16,8 @@ _log = logging.getLogger(__name__)
 _LARGEST_REQUESTS_HELD = 8
 """The bodies of all pending requests together may be this many times `maxRequestBytes`."""
 _SMOOTHING = 0.05
+_STALLED_SECONDS = 0.1
+"""A body that is still arriving this late is the caller's fault. A shorter timeout is the revision's."""
 
 
 class Admission:
@@ -46,7 +48,7 @@ class Admission:
 class Ticket:
     """An inference request's stay, as a `with` block that only `RequestError` and cancellation leave."""
 
-    __slots__ = ("_admission", "_arrival", "_bytes", "_expired", "_task", "_timeout", "_timer")
+    __slots__ = ("_admission", "_arrival", "_bytes", "_expired", "_task", "_timeout", "_timer", "receiving")
 
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
@@ -54,6 +56,7 @@ class Ticket:
         self._timeout = admission.timeout
         self._bytes = 0
         self._expired = False
+        self.receiving = False
 
     def __enter__(self) -> "Ticket":
         admission = self._admission
@@ -105,11 +108,13 @@ class Ticket:
             _log.error("%s in a request:\n%s", type(error).__name__, "".join(traceback.format_tb(trace)))
             raise RequestError(Status.FAILED, "the server failed on this request; see its log") from None
         elif error is None or self._expired:
-            admission.metrics.requests["error"].inc()
+            stalled = self.receiving and self._timeout >= _STALLED_SECONDS
+            admission.metrics.requests["invalid" if stalled else "error"].inc()
             if sys.version_info >= (3, 11) and self._expired:
                 self._task.uncancel()
+            what = "the body was still arriving at" if stalled else "the request passed"
             raise RequestError(
-                Status.TIMED_OUT, f"the request passed its deadline of {self._timeout * 1000:g} ms"
+                Status.TIMED_OUT, f"{what} its deadline of {self._timeout * 1000:g} ms"
             ) from None
         else:
             # A gRPC caller gave up. Its clock started before ours, so its deadline comes a little early.

@@ -40,6 +40,7 @@ async def read_body(receive: Receive, headers: Headers, ticket: Ticket, limit: i
         raise _over(limit)
     chunks = []
     size = 0
+    ticket.receiving = True
     while True:
         message = await receive()
         if message["type"] != "http.request":
@@ -50,6 +51,7 @@ async def read_body(receive: Receive, headers: Headers, ticket: Ticket, limit: i
             raise _over(limit)
         ticket.hold(len(chunks[-1]))
         if not message.get("more_body"):
+            ticket.receiving = False
             return b"".join(chunks)
 
 
