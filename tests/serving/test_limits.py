@@ -116,3 +116,15 @@ def test_an_upload_that_stalls_is_the_callers_fault_and_frees_its_place(start, w
     assert server.outcomes() == {"invalid": 1}
     assert server.metric("quantfleet_pending_requests") == 0
     assert server.metric("quantfleet_pending_request_bytes") == 0
+
+
+@pytest.mark.parametrize(("count", "value"), [(1, 2048), (2, 3)])
+def test_a_damaged_image_leaves_nothing_in_the_log(colours, count, value):
+    samples_per_pixel = struct.pack("<HHIH", 277, 3, 1, 3)
+    image = picture("red", "TIFF")
+    assert samples_per_pixel in image
+    before = colours.log()
+    colours.post(
+        "/predict", data=image.replace(samples_per_pixel, struct.pack("<HHIH", 277, 3, count, value))
+    )
+    assert colours.log() == before

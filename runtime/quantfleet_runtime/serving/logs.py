@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import traceback
+import warnings
 from datetime import datetime, timezone
 
 
@@ -32,3 +33,6 @@ def log_as_json(**labels: str) -> None:
     handler.setFormatter(_JsonFormatter(labels))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # Pillow remarks on each damaged image with values from it, and Python keeps every distinct warning.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)
