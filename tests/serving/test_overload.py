@@ -1,11 +1,14 @@
+import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 import requests
 
-from tests.serving.running import eventually, tokens
+from tests.serving.running import INFER, eventually, tokens
 
 
 def test_a_full_queue_refuses_at_once_and_loses_nothing_that_it_took(start, words_artifact):
@@ -25,6 +28,28 @@ def test_a_full_queue_refuses_at_once_and_loses_nothing_that_it_took(start, word
     assert server.metric("quantfleet_queue_duration_seconds_count") == 3
     assert server.metric("quantfleet_batch_size_sum") == 3
     assert server.metric("quantfleet_compute_duration_seconds_sum") > 0
+
+
+def test_a_refused_callers_connection_stays_usable(start, words_artifact):
+    server = start(words_artifact, maxPendingRequests=1)
+
+    def ask(path, text):
+        connection.request("POST", path, json.dumps({"text": text}))
+        response = connection.getresponse()
+        headers = {name: value for name, value in response.getheaders() if name != "date"}
+        return response.status, headers, json.load(response)
+
+    with closing(HTTPConnection(server.http, timeout=60)) as connection, ThreadPoolExecutor(1) as callers:
+        for _ in range(2):
+            with server.engine("hang"):
+                taken = callers.submit(server.post, json=tokens(3))
+                server.wait_for_pending(1)
+                paths = (INFER, "/predict", "/v2/models/model/versions/1/infer")
+                first, *others = (ask(path, "bad " * 100_000) for path in paths)
+                assert (first[0], others) == (429, [first, first])
+            assert taken.result().ok
+            assert ask(INFER, "good")[2]["label"] == "positive"
+    assert server.outcomes() == {"success": 4, "rejected": 6}
 
 
 def test_pending_bodies_are_bounded_in_bytes_too(start, words_artifact):

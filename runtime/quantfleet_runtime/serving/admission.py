@@ -62,7 +62,7 @@ class Ticket:
         admission = self._admission
         if not admission.has_room():
             admission.metrics.requests["rejected"].inc()
-            raise _overloaded()
+            raise overloaded()
         admission.pending += 1
         task = asyncio.current_task()
         assert task is not None
@@ -72,7 +72,7 @@ class Ticket:
 
     def hold(self, size: int) -> None:
         if size > self._admission.free_bytes:
-            raise _overloaded()
+            raise overloaded()
         self._admission.free_bytes -= size
         self._bytes += size
 
@@ -122,5 +122,5 @@ class Ticket:
             admission.metrics.requests["invalid" if gave_up_early else "error"].inc()
 
 
-def _overloaded() -> RequestError:
+def overloaded() -> RequestError:
     return RequestError(Status.OVERLOADED, "the server's queue is full; retry later, or add replicas")

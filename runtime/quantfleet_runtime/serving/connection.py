@@ -1,14 +1,18 @@
-"""An HTTP connection, with two things that uvicorn on httptools lacks.
+"""An HTTP connection, with three things that uvicorn on httptools lacks.
 
-Request heads are bounded in size. And a request that offers an upgrade keeps its body: Java's
+Request heads are bounded in size. A request that offers an upgrade keeps its body: Java's
 HttpClient and `curl --http2` offer HTTP/2, after which the parser takes the body for another protocol.
+And a full queue refuses a request from its head, with no task, which leaves the CPU to the model.
 """
 
 import asyncio
 from collections.abc import Callable
+from typing import cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from quantfleet_runtime.serving.rest import RestApi
 
 MAX_HEAD_BYTES = 1 << 16
 
@@ -36,6 +40,7 @@ class _Parser(httptools.HttpRequestParser):
 class Connection(HttpToolsProtocol):
     _head_bytes = 0
     _progressed = False
+    _refused = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         parser = self.parser = _Parser(self)
@@ -58,13 +63,33 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._progressed = True
-        if not self.parser.should_upgrade():
+        if self.parser.should_upgrade():
+            return
+        self._refused = self._refuse()
+        if not self._refused:
             super().on_headers_complete()
 
+    def _refuse(self) -> bool:
+        """Only in the usual case. The application gives the same answer in every other."""
+        parser = self.parser
+        if (
+            (self.cycle is None or self.cycle.response_complete)
+            and parser.get_method() == b"POST"
+            and parser.should_keep_alive()
+            and parser.get_http_version() == "1.1"
+            and not self.flow.write_paused
+            and (refusal := cast(RestApi, self.config.app).refusal(self.url))
+        ):
+            self.transport.write(refusal)
+            self.on_response_complete()
+            return True
+        return False
+
     def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
+        if not self._refused and not self.parser.should_upgrade():
             super().on_message_complete()
 
     def on_body(self, body: bytes) -> None:
         self._progressed = True
-        super().on_body(body)
+        if not self._refused:
+            super().on_body(body)

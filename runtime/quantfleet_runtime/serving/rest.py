@@ -5,7 +5,7 @@ from typing import Any
 
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_runtime.serving import plain
-from quantfleet_runtime.serving.admission import Ticket
+from quantfleet_runtime.serving.admission import Ticket, overloaded
 from quantfleet_runtime.serving.asgi import (
     Headers,
     Receive,
@@ -41,6 +41,18 @@ class RestApi:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._revision = (b"quantfleet-revision", service.revision.encode())
+        self._inference_urls = {b"/predict", f"/v2/models/{service.name}/infer".encode()}
+        full = error_reply(overloaded())
+        lines = b"".join(b"%s: %s\r\n" % header for header in self._headers(full))
+        self._refusal = b"HTTP/1.1 429 Too Many Requests\r\n%s\r\n%s" % (lines, full.body)
+
+    def refusal(self, url: bytes) -> bytes | None:
+        """The whole answer to a POST that the queue has no room for, which is counted here."""
+        service = self._service
+        if service.admission.has_room() or service.draining or url not in self._inference_urls:
+            return None
+        service.metrics.requests["rejected"].inc()
+        return self._refusal
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
@@ -55,6 +67,10 @@ class RestApi:
                 _require_method(method, "GET", "HEAD")
         except RequestError as error:
             reply = error_reply(error)
+        await send({"type": "http.response.start", "status": reply.status, "headers": self._headers(reply)})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    def _headers(self, reply: Reply) -> list[tuple[bytes, bytes]]:
         sent = [
             (b"content-type", reply.content_type),
             (b"content-length", b"%d" % len(reply.body)),
@@ -64,8 +80,7 @@ class RestApi:
         if self._service.draining:
             # The client's next request then goes to another pod.
             sent.append((b"connection", b"close"))
-        await send({"type": "http.response.start", "status": reply.status, "headers": sent})
-        await send({"type": "http.response.body", "body": reply.body})
+        return sent
 
     def _probe(self, path: str) -> Reply | None:
         service = self._service
