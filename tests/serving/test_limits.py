@@ -37,6 +37,7 @@ REFUSED = {
     "too few values": (inputs(tensor("input_ids", "INT64", [1, 2], [1]), MASK), 400, "needs 2 values"),
     "a token that the model lacks": ({"json": tokens(99)}, 400, "cannot run on these tensors"),
     "a huge shape": (inputs(tensor("input_ids", "INT64", [1 << 30] * 2, [1])), 413, "maxRequestBytes"),
+    "too many tokens": ({"json": tokens(*[3] * 65)}, 413, "over 64 tokens"),
     "too many texts": ({"json": {"text": [""] * 70_000}}, 413, "65536 rows"),
     "too many strings": ({"json": {"text": [""] * 300_000}}, 413, "strings and objects"),
     "too many empty rows": (inputs(tensor("text", "BYTES", [1, 1], [[]] * 300_000)), 413, "objects"),
@@ -60,6 +61,10 @@ def test_a_bad_request_gets_the_protocols_error_and_is_the_callers_fault(words, 
     assert (response.status_code, list(response.json())) == (status, ["error"])
     assert reason in response.json()["error"]
     assert words.outcomes() == before | {"invalid": before.get("invalid", 0) + 1}
+
+
+def test_tokens_up_to_the_models_length_are_answered(words):
+    assert words.post(json=tokens(*[3] * 64)).json()["outputs"][0]["data"] == [-128, 128]
 
 
 def test_wrong_routes_and_methods_get_the_protocols_error(words):

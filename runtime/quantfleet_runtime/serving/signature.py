@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.artifact import TASK_FOLDER
 from quantfleet_runtime.serving.codec import DTYPES, datatype_of
 from quantfleet_runtime.serving.errors import invalid, too_large
 from quantfleet_runtime.serving.model import Model
+from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 MAX_ROWS = 65_536
@@ -36,6 +38,8 @@ class Signature:
         self.tensor_inputs = {spec.name: self._with_free_rows(spec) for spec in engine.inputs}
         self.tensor_outputs = {spec.name: self._with_free_rows(spec) for spec in engine.outputs}
         self._dtypes = {spec.name: np.dtype(spec.dtype) for spec in engine.inputs}
+        text = TaskSettings.load(model.artifact / TASK_FOLDER).text
+        self._max_tokens = {spec.name: text.max_length for spec in text.inputs} if text else {}
 
     def _with_free_rows(self, spec: TensorSpec) -> TensorSpec:
         return spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) if self._has_batch_axis else spec
@@ -76,6 +80,10 @@ class Signature:
         # ONNX Runtime describes a scalar and a tensor of unknown rank alike, so it judges those itself.
         if spec.shape and not _fits(tensor.shape, spec.shape):
             raise invalid(f"input {spec.name!r} must have shape {spec.shape}, not {list(tensor.shape)}")
+        # Attention takes memory by the square of the length, so a small request could take all of the pod's.
+        most = self._max_tokens.get(spec.name)
+        if most and tensor.ndim > 1 and tensor.shape[1] > most:
+            raise too_large(f"input {spec.name!r} has rows of over {most} tokens; truncate them")
         if dtype.kind != "O":
             return tensor
         try:
