@@ -105,6 +105,7 @@ def test_an_image_with_too_many_pixels_is_refused_from_its_header(colours):
     [
         ({"data": b"\x00not an image"}, "not an image"),
         ({"data": picture("red", "JPEG", (64, 64))[:-30]}, "damaged"),
+        ({"data": picture("red", "AVIF").partition(b"mdat")[0] + b"mdat" + bytes(200)}, "damaged"),
         ({"json": {"image": ["aGk=", "cat.jpg"]}}, "element "),
         ({"json": {"image": "cat.jpg"}}, "base64"),
     ],

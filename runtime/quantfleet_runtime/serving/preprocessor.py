@@ -67,6 +67,9 @@ class Preprocessor:
             self._delivery.send([(future, refuse(where + failure.message))])
         except BaseException as error:  # A tokenizer's panic is no Exception, and must not end the thread.
             failed = error if isinstance(error, Exception) else RuntimeError(type(error).__name__)
+            if "image" in sample and not isinstance(error, MemoryError):
+                # The self-check proves this code on good images, and decoders fail on bad ones in many ways.
+                failed = invalid(f"{where}the image is damaged ({error})")
             self._delivery.send([(future, failed)])
 
 
