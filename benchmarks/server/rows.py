@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -90,6 +90,13 @@ def _compared(case: str, rates: Mapping[str, Rate], others: Sequence[str], targe
     return Row(case, str(rates[OURS]), shown, f"{ratio:.2f}x", f"at least {target:g}x", ratio >= target)
 
 
+def _throughput(case: str, rates: Mapping[str, Rate], others: Sequence[str], target: float) -> Row:
+    """By the clock too, because a server that leaves its core idle loses nothing per CPU-second."""
+    row = _compared(case, rates, others, target)
+    ratio = rates[OURS].per_second / max(rates[name].per_second for name in others)
+    return replace(row, result=f"{row.result} ({ratio:.2f}x by the clock)", met=row.met and ratio >= target)
+
+
 def _request(name: str, datatype: str, shape: Sequence[int], **contents: object) -> bytes:
     return json.dumps({"inputs": [{"name": name, "datatype": datatype, "shape": shape, **contents}]}).encode()
 
@@ -141,8 +148,8 @@ def under_load(artifact: Path, quick: bool) -> Iterator[Row]:
     with _contenders(artifact, _PEERS, partial(load.send_each, bodies=_text_requests(texts))) as contenders:
         contenders["in-process"] = partial(_timed, in_process, time.thread_time)
         rates = _in_turns(contenders, 1 if quick else 15)
-    yield _compared("Quantized DistilBERT under load", rates, ["in-process"], 0.9)
-    yield _compared("Quantized DistilBERT under load", rates, _PEERS, 1)
+    yield _throughput("Quantized DistilBERT under load", rates, ["in-process"], 0.9)
+    yield _throughput("Quantized DistilBERT under load", rates, _PEERS, 1)
 
 
 def overload(artifact: Path, quick: bool) -> Iterator[Row]:
@@ -153,8 +160,12 @@ def overload(artifact: Path, quick: bool) -> Iterator[Row]:
         cpu, wall = server.cpu_seconds(), time.monotonic()
         statuses, megabytes = load.send_at_rate(server, bodies, 10 * peak.per_cpu_second, seconds)
         served = Rate(statuses[200] / (server.cpu_seconds() - cpu), statuses[200] / (time.monotonic() - wall))
-    case = f"{statuses.total() / seconds / peak.per_cpu_second:.1f} times its capacity for {seconds} s"
-    yield _compared(f"{case}: throughput", {OURS: served, "peak": peak}, ["peak"], 0.8)
+    times = round(statuses.total() / seconds / peak.per_cpu_second, 1)
+    case = f"{times:.1f} times its capacity for {seconds} s"
+    # A server that is slow to refuse holds the callers back, and so would get an easier test.
+    sent = f"{statuses.total():,} requests"
+    yield Row(f"{case}: load", sent, "", f"{times:.1f}x", "at least 10x", times >= 10)
+    yield _throughput(f"{case}: throughput", {OURS: served, "peak": peak}, ["peak"], 0.8)
     # The first sixth fills the queue.
     filled, most = megabytes[len(megabytes) // 6], max(megabytes)
     growth = (f"{most / filled:.2f}x", "at most 1.05x", most <= filled * 1.05)
