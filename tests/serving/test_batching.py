@@ -81,6 +81,14 @@ def test_a_model_that_mixes_its_rows_takes_each_request_alone_and_whole(start, t
     assert sorted(runs) == [[1, 2], [2, 2]]
 
 
+def test_a_compiled_batch_is_not_shared_where_the_model_mixes_its_rows(start, tmp_path):
+    artifact = artifacts.centred(tmp_path, target="Warboy", fixed_batch_size=4)
+    server = start(artifact, simulate=True, workers=1)
+    responses, runs = while_busy(server, {"x": [[0, 0]]}, {"x": [[1, 3]]}, {"x": [[100, 300]]})
+    assert [r.json()["y"] for r in responses] == [[[-1, 1]], [[-100, 100]]]
+    assert runs == [[4, 2]] * 2
+
+
 def test_a_bare_model_whose_rows_stay_apart_is_batched(echo):
     assert "rows affect each other" not in echo.log()
 

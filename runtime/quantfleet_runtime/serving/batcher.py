@@ -49,7 +49,7 @@ class Batcher:
         self._model = model
         self._metrics = metrics
         self._on_engine_error = on_engine_error
-        joinable = model.has_batch_axis and model.info.execution.independent_rows
+        joinable = model.has_batch_axis and model.independent_rows
         self.batch_size = (model.fixed_batch_size or max_batch_size) if joinable else 1
 
         self._loop = asyncio.get_running_loop()

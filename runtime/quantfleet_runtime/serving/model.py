@@ -52,6 +52,7 @@ class Model:
             spec.shape[:1] in ([declared], [-1]) for spec in engine.outputs
         )
         """Whether rows can be joined and split. Other models take each request as it comes."""
+        self.independent_rows = info.execution.independent_rows
         self.fixed_batch_size = info.execution.fixed_batch_size or (declared if declared != -1 else None)
         self._running: dict[int, float] = {}
         self._known_good: Tensors | None = None
@@ -75,8 +76,13 @@ class Model:
     def confirm_batch_axis(self) -> None:
         """A model of bare tensors may use its first axis for time, or mix its rows. Joining callers would
         then give each the others' data, so the self-check's samples are tried together first."""
-        joined_freely = self.info.execution.independent_rows and not self.fixed_batch_size
-        if self.has_batch_axis and joined_freely and not self.task.inputs and not self._rows_stay_apart():
+        joined = self.has_batch_axis and self.independent_rows and self.fixed_batch_size != 1
+        if not joined or self.task.inputs or self._rows_stay_apart():
+            return
+        if self.fixed_batch_size:
+            _log.warning("The model's rows affect each other, so every row fills a batch of its own")
+            self.independent_rows = False
+        else:
             _log.warning("The model's rows affect each other, so every request runs alone and whole")
             self.has_batch_axis = False
 
