@@ -163,6 +163,33 @@ def test_a_service_accounts_identity_is_used(job, serve, monkeypatch):
     assert "Credential=reader/" in bucket.seen[-1].headers["Authorization"]
 
 
+def test_a_service_accounts_token_is_exchanged_for_its_role(job, serve, monkeypatch):
+    granted = (
+        b"<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>"
+        b"<AccessKeyId>reader</AccessKeyId><SecretAccessKey>sesame</SecretAccessKey>"
+        b"<SessionToken>t</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>"
+        b"</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"
+    )
+    bucket, sts = serve({"/bucket/m": b"x"}), serve(answer=lambda _: (200, {}, granted), tls=True)
+    for name, value in {
+        "AWS_ROLE_ARN": "arn:aws:iam::1:role/reader",
+        "AWS_WEB_IDENTITY_TOKEN_FILE": str(job.write("sa", {"token": "hunter2"}) / "token"),
+        "AWS_ENDPOINT_URL_STS": sts.url,
+        # Should the client ever overlook the stand-in, it gets no further than this.
+        "HTTPS_PROXY": serve().url,
+        "NO_PROXY": "127.0.0.1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    secret = {"AWS_ENDPOINT_URL": bucket.url, "ca.crt": sts.authority}
+    assert job.contents("s3://bucket/m", secret=secret) == {"m": "x"}
+    assert "WebIdentityToken=hunter2" in sts.seen[0].target
+    assert "Credential=reader/" in bucket.seen[-1].headers["Authorization"]
+    sts.answer = lambda _: (403, {}, b"<Error><Code>AccessDenied</Code></Error>")
+    refusal = job.refusal("s3://bucket/m", secret=secret)
+    assert refusal.startswith("SourceDenied")
+    assert "hunter2" not in refusal
+
+
 def test_the_metadata_server_is_asked_only_on_request(job, serve, monkeypatch):
     bucket, stand_in = serve({"/bucket/m": b"x"}), serve(answer=temporary_keys)
     monkeypatch.setenv("AWS_METADATA_ENDPOINT", stand_in.url)

@@ -1,6 +1,7 @@
 """Against a stand-in for the Hub's API, since tests must not depend on someone else's data sets."""
 
 import json
+import os
 import re
 
 import pytest
@@ -47,7 +48,7 @@ def answer(seen):
         entries = [{"type": "file", "path": name, "size": len(text), "oid": "0"} for name, text in files]
         if "page=2" in seen.target:
             return 200, {}, json.dumps(entries[1:]).encode()
-        link = f'<http://{seen.headers["Host"]}{seen.path}?page=2>; rel="next"'
+        link = f'<{constants.ENDPOINT}{seen.path}?page=2>; rel="next"'
         return 200, {"Link": link}, json.dumps(entries[:1]).encode()
     if commit := {None: COMMIT, "v1": OLDER, "refs/pr/1": OLDER}.get(call[3]):
         return 200, {}, json.dumps({"id": call[1], "sha": commit}).encode()
@@ -145,3 +146,26 @@ def test_a_config_and_a_split_choose_the_files(job, hub):
 def test_an_unclear_choice_lists_what_there_is(job, fields, message):
     with pytest.raises(Failure, match=message):
         job.read("hf://datasets/acme/animals", **fields)
+
+
+def test_a_secrets_ca_is_trusted_for_its_own_source_alone(job, serve, monkeypatch):
+    mirror = serve(answer=answer, tls=True)
+    monkeypatch.setattr(constants, "ENDPOINT", mirror.url)
+    template = mirror.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    secret, before = {"HF_ENDPOINT": mirror.url, "ca.crt": mirror.authority}, dict(os.environ)
+    assert job.contents("hf://acme/bert/onnx", secret=secret) == {"model.onnx": "graph"}
+    assert job.read("hf://datasets/acme/animals", config="farm", secret=secret).pin.rows == 1
+    assert dict(os.environ) == before
+    assert "not trusted; check ca.crt" in job.refusal("hf://acme/bert", secret={"HF_ENDPOINT": mirror.url})
+    assert "not a PEM certificate" in job.refusal("hf://acme/bert", secret={**secret, "ca.crt": "oops"})
+
+
+@pytest.mark.parametrize(
+    "uri", ["hf://me:hunter2@acme/bert", f"hf://hf_{'hunter2' * 5}@acme/bert", "hf://acme/bert?token=hunter2"]
+)
+def test_a_token_in_the_uri_is_refused_and_not_shown(job, caplog, uri):
+    caplog.set_level("INFO")
+    refusal = job.refusal(uri)
+    assert "set secretRef to a Secret with HF_TOKEN" in refusal
+    assert "hunter2" not in refusal + caplog.text

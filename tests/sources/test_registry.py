@@ -1,6 +1,7 @@
 import pytest
 
 from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store.manifest import describe
 from tests.support.registry import docker_config, running_registry
 
 FILES = {"config.json": "{}", "onnx/model.onnx": "weights"}
@@ -33,3 +34,13 @@ def test_a_wrong_password_is_reported_and_not_shown(job, host):
     assert refused.startswith("SourceDenied")
     assert "use secretRef" in misplaced
     assert "hunter2" not in refused + misplaced
+
+
+def test_a_secrets_ca_is_trusted(job, serve):
+    manifest = describe(job.write("pushed", FILES))
+    files = {f"/v2/bert/blobs/{blob.digest}": FILES[name].encode() for name, blob in manifest.files.items()}
+    server = serve({**files, "/v2/bert/manifests/v1": manifest.content}, tls=True)
+    server.files[f"/v2/bert/manifests/{manifest.digest}"] = manifest.content
+    uri = f"oci://127.0.0.1:{server.server_port}/bert:v1"
+    assert job.contents(uri, secret={"ca.crt": server.authority}) == FILES
+    assert "not trusted; set secretRef to a Secret with ca.crt" in job.refusal(uri)

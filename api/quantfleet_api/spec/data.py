@@ -78,8 +78,10 @@ def mounted(source: Source) -> tuple[Literal["pvc", "configmap"], str] | None:
 def public_uri(uri: str) -> str:
     """The URI without the parts that can hold credentials: what messages and reports may show."""
     scheme, separator, rest = uri.partition("://")
-    if not separator or scheme in ("hf", "pvc", "configmap"):
+    if not separator or scheme in ("pvc", "configmap"):
         return uri
+    if scheme == "hf":  # Here @ also starts a revision.
+        return "hf://" + re.sub(r"^(?:[^/@]*:[^/@]*|hf_\w{30,})@|\?.*", "", rest)
     # The second form is a password with an unescaped / ? or #, which no parser would take for one.
     rest = re.sub(r"^[^/?#]*@|^[^/:@\[]*:(?!\d+([/?#]|$))[^@]*@", "", rest)
     return f"{scheme}://{re.split('[?#]', rest)[0]}"

@@ -17,6 +17,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.sources.base import Request, Tree, inside
+from quantfleet_runtime.sources.trust import untrusted
 
 RETRIES = 5
 _FREE_TEXT = ("service_account_key", "secret_access_key", "client_secret")
@@ -193,10 +194,7 @@ class BucketTree(Tree):
             fix = request.where_to_set(self._keys) + other
             return request.failure(Cause.SOURCE_DENIED, f"{who} to {name} was refused ({code}); {fix}")
         if "certificate" in said.lower():
-            fix = request.where_to_set("ca.crt" if request.access.mounts else "SSL_CERT_FILE")
-            return request.failure(
-                Cause.SOURCE_DENIED, f"the certificate for {request.uri} is not trusted; {fix}"
-            )
+            return untrusted(request)
         return request.failure(
             Cause.SOURCE_UNAVAILABLE,
             f"cannot download {name} ({code or 'the connection failed'}); check the endpoint and any proxy",

@@ -14,6 +14,7 @@ from quantfleet_api.spec.data import Source
 from quantfleet_runtime.sources import archives
 from quantfleet_runtime.sources.base import Request, Tree, common_folder, is_litter
 from quantfleet_runtime.sources.local import LocalTree
+from quantfleet_runtime.sources.trust import private_ca
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import SourcePin
 
@@ -143,7 +144,7 @@ def fetch(
 ) -> Fetched:
     """`select` picks from a folder's or an archive's relative file names; a single file is just fetched."""
     request = Request(source, field, access)
-    with request.disk_errors():
+    with request.disk_errors(), private_ca(request):
         files = Files(request)
         tree = files.tree
         if tree.file:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote
 
-from huggingface_hub import HfApi, constants, errors, snapshot_download
+from huggingface_hub import HfApi, close_session, constants, errors, snapshot_download
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
@@ -18,6 +18,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.sources import web
 from quantfleet_runtime.sources.base import Request, Tree, inside, without_urls
 from quantfleet_runtime.sources.local import LocalTree
+from quantfleet_runtime.sources.trust import untrusted
 
 T = TypeVar("T")
 
@@ -30,6 +31,9 @@ _ADDRESS = re.compile(
 class HubTree(Tree):
     def __init__(self, request: Request) -> None:
         self._request = request
+        if request.uri != request.source.uri:
+            message = f"an hf:// URI takes no credentials or query; {request.where_to_set('HF_TOKEN')}"
+            raise request.failure(Cause.INVALID_SPEC, message)
         address = _ADDRESS.fullmatch(request.address)
         if address is None:
             raise self._malformed()
@@ -42,6 +46,7 @@ class HubTree(Tree):
         disable_progress_bars()
         for library in ("httpx", "httpx2", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
             logging.getLogger(library).setLevel(logging.ERROR)
+        close_session()  # The shared client keeps the authorities that it was made with.
         self._api = HfApi(endpoint=request.setting("HF_ENDPOINT"), token=request.secret("HF_TOKEN", "token"))
         # A Job's home folder is read-only.
         own_cache = request.access.mounts is None or os.environ.keys() & {"HF_HOME", "HF_HUB_CACHE"}
@@ -141,6 +146,8 @@ class HubTree(Tree):
             return request.failure(Cause.SOURCE_NOT_FOUND, message)
         if status in (401, 403):
             return request.failure(Cause.SOURCE_DENIED, f"access to {name} was refused ({status}); {token}")
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return untrusted(request)
         # An error about a malformed header quotes the header.
         detail = re.sub(r"Bearer .*", "Bearer ...", without_urls(error))
         message = f"cannot download {name} ({detail}); check the network, any proxy and HF_ENDPOINT"

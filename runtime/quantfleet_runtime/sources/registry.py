@@ -3,6 +3,7 @@
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.sources.base import Request, Tree
 from quantfleet_runtime.sources.local import LocalTree
+from quantfleet_runtime.sources.trust import untrusted
 from quantfleet_runtime.store import pull_reference
 
 _CAUSES = {
@@ -20,6 +21,8 @@ def open_artifact(request: Request) -> Tree:
     try:
         digest = pull_reference(request.uri, folder, secret, request.source.plain_http)
     except Failure as failure:
+        if "CERTIFICATE_VERIFY_FAILED" in failure.message:
+            raise untrusted(request, "REQUESTS_CA_BUNDLE") from None
         raise request.failure(_CAUSES.get(failure.cause, failure.cause), failure.message) from None
     tree = LocalTree(request, folder, folder)
     tree.version = digest

@@ -8,8 +8,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 import requests
 
-from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.failures import Cause
 from quantfleet_runtime.sources.base import Request, Tree, inside
+from quantfleet_runtime.sources.trust import untrusted
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +41,6 @@ class WebTree(Tree):
         elif username := self._request.secret("username"):
             session.auth = (username.encode(), (self._request.secret("password") or "").encode())  # type: ignore[assignment]
         self._trust = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE")
-        if authority := self._request.secret("ca.crt"):
-            public = Path(self._trust or requests.utils.DEFAULT_CA_BUNDLE_PATH).read_text()
-            bundle = self._request.new_folder() / "ca.crt"
-            bundle.write_text(f"{public}\n{authority}\n")
-            self._trust = str(bundle)
         return session
 
     def sizes(self) -> dict[str, int]:
@@ -60,7 +56,7 @@ class WebTree(Tree):
                 problem = self._attempt(url.geturl(), shown, path, resume)
             except requests.exceptions.SSLError as error:
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                    raise self._untrusted() from None
+                    raise untrusted(self._request) from None
                 problem = "the TLS connection failed"
             except requests.RequestException as error:
                 # The library's own message quotes the URL, query and all.
@@ -114,12 +110,6 @@ class WebTree(Tree):
             raise request.failure(
                 Cause.SOURCE_NOT_FOUND, f"{shown} is a web page, not a file; use the direct (raw) link"
             )
-
-    def _untrusted(self) -> Failure:
-        fix = self._request.where_to_set("ca.crt" if self._request.access.mounts else "SSL_CERT_FILE")
-        return self._request.failure(
-            Cause.SOURCE_DENIED, f"the certificate of {self._request.uri} is not trusted; {fix}"
-        )
 
 
 def _describe(error: requests.RequestException) -> str:
