@@ -154,3 +154,8 @@ def test_the_pin_changes_with_an_image_or_its_class(read):
     layouts = [{"cat/a.png": CAT}, {"cat/a.png": CAT}, {"cat/a.png": DOG}, {"dog/a.png": CAT}]
     first, *others = (read.dataset(files, task="images").pin.content for files in layouts)
     assert [pin == first for pin in others] == [True, False, False]
+
+
+def test_photos_in_a_format_that_cannot_be_decoded_are_not_overlooked(read):
+    photos = {"cat/1.png": CAT, **{f"dog/{i}.HEIC": b"\0\0\0\x18ftypheic" for i in range(3)}}
+    assert "3 of 4 sampled rows are unreadable (dog/" in read.refusal(photos, task="images")

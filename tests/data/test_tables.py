@@ -199,3 +199,51 @@ def test_a_column_that_may_be_the_label_is_not_dropped_silently(read):
     data = read.dataset("text,stimmung\nso good,gut\nso bad,schlecht\n")
     assert [sample.label for sample in data.samples] == [None, None]
     assert "other columns (stimmung) is the label, set columns.label" in data.warnings[0]
+
+
+def test_text_over_several_lines_is_not_split_at_a_comma(read):
+    rows = [("positive", "a good film\nHowever, it is long"), ("negative", "dull")]
+    assert read(table(("label", "text"), rows)) == [(rows[0][1], 1), ("dull", 0)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table(("text", "negative")),
+        table(("text", "2024", "label"), [(text, 7, label) for text, label in ROWS]),
+        "Exported,2024\nRows,6\n\n" + table(),
+    ],
+    ids=["a class's name", "a year", "figures in the title"],
+)
+def test_a_header_is_not_taken_for_data(read, content):
+    assert read(content) == ROWS
+
+
+def test_a_first_row_that_starts_with_a_columns_name_stays_data(read):
+    assert read("review,positive\nso dull,negative\n") == [("review", 1), ("so dull", 0)]
+    assert read("review,1\nso dull,0\n") == [("review", 1), ("so dull", 0)]
+
+
+def test_the_paraphrase_corpus_is_read_with_its_own_header(read):
+    content = "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t71\t12\ta b\tc d\n0\t13\t94\te f\tg h\n"
+    assert read(content, "a.tsv", columns={"label": "1"}) == [("a b", "c d", 1), ("e f", "g h", 0)]
+
+
+def test_class_names_beside_the_indices_outrank_them(read):
+    content = "text,label,label_text\nso good,0,{}\nso bad,1,{}\n"
+    assert read.labels(content.format("positive", "negative")) == [1, 0]
+    assert read.labels(content.format("positive", "negative"), columns={"label": "label"}) == [0, 1]
+    assert read.labels(content.format("gut", "schlecht")) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "warning", "answer"),
+    [
+        ("Great\nnot so good\nvery nice\n", "line 1 (Great) is taken for the header", {"header": False}),
+        ("query,reply,label\nwho is it,it is me,1\n", "not reply; set", {"columns": {"text": "query"}}),
+        ("text,label,split\na b,1,train\nc d,0,test\n", "is read whole", {"split": "test"}),
+    ],
+)
+def test_a_guess_is_reported_until_the_manifest_settles_it(read, content, warning, answer):
+    assert warning in read.dataset(content).warnings[0]
+    assert read.dataset(content, **answer).warnings == []

@@ -11,6 +11,7 @@ from quantfleet_runtime.data.table import Reading, Table, listed, simplified
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm"),
+    *(".heic", ".heif", ".jp2", ".jxl"),  # Not decoded, but counted as unreadable rather than overlooked.
 )
 
 # A role's or a label's own name wins. Among the others, two in one file are ambiguous.
@@ -31,7 +32,9 @@ _PAIRS = (
     *(("text", "textpair"), ("sentence1", "sentence2"), ("premise", "hypothesis"), ("text1", "text2")),
     *(("question1", "question2"), ("texta", "textb"), ("sentencea", "sentenceb"), ("question", "sentence")),
     *(("query", "passage"), ("question", "passage"), ("query", "document"), ("anchor", "positive")),
+    *(("sent1", "sent2"), ("1string", "2string")),
 )
+_CLASS_NAMES = ("labeltext", "labelname", "classname")
 _BOOKKEEPING = re.compile(r"|id|idx|index|no|nr|row|rowid|split|unnamed\d*|indexlevel\d+|column\d+")
 _KNOWN = {name for names in (*map(str.split, _NAMES.values()), *_PAIRS) for name in names}
 
@@ -72,7 +75,9 @@ def find_columns(reading: Reading, table: Table) -> tuple[dict[str, str], str | 
             f"{table.name} has one word per row, so its sentences are lost; save it as CoNLL "
             "(word, tab, tag; a blank line between sentences), or with a sentence per row"
         )
-    return finder.found, finder.find_label()
+    label = finder.find_label()
+    finder.mention_second_text(label)
+    return finder.found, label
 
 
 class _Finder:
@@ -178,7 +183,7 @@ class _Finder:
         kind, table = self._reading.needs.label, self._table
         if kind is None or self._reading.source.ignore_labels:
             return None
-        if column := self._label or self._by_name("label", _NAMES[kind].split()):
+        if column := self._label or self._class_names() or self._by_name("label", _NAMES[kind].split()):
             return column
         free = [c for c in self._free() if not _BOOKKEEPING.fullmatch(simplified(c)) and table.values(c)]
         if kind in ("class", "number"):
@@ -195,6 +200,28 @@ class _Finder:
                 "label, set columns.label"
             )
         return None
+
+    def _class_names(self) -> str | None:
+        """Names beside the indices outrank them, since the model may number its classes otherwise."""
+        needs = self._reading.needs
+        if needs.label != "class" or self._reading.source.has("label_map", "first_class_index"):
+            return None
+        model = ClassNames(needs.classes)
+        for column in self._free():
+            values = self._table.values(column) if simplified(column) in _CLASS_NAMES else []
+            if values and all(cells.number(v) is None and len(model.find(str(v))) == 1 for v in values):
+                return column
+        return None
+
+    def mention_second_text(self, label: str | None) -> None:
+        is_open = "textPair" in self._roles and "textPair" not in self.found
+        if is_open and not self._reading.source.columns.text:
+            others = [c for c in self._free() if c != label and self._could_hold("text", c)]
+            if prose := [column for column in others if self._is_prose(column)]:
+                self._reading.warn(
+                    f'only the column "{self.found["text"]}" of {self._table.name} is read, not '
+                    f"{listed(prose)}; set columns.text, and columns.textPair if the model takes pairs"
+                )
 
     def _is_counter(self, column: str) -> bool:
         numbers = [cells.number(value) for value in self._table.values(column)]

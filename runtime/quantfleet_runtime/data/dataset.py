@@ -22,6 +22,7 @@ from quantfleet_runtime.images import decode_image
 from quantfleet_runtime.samples import DataNeeds, Label, Sample
 from quantfleet_runtime.sources.base import Request
 from quantfleet_runtime.sources.fetching import Files
+from quantfleet_runtime.sources.trust import private_ca
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import SourcePin
 
@@ -41,7 +42,7 @@ def read_dataset(
 ) -> Dataset:
     """At most `count` samples. A larger count only appends to a smaller one."""
     reading = Reading(source, needs, Request(source, field, access, wants_data=True))
-    with reading.request.disk_errors():
+    with reading.request.disk_errors(), private_ca(reading.request):
         files = Files(reading.request)
         scan = _Scan(reading, count, seed)
         for table, by_column in _tables(reading, files, seed):
@@ -110,6 +111,10 @@ class _Scan:
         if self._labels and label:
             self._labels.start(table, label)
         split = self._split_column(table) if split_by_column else None
+        if self._reading.source.split is None and any(simplified(c) == "split" for c in table.columns):
+            self._reading.warn(
+                f"{table.name} is read whole, whatever its split column says; set split to choose"
+            )
         for place, row in table.rows([c for c in (*columns.values(), label, split) if c is not None]):
             if isinstance(row, Unreadable):
                 self.rows += 1

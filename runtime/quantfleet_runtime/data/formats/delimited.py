@@ -7,15 +7,27 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
 
+from quantfleet_runtime.data.cells import number
 from quantfleet_runtime.data.columns import IMAGE_SUFFIXES, LabelShape, is_known_name
 from quantfleet_runtime.data.formats import conll
 from quantfleet_runtime.data.formats.records import records, uses_quoting
 from quantfleet_runtime.data.formats.text_file import TextFile
-from quantfleet_runtime.data.table import ABSENT, PREVIEW_ROWS, Reading, Rows, Table, Unreadable, numbered
+from quantfleet_runtime.data.table import (
+    ABSENT,
+    PREVIEW_ROWS,
+    Reading,
+    Rows,
+    Table,
+    Unreadable,
+    listed,
+    numbered,
+)
 
 _DELIMITERS = "\t;|,"
 """On a tie the earlier wins, since text and decimal commas hold the later ones more often."""
 _MAX_TITLE_ROWS = 20
+_MAX_TITLE_FIGURES = 3
+"""Rows of a title that look like data, such as "Rows,200"."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +46,7 @@ def read(reading: Reading, name: str, path: Path) -> Table:
     file = TextFile(reading, name, path)
     if "tokens" in reading.needs.roles and reading.source.format is None and conll.has_tagged_words(file):
         return conll.table_of(reading, file)
-    return table_of(file, detect(reading, file, _DELIMITERS))
+    return table_of(reading, file, detect(reading, file, _DELIMITERS))
 
 
 def detect(reading: Reading, file: TextFile, delimiters: str) -> Shape:
@@ -82,6 +94,7 @@ def _shape(reading: Reading, head: list[str], delimiter: str, width: int | None 
 def _known_header(reading: Reading, rows: list[list[str]], width: int) -> int | None:
     shape = LabelShape(reading)
     candidates = []
+    like_data = 0
     for index, cells in enumerate(rows[:_MAX_TITLE_ROWS]):
         below = [row for row in rows[index + 1 :] if row != cells]
         names = [
@@ -91,15 +104,27 @@ def _known_header(reading: Reading, rows: list[list[str]], width: int) -> int | 
             and not shape.is_name(cell)
             and not any(row[position : position + 1] == [cell] for row in below)
         ]
-        if names and not any(shape.fits(cell) and not is_known_name(reading, cell) for cell in cells[1:2]):
+        if len(names) > 1 or (names and not like_data and not _has_label(reading, shape, cells, below)):
             candidates.append((len(names) > 1, _filled(cells) > 1 and len(cells) == width, -index))
-        if any(map(shape.fits, cells)) and len(cells) == width and _filled(cells) > 1:
+        like_data += any(map(shape.fits, cells)) and len(cells) == width and _filled(cells) > 1
+        if like_data > (0 if candidates else _MAX_TITLE_FIGURES):
             break
     if not candidates:
         return None
     several, is_whole, position = max(candidates)
     # A lone known word heads a single column only from the top; further down it is just a short text.
     return -position if several or is_whole or position == 0 else None
+
+
+def _has_label(reading: Reading, shape: LabelShape, cells: list[str], below: list[list[str]]) -> bool:
+    """A class's name above numbers ("text,spam") is no label: it names their column."""
+    if len(cells) < 2 or not shape.fits(cells[1]):
+        return False
+    under = [row[1] for row in below if len(row) > 1 and row[1].strip()]
+    if is_known_name(reading, cells[1]):
+        return bool(under) and all(map(shape.is_name, under))
+    is_word = shape.is_name(cells[1]) and number(cells[1]) is None
+    return not (is_word and under and all(number(cell) is not None for cell in under))
 
 
 def _unknown_header(reading: Reading, rows: list[list[str]], width: int) -> int | None:
@@ -121,7 +146,7 @@ def _unknown_header(reading: Reading, rows: list[list[str]], width: int) -> int 
         # Not a first row whose label is missing or mistyped.
         names = rows[above[-1]] if above else []
         is_short = all(len(cell.split()) <= 3 and not cell.endswith((".", "!")) for cell in names)
-        if above and is_short and all(names[p].strip()[:1].isalpha() for p in typed if p):
+        if above and is_short and all(any(map(str.isalpha, names[p])) for p in typed if p):
             return above[-1]
     else:
         below = [rows[i] for i in whole[1:]]
@@ -143,8 +168,13 @@ def _column_names(header: list[str]) -> list[str]:
     return names
 
 
-def table_of(file: TextFile, shape: Shape) -> Table:
+def table_of(reading: Reading, file: TextFile, shape: Shape) -> Table:
     delimiter, width, header = shape.delimiter, shape.width, shape.header
+    if header and not shape.header_is_known and reading.source.header is None:
+        reading.warn(
+            f"{file.name} line {shape.first_line - 1} ({listed(header, 5)}) is taken for the header; "
+            "if it is data, set header: false"
+        )
     columns = _column_names(header) if header else numbered(width)
     quoted = delimiter != "\t" or uses_quoting(file.lines())
     # Spreadsheets pad every row to the widest; a cell under such padding belongs to no column.

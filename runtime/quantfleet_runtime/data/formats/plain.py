@@ -18,7 +18,7 @@ def read(reading: Reading, name: str, path: Path) -> Table:
         # A sentence has commas and semicolons too, so those need a header to be believed.
         is_marked = shape.header_is_known or shape.delimiter == "\t" or reading.source.delimiter
         if (shape.width > 1 and is_marked) or len(roles) > 1:
-            return delimited.table_of(file, shape)
+            return delimited.table_of(reading, file, shape)
         if shape.width > 1 and shape.evenness == 1:
             reading.warn(f"each line of {name} is read as one text; if it is a table, set format: CSV")
 

@@ -58,6 +58,10 @@ def _are_rows(first: str, continued: list[str], delimiter: str, width: int) -> b
     rows = [line.rstrip("\n").split(delimiter) for line in (first, *continued) if line.strip()]
     if any(len(cells) != width or not all(map(str.strip, cells)) for cells in rows):
         return False
+    # Prose has a space after its commas, where the row itself has none.
+    spaced = f"{delimiter} "
+    if spaced not in first.partition('"')[0] and any(spaced in line.partition('"')[0] for line in continued):
+        return False
     columns = list(zip(*rows, strict=True))
     if any(re.fullmatch(r'"[^"]*"', cell) for cell in rows[-1]):
         return False
