@@ -159,3 +159,8 @@ def test_the_pin_changes_with_an_image_or_its_class(read):
 def test_photos_in_a_format_that_cannot_be_decoded_are_not_overlooked(read):
     photos = {"cat/1.png": CAT, **{f"dog/{i}.HEIC": b"\0\0\0\x18ftypheic" for i in range(3)}}
     assert "3 of 4 sampled rows are unreadable (dog/" in read.refusal(photos, task="images")
+
+
+def test_a_loose_picture_does_not_turn_a_split_into_a_class(read):
+    photos = {"preview.png": CAT, "train/cat/1.png": CAT, "train/dog/1.png": DOG}
+    assert read(photos, task="images") == [(CAT, 1), (DOG, 2)]

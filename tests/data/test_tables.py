@@ -247,3 +247,9 @@ def test_class_names_beside_the_indices_outrank_them(read):
 def test_a_guess_is_reported_until_the_manifest_settles_it(read, content, warning, answer):
     assert warning in read.dataset(content).warnings[0]
     assert read.dataset(content, **answer).warnings == []
+
+
+def test_a_folder_of_texts_per_class_does_not_lose_its_labels_silently(read):
+    texts = {"0/1.txt": "so dull", "1/2.txt": "so good"}
+    assert "a folder of texts per class (0, 1); save them as a table" in read.refusal(texts)
+    assert read(texts, format="Text") == [("so dull", None), ("so good", None)]

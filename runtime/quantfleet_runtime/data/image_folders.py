@@ -42,6 +42,12 @@ def tables_of_images(reading: Reading, files: Files, names: list[str]) -> list[s
 
 def folder_table(reading: Reading, names: list[str]) -> Table:
     root = common_folder(names)
+    loose = [name for name in names if posixpath.dirname(name) == root]
+    nested = [name for name in names if posixpath.dirname(name) != root]
+    if loose and len({posixpath.dirname(name) for name in nested}) > 1 and common_folder(nested) != root:
+        # A preview beside train/cat and train/dog must not make "train" the class of them all.
+        reading.warn(f"{listed(loose, 3)} is ignored, since it lies outside {common_folder(nested)}/")
+        return folder_table(reading, nested)
     start = len(root) + bool(root)
     folders = {name: name[start:].split("/")[0] if "/" in name[start:] else None for name in names}
     distinct = sorted({folder for folder in folders.values() if folder})

@@ -190,6 +190,14 @@ def shards(reading: Reading, names: list[str], sizes: dict[str, int], seed: int)
 
 def require_one_table(reading: Reading, names: list[str]) -> None:
     """Files that differ in more than their numbers are different things, such as data and predictions."""
+    if all(format_of(name) == "Text" for name in names) and reading.needs.label == "class":
+        folders = sorted({posixpath.basename(posixpath.dirname(name)) for name in names})
+        is_marked = reading.source.ignore_labels or reading.source.format
+        if len(folders) > 1 and all(map(str.isdecimal, folders)) and not is_marked:
+            raise reading.invalid(
+                f"{reading.request.uri} seems to hold a folder of texts per class ({listed(folders)}); save "
+                "them as a table of text and label, or set format: Text to read each line without a label"
+            )
     stems = {re.sub(r"[0-9a-f-]{16,}|\d+", "", name) for name in names}
     if len(stems) > 1 and not all(format_of(name) == "NPZ" for name in names):
         raise reading.invalid(
