@@ -29,7 +29,7 @@ def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
         raise Failure(
             Cause.INVALID_DATA, f"not an image in a supported format ({', '.join(_FORMATS)})"
         ) from None
-    except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError) as error:
         raise Failure(Cause.INVALID_DATA, f"the image is damaged ({error})") from None
 
 

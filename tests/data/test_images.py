@@ -164,3 +164,14 @@ def test_photos_in_a_format_that_cannot_be_decoded_are_not_overlooked(read):
 def test_a_loose_picture_does_not_turn_a_split_into_a_class(read):
     photos = {"preview.png": CAT, "train/cat/1.png": CAT, "train/dog/1.png": DOG}
     assert read(photos, task="images") == [(CAT, 1), (DOG, 2)]
+
+
+def test_a_damaged_avif_is_unreadable_and_no_crash():
+    whole = saved(Image.linear_gradient("L").resize((16, 16)), "AVIF")
+    causes = set()
+    for position in range(0, len(whole), 3):
+        try:
+            decode_image(whole[:position] + b"\xff\xff" + whole[position + 2 :])
+        except Failure as failure:
+            causes.add(failure.cause)
+    assert Cause.INVALID_DATA in causes
