@@ -79,6 +79,7 @@ def test_the_limits_refuse_an_archive_before_it_fills_the_disk(cli, tmp_path, mo
     assert cli.refusal("bomb").startswith("LimitExceeded: model: bomb unpacks to more than 1 MB")
     assert not list((tmp_path / "scratch").rglob("zeros"))
     assert cli.refusal("many").startswith("LimitExceeded: model: many has more than 10 entries")
+    assert not list((tmp_path / "scratch").rglob("9"))
     monkeypatch.setattr(archives, "MAX_BYTES", 10)
     assert "unpacks to more than" in cli.refusal("many")
 

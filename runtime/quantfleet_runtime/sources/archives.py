@@ -152,17 +152,19 @@ class _Output:
 def _untar(path: Path, output: _Output) -> None:
     size = 0
     with tarfile.open(path) as archive:
+        # Headers first, so that nothing is written of an archive that will be refused.
         for count, entry in enumerate(archive, 1):
             size += entry.size
             output.admit(count, size)
-            if entry.issym() or entry.islnk():
-                output.link(entry.name, entry.linkname, symbolic=entry.issym())
-            elif entry.isfile() and (stream := archive.extractfile(entry)):
-                output.write(entry.name, stream)
         # tarfile takes any end of the data for the end of the archive.
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it has no end marker")
+        for entry in archive.getmembers():
+            if entry.issym() or entry.islnk():
+                output.link(entry.name, entry.linkname, symbolic=entry.issym())
+            elif entry.isfile() and (stream := archive.extractfile(entry)):
+                output.write(entry.name, stream)
 
 
 def _unzip(path: Path, output: _Output) -> None:
