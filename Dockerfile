@@ -3,9 +3,9 @@
 # Dependencies come first and depend on their lock alone. Our source is the small last layer.
 # Every image runs as a numeric user, and needs no writable folder but /tmp.
 
-ARG BASE=docker.io/library/python:3.11-slim-bookworm
+ARG BASE=python:3.11-slim-bookworm
 # Warboy's SDK runs on nothing newer.
-ARG WARBOY_BASE=docker.io/library/python:3.10-slim-bookworm
+ARG WARBOY_BASE=python:3.10-slim-bookworm
 
 
 FROM ${BASE} AS package
