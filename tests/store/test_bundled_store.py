@@ -16,7 +16,8 @@ from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.manifest import describe, digest_of
 from tests.support.folders import FILES, contents, damage, refusal, write
-from tests.support.registry import free_port, registry_program, wait_for_port
+from tests.support.programs import program
+from tests.support.registry import free_port, wait_for_port
 
 
 class Bundled:
@@ -39,7 +40,7 @@ class Bundled:
 
 @contextmanager
 def bundled_store(control_plane, folder, cleanup_interval):
-    registry_program()
+    program("docker-registry")
     with control_plane.network():
         port = free_port()
         command = [

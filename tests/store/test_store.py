@@ -9,6 +9,7 @@ from quantfleet_runtime.store import open_store, pull_artifact, pull_reference, 
 from quantfleet_runtime.store.layout import Layout
 from quantfleet_runtime.store.manifest import Manifest, describe, digest_of
 from tests.support.folders import FILES, contents, damage, refusal, write
+from tests.support.programs import program
 from tests.support.registry import docker_config, free_port, running_registry
 
 
@@ -83,7 +84,13 @@ def test_no_file_of_an_artifact_lands_outside_its_folder(store, tmp_path, title)
 def test_skopeo_copies_a_layout_to_a_registry_with_its_digest(tmp_path):
     digest = Layout(tmp_path / "layout").push(write(tmp_path / "in"), "model")
     with running_registry(tmp_path / "registry") as host:
-        copy = ["skopeo", "--insecure-policy", "copy", "--preserve-digests", "--dest-tls-verify=false"]
+        copy = [
+            program("skopeo"),
+            "--insecure-policy",
+            "copy",
+            "--preserve-digests",
+            "--dest-tls-verify=false",
+        ]
         subprocess.run([*copy, f"oci:{tmp_path}/layout:model", f"docker://{host}/a/b:v1"], check=True)
         assert pull_reference(f"oci://{host}/a/b:v1", tmp_path / "out", None, plain_http=True) == digest
     assert contents(tmp_path / "out") == FILES

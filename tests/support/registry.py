@@ -2,20 +2,15 @@
 
 import base64
 import json
-import shutil
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
 
-import pytest
+from tests.support.programs import program
 
 USER, PASSWORD = "promoter", "correct horse"
 _HTPASSWD = f"{USER}:$2b$04$c/R.Qvq2xzlt66DBXhLelenPu5b9b5yNrhK0EpLmeMoGF33lCG/B6\n"
-
-
-def registry_program():
-    return shutil.which("docker-registry") or pytest.skip("needs Debian's docker-registry")
 
 
 def free_port():
@@ -59,7 +54,7 @@ def running_registry(folder, htpasswd=False, address="127.0.0.1"):
     """Yields "ADDRESS:PORT". With `htpasswd` it demands USER and PASSWORD."""
     port = free_port()
     config = write_registry_config(folder, f"{address}:{port}", htpasswd)
-    process = subprocess.Popen([registry_program(), "serve", config], stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([program("docker-registry"), "serve", config], stderr=subprocess.DEVNULL)
     try:
         wait_for_port(port, process, address)
         yield f"{address}:{port}"
