@@ -169,7 +169,7 @@ def test_included_and_excluded_nodes(text):
 GROUPS = {
     "LayerNorm": "norm1.mean norm1.sub norm1.pow norm1.variance norm1.epsilon norm1.sqrt norm1.div "
     "norm1.mul norm1.add norm2",
-    "GELU": "gelu.div gelu.erf gelu.add gelu.mul gelu.half",
+    "Gelu": "gelu.div gelu.erf gelu.add gelu.mul gelu.half",
     "Residual": "residual1 residual2",
     "Gather": "embed",
     "Softmax": "softmax",
@@ -181,7 +181,7 @@ GROUPS = {
     ("group", "node"),
     [
         ("LayerNorm", "norm1.mul"),
-        ("GELU", "gelu.mul"),
+        ("Gelu", "gelu.mul"),
         ("Residual", "residual1"),
         ("Gather", "embed"),
         ("Softmax", "softmax"),

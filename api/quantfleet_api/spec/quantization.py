@@ -8,7 +8,7 @@ from quantfleet_api.schema import Rule, Section
 from quantfleet_api.spec.data import DataSource
 
 Method = Literal["Auto", "MinMax", "Entropy", "Percentile", "MSE", "SQNR", "MovingAverage"]
-NodeGroup = Literal["LayerNorm", "GELU", "Residual", "Gather", "Softmax", "Attention"]
+NodeGroup = Literal["LayerNorm", "Gelu", "Residual", "Gather", "Softmax", "Attention"]
 _Name = Annotated[str, Field(min_length=1, max_length=512)]
 
 

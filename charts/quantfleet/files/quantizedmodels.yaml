@@ -618,7 +618,7 @@ spec:
                     items:
                       enum:
                       - LayerNorm
-                      - GELU
+                      - Gelu
                       - Residual
                       - Gather
                       - Softmax
@@ -641,7 +641,7 @@ spec:
                     items:
                       enum:
                       - LayerNorm
-                      - GELU
+                      - Gelu
                       - Residual
                       - Gather
                       - Softmax

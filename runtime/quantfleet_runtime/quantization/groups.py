@@ -51,7 +51,7 @@ def _residuals(graph: FloatGraph) -> Iterator[NodeProto]:
     """Sums of two activations. Biases, attention masks and sums of embeddings are not."""
     deep: set[str] = set()
     data = {value.name for value in graph.model.graph.input if value.type.tensor_type.elem_type == 1}
-    within_gelu = group_members(graph, "GELU")
+    within_gelu = group_members(graph, "Gelu")
     for node in graph.all_nodes:
         is_sum = node.op_type == "Add" and node.name not in within_gelu
         if is_sum and data.issuperset(node.input) and not deep.isdisjoint(node.input):
@@ -95,7 +95,7 @@ def _reader(graph: FloatGraph, node: NodeProto) -> NodeProto | None:
 
 _GROUPS: dict[str, Callable[[FloatGraph], Iterator[NodeProto]]] = {
     "LayerNorm": _layer_norms,
-    "GELU": _gelus,
+    "Gelu": _gelus,
     "Residual": _residuals,
     "Gather": lambda graph: (node for node in graph.all_nodes if graph.is_table(node)),
     "Softmax": lambda graph: (node for node in graph.all_nodes if node.op_type == "Softmax"),
