@@ -116,3 +116,14 @@ def test_bare_tensors_are_judged_by_their_worst_output():
 
     assert task.agreement(reference, answer) == pytest.approx(0.9)
     assert task.agreement(reference, broken) == 0
+
+
+def test_answers_to_texts_of_different_lengths_are_compared_where_both_have_words():
+    tagger, embedder = task_of("TokenClassification", labels=["O", "B-PER"]), task_of("Embedding")
+    short, alike, unlike = (
+        Answer({}, Tagging([], np.eye(2)[tags])) for tags in ([0, 1], [0, 1, 1], [0, 0, 1])
+    )
+    single, pair = Answer({}, np.eye(2)[:1]), Answer({}, np.eye(2))
+
+    assert (tagger.distance(short, alike), tagger.distance(short, unlike)) == (0, 1)
+    assert embedder.distance(single, pair) == 0

@@ -81,4 +81,5 @@ class Task(ABC):
 
     @abstractmethod
     def distance(self, reference: Answer, answer: Answer) -> float:
-        """From 0 (equal) to 1 (unrelated, or not finite), and smooth: for self-checks and for tuning."""
+        """From 0 (equal) to 1 (unrelated, or not finite), and smooth: for self-checks and for tuning.
+        The answers may be to different inputs."""

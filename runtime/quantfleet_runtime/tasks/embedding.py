@@ -80,7 +80,7 @@ class EmbeddingTask(TextTask):
     def distance(self, reference: Answer, answer: Answer) -> float:
         if np.array_equal(reference.detail, answer.detail):
             return 0.0
-        pairs = zip(reference.detail, answer.detail, strict=True)
+        pairs = zip(reference.detail, answer.detail, strict=False)  # One may be of a single text.
         return bounded(1 - np.mean([_cosine(first, second) for first, second in pairs]))
 
 

@@ -25,6 +25,8 @@ def bounded(distance: Any) -> float:
 
 
 def variation(first: Floats, second: Floats) -> Floats:
-    """The share of probability that moved, over the last axis."""
-    moved: Floats = np.abs(first - second).sum(axis=-1) / 2
+    """The share of probability that moved, over the last axis. Answers to texts of different lengths are
+    compared at the positions that both have."""
+    shared = tuple(map(slice, np.minimum(first.shape, second.shape)))
+    moved: Floats = np.abs(first[shared] - second[shared]).sum(axis=-1) / 2
     return moved
