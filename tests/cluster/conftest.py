@@ -16,6 +16,7 @@ from hack.host import Problem
 from hack.testbed.instance import obstacle
 from tests.support import models
 from tests.support.cluster import Kube, running_cluster
+from tests.support.programs import program
 
 
 @pytest.fixture(scope="session")

@@ -71,7 +71,6 @@ def test_fleet_shows_devices_and_revisions(staging):
 
 
 def test_another_namespace_serves_a_promoted_digest_without_calibrating(staging, tmp_path):
-    program("docker-registry")  # Nothing can be installed from inside the cluster's network.
     production = staging.new_namespace("production")
     try:
         with staging.network(), running_registry(tmp_path, htpasswd=True, address=GATEWAY) as host:
