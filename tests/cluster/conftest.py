@@ -24,6 +24,7 @@ def installed_cluster() -> Iterator[Kube]:
     """In the operator's namespace."""
     if reason := obstacle(2):
         pytest.skip(reason)
+    program("docker-registry")  # Tests start it on the cluster's network, where nothing can be installed.
     tag = images.build_images()
     with (
         running_cluster(2, "QUANTFLEET_TEST_CLUSTER") as instance,

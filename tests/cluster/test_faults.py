@@ -15,6 +15,8 @@ TEXT = "a wonderful film"
 STORE = f"deployment/{release.RELEASE}-store"
 SERVERS = "quantfleet.dev/model=reviews,app.kubernetes.io/component=server"
 SERVING = {"replicas": 2, "rollout": {"pauseSeconds": 0, "analysis": {"maxLatencyRatio": 1000}}}
+# At full speed a tiny model's stage can be over before the fault arrives.
+SLOW_JOBS = {"resources": {"requests": {"cpu": "250m"}, "limits": {"cpu": "250m"}}}
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +81,7 @@ def test_a_server_has_no_api_token_and_a_store_token_that_only_reads(kube, revie
 
 
 def test_a_pod_killed_at_each_stage_is_run_again(kube, traffic):
-    kube.patch("qm", "reviews", {"spec": {"calibration": {"seed": 1}}})
+    kube.patch("qm", "reviews", {"spec": {"calibration": {"seed": 1}, "jobs": SLOW_JOBS}})
     for stage in ("prepare", "calibrate", "quantize"):
         says(kube, "reviews", f"runs the {stage} stage")
         selector = f"quantfleet.dev/model=reviews,quantfleet.dev/stage={stage}"
@@ -89,7 +91,7 @@ def test_a_pod_killed_at_each_stage_is_run_again(kube, traffic):
 
 
 def test_a_build_waits_out_a_store_that_is_down(kube, installed_cluster, traffic):
-    kube.patch("qm", "reviews", {"spec": {"calibration": {"seed": 2}}})
+    kube.patch("qm", "reviews", {"spec": {"calibration": {"seed": 2}, "jobs": SLOW_JOBS}})
     says(kube, "reviews", "Calibrating")
     with store_down(installed_cluster):
         says(kube, "reviews", "StoreUnavailable")
