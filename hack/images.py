@@ -25,6 +25,8 @@ PROGRAMS = ("buildah", "containerd", "mmdebstrap", "skopeo")
 LAYOUT = CACHE / "images/layout"
 
 _STORAGE, _RUN = CACHE / "images/storage", CACHE / "images/run"
+_NO_MOUNT = "overlay.skip_mount_home=true"
+"""Otherwise the storage stays mounted on itself, and the cache cannot be deleted."""
 _BASE, _WARBOY_BASE = "localhost/stand-in-python:3.11", "localhost/stand-in-python:3.10"
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
@@ -81,9 +83,8 @@ def _context(root: Path) -> Iterator[Path]:
 
 
 def _buildah(*arguments: str | Path) -> str:
-    return run(
-        "buildah", "--root", _STORAGE, "--runroot", _RUN, "--storage-driver=overlay", *arguments
-    ).strip()
+    storage = ("--root", _STORAGE, "--runroot", _RUN, "--storage-driver=overlay", "--storage-opt", _NO_MOUNT)
+    return run("buildah", *storage, *arguments).strip()
 
 
 def _build(context: Path, target: str) -> str:
@@ -113,7 +114,7 @@ def _build(context: Path, target: str) -> str:
 
 
 def _export(image_id: str, name: str) -> None:
-    source = f"containers-storage:[overlay@{_STORAGE}+{_RUN}]@{image_id}"
+    source = f"containers-storage:[overlay@{_STORAGE}+{_RUN}:{_NO_MOUNT}]@{image_id}"
     with locked("layout"):
         run(
             "skopeo",
