@@ -71,9 +71,10 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     overlap = count_overlap(rows, chain(prepared.calibration(), prepared.tuning()))
     warnings = doubts(spec.gate, criterion, verdict)
     if overlap:
+        fix = "keep gate.data apart from" if spec.gate.data else "remove the repeated rows from"
         warnings.append(
             f"{overlap} of the gate's {len(rows)} rows also served to calibrate or tune the model, which "
-            "flatters its score; keep gate.data apart from calibration.data"
+            f"flatters its score; {fix} calibration.data"
         )
     gate = GateReport(**dict(verdict), scored_on=target.scored_on, overlapping_samples=overlap)
     report = _report(context, target, task, prepared, quantized, staged, gate, warnings)
