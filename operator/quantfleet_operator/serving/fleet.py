@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_operator.clock import seconds_of
 from quantfleet_operator.serving.contract import KubeObject, ServingInputs
-from quantfleet_operator.serving.health import Trouble, finished, seconds, state_of, trouble_of
+from quantfleet_operator.serving.health import Trouble, finished, state_of, trouble_of
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census
 from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility
@@ -53,7 +54,7 @@ def live_pods(pods: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
 def any_stopping(inputs: ServingInputs) -> bool:
     """A stopping pod holds its device until its containers have ended."""
     return any(
-        inputs.now < seconds(deadline) + _STUCK_SECONDS
+        inputs.now < seconds_of(deadline) + _STUCK_SECONDS
         for pod in inputs.pods
         if (deadline := pod["metadata"].get("deletionTimestamp")) and not finished(pod)
     )

@@ -1,11 +1,11 @@
 """What a serving pod's status says: its state, and why it is not ready."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from pydantic import ValidationError
 
 from quantfleet_api.jobs import StageResult
+from quantfleet_operator.clock import seconds_of
 from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.moves import State
 
@@ -23,10 +23,6 @@ class Trouble:
     """Whether waiting is no use."""
 
 
-def seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
-
-
 def _condition(pod: KubeObject, kind: str) -> KubeObject:
     return next((c for c in pod["status"]["conditions"] if c["type"] == kind), {})
 
@@ -42,7 +38,9 @@ def state_of(pod: KubeObject) -> State:
 
 
 def unready_since(pod: KubeObject) -> float:
-    return seconds(_condition(pod, "Ready").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
+    return seconds_of(
+        _condition(pod, "Ready").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
+    )
 
 
 def trouble_of(pod: KubeObject) -> Trouble | None:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_operator.clock import seconds_of
 from quantfleet_operator.serving.contract import KubeObject, ServingInputs
-from quantfleet_operator.serving.health import Trouble, finished, seconds
+from quantfleet_operator.serving.health import Trouble, finished
 
 TELLING_EVENTS = ("FailedCreate", "FailedMount", "FailedCreatePodSandBox")
 _CREATING_SECONDS = 10
@@ -42,7 +43,7 @@ def _revision(obj: KubeObject) -> str | None:
 
 
 def _age(pod: KubeObject, now: float) -> float:
-    return now - seconds(pod["metadata"]["creationTimestamp"])
+    return now - seconds_of(pod["metadata"]["creationTimestamp"])
 
 
 def _slow_to_create(pod: KubeObject, now: float) -> bool:
