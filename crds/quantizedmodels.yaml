@@ -66,6 +66,7 @@ spec:
                 enum:
                 - CPU
                 - Warboy
+                - RNGD
                 type: string
                 description: The hardware that the model is quantized for and served on.
               model:
@@ -425,6 +426,29 @@ spec:
                             maxLength: 256
                             description: 'The expected answer: a class, a score, a tag per word, or the accepted
                               answers.'
+                          messages:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'For RNGD: a chat, as a list of turns with role and content (OpenAI) or
+                              from and value (ShareGPT).'
+                          prompt:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'For RNGD: what the user says, in a chat of one exchange.'
+                          completion:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'For RNGD: what the assistant answers to `prompt`.'
+                        x-kubernetes-validations:
+                        - rule: has(self.prompt) == has(self.completion)
+                          message: prompt and completion go together; set both or neither
+                          fieldPath: .completion
+                        - rule: '[has(self.text), has(self.messages), has(self.prompt)].filter(x, x).size() <= 1'
+                          message: a row is one text or one chat; set only one of text, messages and prompt
+                          fieldPath: .messages
                         description: Which column holds what, by name or by position from "1". Obvious columns are
                           found without it.
                       header:
@@ -806,6 +830,29 @@ spec:
                             maxLength: 256
                             description: 'The expected answer: a class, a score, a tag per word, or the accepted
                               answers.'
+                          messages:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'For RNGD: a chat, as a list of turns with role and content (OpenAI) or
+                              from and value (ShareGPT).'
+                          prompt:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'For RNGD: what the user says, in a chat of one exchange.'
+                          completion:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'For RNGD: what the assistant answers to `prompt`.'
+                        x-kubernetes-validations:
+                        - rule: has(self.prompt) == has(self.completion)
+                          message: prompt and completion go together; set both or neither
+                          fieldPath: .completion
+                        - rule: '[has(self.text), has(self.messages), has(self.prompt)].filter(x, x).size() <= 1'
+                          message: a row is one text or one chat; set only one of text, messages and prompt
+                          fieldPath: .messages
                         description: Which column holds what, by name or by position from "1". Obvious columns are
                           found without it.
                       header:
@@ -908,7 +955,102 @@ spec:
                     minimum: 1
                     description: The most rows to score. When unset, 10,000 of `data`, or 1,000 of the calibration
                       source.
+                  maxPerplexityIncreasePercent:
+                    type: number
+                    maximum: 1000
+                    minimum: 0
+                    description: 'For RNGD: how far perplexity may rise above the original''s. Default: 5.0.'
+                  maxKLDivergence:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: 'For RNGD: the mean KL divergence from the original''s next-token distribution,
+                      in nats. Default: 0.05.'
+                  minTop1AgreementPercent:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: 'For RNGD: how often the likeliest next token must be the original''s. Default:
+                      85.0.'
+                  maxPerplexity:
+                    type: number
+                    exclusiveMinimum: true
+                    description: 'For RNGD: the highest perplexity of a sound model on this text, original or quantized.
+                      When unset, the square root of the vocabulary''s size, which is halfway to guessing.'
+                    minimum: 1
+                  minTokens:
+                    type: integer
+                    maximum: 10000000
+                    minimum: 64
+                    description: 'For RNGD: fewer scored tokens than this stop the build, because they cannot give
+                      a verdict. Default: 4096.'
+                  maxTokens:
+                    type: integer
+                    maximum: 10000000
+                    minimum: 64
+                    description: 'For RNGD: how many tokens to score, if the data has them. When unset, 16,384 or
+                      minTokens.'
+                  sequenceLength:
+                    type: integer
+                    maximum: 131072
+                    minimum: 16
+                    description: 'For RNGD: the most tokens that the model reads at once, to calibrate and to score.
+                      When unset, 1,024 or the model''s limit.'
+                  original:
+                    type: object
+                    properties:
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 2048
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
+                          configmap://.'
+                      secretRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            description: The name of a Secret in the resource's namespace.
+                        required:
+                        - name
+                        description: A Secret with the source's credentials.
+                      sha256:
+                        type: string
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        description: The checksum that a single file or archive must have.
+                      useMetadataServer:
+                        type: boolean
+                        description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
+                          server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
+                          Default: false.'
+                      plainHttp:
+                        type: boolean
+                        description: 'For oci://: the registry has no TLS. Default: false.'
+                    required:
+                    - uri
+                    x-kubernetes-validations:
+                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                      message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
+                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                      fieldPath: .uri
+                    - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
+                      message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
+                      fieldPath: .uri
+                    - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
+                      message: applies only to s3://, gs:// and az://
+                      fieldPath: .useMetadataServer
+                    - rule: '!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith(''oci://'')'
+                      message: applies only to oci://
+                      fieldPath: .plainHttp
+                    description: 'For RNGD, where the model is already in FP8: the float model that it was made
+                      from, to compare with.'
                 x-kubernetes-validations:
+                - rule: '!has(self.maxTokens) || self.maxTokens >= (has(self.minTokens) ? self.minTokens : 4096)'
+                  message: must be at least minTokens, which is 4096 unless set
+                  fieldPath: .maxTokens
                 - rule: '!has(self.maxSamples) || self.maxSamples >= (has(self.minSamples) ? self.minSamples : 200)'
                   message: must be at least minSamples, which is 200 unless set
                   fieldPath: .maxSamples
@@ -966,6 +1108,76 @@ spec:
                     description: 'For models whose outputs are images with values from 0 to 1: whether the device
                       returns them as 8-bit pixels rather than floats. Default: false.'
                 description: Options of the Warboy target.
+              rngd:
+                type: object
+                properties:
+                  tensorParallelSize:
+                    type: integer
+                    maximum: 64
+                    minimum: 1
+                    description: How many processing elements share the model. One RNGD has 8, so 32 takes four
+                      devices. When unset, what Furiosa's tools choose for the model.
+                  maxModelLength:
+                    type: integer
+                    maximum: 1048576
+                    minimum: 128
+                    description: The most tokens of a prompt and its answer together. The model's own limit when
+                      unset.
+                  allowNearestEntry:
+                    type: boolean
+                    description: 'Whether to build a size that Furiosa does not list, with the settings of the nearest
+                      one that it does. Such kernels may be slow, or may not compile. Default: false.'
+                  kernels:
+                    type: object
+                    properties:
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 2048
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
+                          configmap://.'
+                      secretRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            description: The name of a Secret in the resource's namespace.
+                        required:
+                        - name
+                        description: A Secret with the source's credentials.
+                      sha256:
+                        type: string
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        description: The checksum that a single file or archive must have.
+                      useMetadataServer:
+                        type: boolean
+                        description: 'For s3://, gs:// and az://: without other credentials, ask the cloud''s metadata
+                          server for an identity (GKE Workload Identity, a node''s role) instead of reading anonymously.
+                          Default: false.'
+                      plainHttp:
+                        type: boolean
+                        description: 'For oci://: the registry has no TLS. Default: false.'
+                    required:
+                    - uri
+                    x-kubernetes-validations:
+                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                      message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
+                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                      fieldPath: .uri
+                    - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
+                      message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
+                      fieldPath: .uri
+                    - rule: '!has(self.useMetadataServer) || !self.useMetadataServer || self.uri.matches(''^(s3|gs|az)://'')'
+                      message: applies only to s3://, gs:// and az://
+                      fieldPath: .useMetadataServer
+                    - rule: '!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith(''oci://'')'
+                      message: applies only to oci://
+                      fieldPath: .plainHttp
+                    description: A bundle (.fxb) for the model's architecture. When unset, the build compiles one.
+                description: Options of the RNGD target.
               artifact:
                 type: object
                 properties:
@@ -1763,13 +1975,13 @@ spec:
             - rule: has(self.artifact) || has(self.model)
               message: is required, unless artifact is set
               fieldPath: .model
-            - rule: has(self.artifact) || has(self.calibration)
+            - rule: has(self.artifact) || has(self.calibration) || self.target == 'RNGD'
               message: is required, unless artifact is set
               fieldPath: .calibration
             - rule: '!has(self.artifact) || !(has(self.model) || has(self.optimization) || has(self.calibration)
-                || has(self.quantization) || has(self.gate) || has(self.report) || has(self.warboy))'
+                || has(self.quantization) || has(self.gate) || has(self.report) || has(self.warboy) || has(self.rngd))'
               message: replaces the build sections; remove model, optimization, calibration, quantization, gate,
-                report, warboy
+                report, warboy, rngd
               fieldPath: .artifact
             - rule: '!has(self.warboy) || self.target == ''Warboy'''
               message: 'applies only with target: Warboy'
@@ -1781,6 +1993,69 @@ spec:
             - rule: self.target != 'CPU' || !has(self.serving) || !has(self.serving.devices)
               message: devices applies only to an NPU target
               fieldPath: .serving
+            - rule: '!has(self.rngd) || self.target == ''RNGD'''
+              message: 'applies only with target: RNGD'
+              fieldPath: .rngd
+            - rule: self.target != 'RNGD' || has(self.artifact) || has(self.calibration) || (has(self.gate) && has(self.gate.data))
+              message: needs text to score the model on; set gate.data, or calibration.data
+              fieldPath: .gate
+            - rule: self.target != 'RNGD' || !(has(self.optimization) || has(self.quantization) || has(self.report))
+              message: RNGD has one FP8 format for each family, and no ONNX graph; remove optimization, quantization,
+                report
+              fieldPath: .target
+            - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.task) || has(self.model.file)
+                || has(self.model.output) || has(self.model.labels) || has(self.model.maxLength) || has(self.model.stride)
+                || has(self.model.allowNoAnswer) || has(self.model.pooling) || has(self.model.normalize) || has(self.model.image)))
+              message: RNGD serves only language models that generate text; remove task, file, output, labels, maxLength,
+                stride, allowNoAnswer, pooling, normalize, image
+              fieldPath: .model
+            - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.trustRemoteCode) || has(self.model.allowPickle)))
+              message: RNGD reads only safetensors and runs no model's code; remove trustRemoteCode, allowPickle
+              fieldPath: .model
+            - rule: self.target != 'RNGD' || !(has(self.calibration) && (has(self.calibration.method) || has(self.calibration.symmetric)
+                || has(self.calibration.percentile)))
+              message: an FP8 scale always comes from the largest value; remove method, symmetric, percentile
+              fieldPath: .calibration
+            - rule: self.target != 'RNGD' || !(has(self.gate) && (has(self.gate.metric) || has(self.gate.maxDropPoints)
+                || has(self.gate.minAgreementPercent) || has(self.gate.minSamples) || has(self.gate.maxSamples)))
+              message: RNGD is gated on perplexity, KL divergence and top-1 agreement, over minTokens to maxTokens;
+                remove metric, maxDropPoints, minAgreementPercent, minSamples, maxSamples
+              fieldPath: .gate
+            - rule: self.target == 'RNGD' || !(has(self.gate) && (has(self.gate.maxPerplexityIncreasePercent) ||
+                has(self.gate.maxKLDivergence) || has(self.gate.minTop1AgreementPercent) || has(self.gate.maxPerplexity)
+                || has(self.gate.minTokens) || has(self.gate.maxTokens) || has(self.gate.sequenceLength) || has(self.gate.original)))
+              message: only RNGD is gated as a language model; remove maxPerplexityIncreasePercent, maxKLDivergence,
+                minTop1AgreementPercent, maxPerplexity, minTokens, maxTokens, sequenceLength, original
+              fieldPath: .gate
+            - rule: self.target != 'RNGD' || !(has(self.calibration) && has(self.calibration.data) && (has(self.calibration.data.labelMap)
+                || has(self.calibration.data.firstClassIndex) || has(self.calibration.data.ignoreLabels)))
+              message: a language model's data has no labels; remove labelMap, firstClassIndex, ignoreLabels
+              fieldPath: .calibration.data
+            - rule: self.target != 'RNGD' || !(has(self.calibration) && has(self.calibration.data) && has(self.calibration.data.columns)
+                && (has(self.calibration.data.columns.textPair) || has(self.calibration.data.columns.image) || has(self.calibration.data.columns.question)
+                || has(self.calibration.data.columns.context) || has(self.calibration.data.columns.tokens) || has(self.calibration.data.columns.label)))
+              message: RNGD reads the columns text, messages, or prompt and completion; remove textPair, image,
+                question, context, tokens, label
+              fieldPath: .calibration.data.columns
+            - rule: self.target == 'RNGD' || !(has(self.calibration) && has(self.calibration.data) && has(self.calibration.data.columns)
+                && (has(self.calibration.data.columns.messages) || has(self.calibration.data.columns.prompt) ||
+                has(self.calibration.data.columns.completion)))
+              message: only RNGD reads chats; remove messages, prompt, completion
+              fieldPath: .calibration.data.columns
+            - rule: self.target != 'RNGD' || !(has(self.gate) && has(self.gate.data) && (has(self.gate.data.labelMap)
+                || has(self.gate.data.firstClassIndex) || has(self.gate.data.ignoreLabels)))
+              message: a language model's data has no labels; remove labelMap, firstClassIndex, ignoreLabels
+              fieldPath: .gate.data
+            - rule: self.target != 'RNGD' || !(has(self.gate) && has(self.gate.data) && has(self.gate.data.columns)
+                && (has(self.gate.data.columns.textPair) || has(self.gate.data.columns.image) || has(self.gate.data.columns.question)
+                || has(self.gate.data.columns.context) || has(self.gate.data.columns.tokens) || has(self.gate.data.columns.label)))
+              message: RNGD reads the columns text, messages, or prompt and completion; remove textPair, image,
+                question, context, tokens, label
+              fieldPath: .gate.data.columns
+            - rule: self.target == 'RNGD' || !(has(self.gate) && has(self.gate.data) && has(self.gate.data.columns)
+                && (has(self.gate.data.columns.messages) || has(self.gate.data.columns.prompt) || has(self.gate.data.columns.completion)))
+              message: only RNGD reads chats; remove messages, prompt, completion
+              fieldPath: .gate.data.columns
             description: What to build and where to serve it.
           status:
             type: object
@@ -1856,10 +2131,10 @@ spec:
                     description: What was scored. Without labels, agreement with the float model.
                   float:
                     type: number
-                    description: The float model's score, in percent.
+                    description: 'The float model''s score: in percent, or a perplexity, where lower is better.'
                   quantized:
                     type: number
-                    description: The quantized model's score, in percent.
+                    description: The quantized model's score, in the same unit.
                   samples:
                     type: integer
                     description: How many rows were scored.
@@ -1869,6 +2144,15 @@ spec:
                     - Simulation
                     type: string
                     description: Whether the gate ran the artifact itself, or a simulation of the NPU.
+                  tokens:
+                    type: integer
+                    description: 'For a language model: how many tokens were scored.'
+                  klDivergence:
+                    type: number
+                    description: 'For a language model: the mean KL divergence from the original, in nats.'
+                  top1AgreementPercent:
+                    type: number
+                    description: 'For a language model: how often its likeliest next token is the original''s.'
                 required:
                 - passed
                 - metric

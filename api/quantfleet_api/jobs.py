@@ -55,13 +55,31 @@ class GateFigures(Record):
     metric: str
     """What was scored. Without labels, agreement with the float model."""
     float_score: float = Field(alias="float")
-    """The float model's score, in percent."""
+    """The float model's score: in percent, or a perplexity, where lower is better."""
     quantized: float
-    """The quantized model's score, in percent."""
+    """The quantized model's score, in the same unit."""
     samples: int
     """How many rows were scored."""
     scored_on: Literal["Artifact", "Simulation"]
     """Whether the gate ran the artifact itself, or a simulation of the NPU."""
+    tokens: int | None = None
+    """For a language model: how many tokens were scored."""
+    kl_divergence: float | None = None
+    """For a language model: the mean KL divergence from the original, in nats."""
+    top1_agreement_percent: float | None = None
+    """For a language model: how often its likeliest next token is the original's."""
+
+
+class LanguageModel(Record):
+    """What a pod needs to serve a language model."""
+
+    devices: int
+    """Whole RNGDs for one replica."""
+    tensor_parallel_size: int
+    """In processing elements."""
+    max_model_length: int
+    chat: bool
+    """Whether the model has a chat template."""
 
 
 class ArtifactSummary(Record):
@@ -75,6 +93,8 @@ class ArtifactSummary(Record):
     simulation_only: bool = False
     processing_elements: int | None = None
     """For Warboy: how many the model was compiled for."""
+    language_model: LanguageModel | None = None
+    """For RNGD."""
     warnings: list[str] = Field(default_factory=list)
 
 

@@ -33,6 +33,8 @@ RIGHT = {
     "empty metadata": manifest().replace("name: m", "name: m, namespace: null, labels: null"),
     "labels": manifest().replace("name: m", "name: m.v1, labels: {a.io/b_c: V1.2, d: ''}"),
     "Warboy": manifest(target="Warboy", warboy="{batchSize: 4}"),
+    "RNGD": manifest(target="RNGD", rngd="{tensorParallelSize: 8}", gate="{maxKLDivergence: 0.01}"),
+    "RNGD with no calibration": manifest(target="RNGD", calibration="", gate=f"{{{DATA}}}"),
 }
 WRONG = {
     "spec.target": manifest(target="GPU"),
@@ -47,6 +49,8 @@ WRONG = {
     "spec.gate.maxDropPoints": manifest(gate="{maxDropPoints: 101}"),
     "spec.serving.replicas": manifest(serving='{replicas: "2"}'),
     "spec.quantization": manifest(target="Warboy", quantization="{approach: Dynamic}"),
+    "spec.rngd": manifest(rngd="{tensorParallelSize: 8}"),
+    "spec.gate.maxTokens": manifest(target="RNGD", gate="{maxTokens: 100}"),
     "spec.warboy": manifest(warboy="{batchSize: 4}"),
     "spec.artifact": manifest(artifact=f'{{uri: "oci://host/m@{DIGEST}"}}'),
     "spec.artifact.uri": manifest(model="", calibration="", artifact="{uri: oci://host/m:latest}"),
@@ -80,6 +84,29 @@ def test_a_wrong_manifest_is_refused_by_both_naming_the_field(field, api_server)
     assert [text.partition(":")[0] for _, text in problems(WRONG[field])] == [field]
     with pytest.raises(Problem, match=field):
         api_server(WRONG[field])
+
+
+@pytest.mark.parametrize(
+    ("target", "sections", "words"),
+    [
+        ("RNGD", {"calibration": ""}, "needs text"),
+        ("RNGD", {"quantization": "{approach: Dynamic}"}, "one FP8 format"),
+        ("RNGD", {"model": "{uri: hf://a/b, allowPickle: true}"}, "only safetensors"),
+        ("RNGD", {"model": "{uri: hf://a/b, maxLength: 64}"}, "generate text"),
+        ("RNGD", {"calibration": f"{{{DATA}, method: Entropy}}"}, "largest value"),
+        ("RNGD", {"gate": "{maxDropPoints: 1}"}, "gated on perplexity"),
+        ("RNGD", {"gate": f"{{{DATA[:-1]}, columns: {{label: y1}}}}}}"}, "reads the columns"),
+        ("RNGD", {"gate": f"{{{DATA[:-1]}, columns: {{text: a, messages: b}}}}}}"}, "one text or one chat"),
+        ("CPU", {"gate": "{maxKLDivergence: 1}"}, "only RNGD is gated"),
+        ("CPU", {"calibration": f"{{{DATA[:-1]}, columns: {{messages: b}}}}}}"}, "only RNGD reads chats"),
+    ],
+)
+def test_an_option_that_the_target_cannot_honour_is_refused_by_both(target, sections, words, api_server):
+    text = manifest(target=target, **sections)
+    ((_, problem),) = problems(text)
+    assert words in problem
+    with pytest.raises(Problem, match=words):
+        api_server(text)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,27 @@ class Columns(Section):
     """The words of a sentence, for token classification."""
     label: ColumnName | None = None
     """The expected answer: a class, a score, a tag per word, or the accepted answers."""
+    messages: ColumnName | None = None
+    """For RNGD: a chat, as a list of turns with role and content (OpenAI) or from and value (ShareGPT)."""
+    prompt: ColumnName | None = None
+    """For RNGD: what the user says, in a chat of one exchange."""
+    completion: ColumnName | None = None
+    """For RNGD: what the assistant answers to `prompt`."""
+
+    rules = (
+        Rule(
+            field="completion",
+            message="prompt and completion go together; set both or neither",
+            cel="has(self.prompt) == has(self.completion)",
+            holds=lambda c: c.has("prompt") == c.has("completion"),
+        ),
+        Rule(
+            field="messages",
+            message="a row is one text or one chat; set only one of text, messages and prompt",
+            cel="[has(self.text), has(self.messages), has(self.prompt)].filter(x, x).size() <= 1",
+            holds=lambda c: c.has("text") + c.has("messages") + c.has("prompt") <= 1,
+        ),
+    )
 
 
 class DataSource(Source):

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from quantfleet_api.schema import Rule, Section
-from quantfleet_api.spec.data import DataSource
+from quantfleet_api.spec.data import DataSource, Source
 
 
 class Gate(Section):
@@ -25,8 +25,32 @@ class Gate(Section):
     """Fewer rows than this stop the build, because they cannot give a verdict."""
     max_samples: int | None = Field(default=None, ge=1, le=1_000_000)
     """The most rows to score. When unset, 10,000 of `data`, or 1,000 of the calibration source."""
+    max_perplexity_increase_percent: float = Field(default=5.0, ge=0, le=1000)
+    """For RNGD: how far perplexity may rise above the original's."""
+    max_kl_divergence: float = Field(default=0.05, ge=0, le=100, alias="maxKLDivergence")
+    """For RNGD: the mean KL divergence from the original's next-token distribution, in nats."""
+    min_top1_agreement_percent: float = Field(default=85.0, ge=0, le=100)
+    """For RNGD: how often the likeliest next token must be the original's."""
+    max_perplexity: float | None = Field(default=None, gt=1)
+    """For RNGD: the highest perplexity of a sound model on this text, original or quantized. When unset,
+    the square root of the vocabulary's size, which is halfway to guessing."""
+    min_tokens: int = Field(default=4096, ge=64, le=10_000_000)
+    """For RNGD: fewer scored tokens than this stop the build, because they cannot give a verdict."""
+    max_tokens: int | None = Field(default=None, ge=64, le=10_000_000)
+    """For RNGD: how many tokens to score, if the data has them. When unset, 16,384 or minTokens."""
+    sequence_length: int | None = Field(default=None, ge=16, le=131_072)
+    """For RNGD: the most tokens that the model reads at once, to calibrate and to score. When unset,
+    1,024 or the model's limit."""
+    original: Source | None = None
+    """For RNGD, where the model is already in FP8: the float model that it was made from, to compare with."""
 
     rules = (
+        Rule(
+            field="maxTokens",
+            message="must be at least minTokens, which is 4096 unless set",
+            cel="!has(self.maxTokens) || self.maxTokens >= (has(self.minTokens) ? self.minTokens : 4096)",
+            holds=lambda g: g.max_tokens is None or g.max_tokens >= g.min_tokens,
+        ),
         Rule(
             field="maxSamples",
             message="must be at least minSamples, which is 200 unless set",

@@ -11,12 +11,14 @@ from quantfleet_api.spec.jobs import Jobs
 from quantfleet_api.spec.model import ModelSource, Optimization
 from quantfleet_api.spec.quantization import Calibration, Quantization
 from quantfleet_api.spec.report import Report
+from quantfleet_api.spec.rngd import RULES as RNGD_RULES
+from quantfleet_api.spec.rngd import Rngd
 from quantfleet_api.spec.serving import Serving
 from quantfleet_api.spec.warboy import Warboy
 
-TargetName = Literal["CPU", "Warboy"]
+TargetName = Literal["CPU", "Warboy", "RNGD"]
 
-_BUILD_SECTIONS = ("model", "optimization", "calibration", "quantization", "gate", "report", "warboy")
+_BUILD_SECTIONS = ("model", "optimization", "calibration", "quantization", "gate", "report", "warboy", "rngd")
 
 
 class ArtifactSource(Section):
@@ -41,6 +43,16 @@ class BuildSpec(Section):
     warboy: Warboy = Warboy()
 
 
+class RngdSpec(Section):
+    """The same for RNGD, where only some families need calibration."""
+
+    target: Literal["RNGD"]
+    model: ModelSource
+    calibration: Calibration | None = None
+    gate: Gate = Gate()
+    rngd: Rngd = Rngd()
+
+
 class Spec(Section):
     target: TargetName
     """The hardware that the model is quantized for and served on."""
@@ -58,6 +70,8 @@ class Spec(Section):
     """What the build's report measures."""
     warboy: Warboy = Warboy()
     """Options of the Warboy target."""
+    rngd: Rngd = Rngd()
+    """Options of the RNGD target."""
     artifact: ArtifactSource | None = None
     """Serves what another cluster built, in place of the build sections."""
     jobs: Jobs = Jobs()
@@ -77,8 +91,8 @@ class Spec(Section):
         Rule(
             field="calibration",
             message="is required, unless artifact is set",
-            cel="has(self.artifact) || has(self.calibration)",
-            holds=lambda s: s.has("artifact", "calibration"),
+            cel="has(self.artifact) || has(self.calibration) || self.target == 'RNGD'",
+            holds=lambda s: s.has("artifact", "calibration") or s.target == "RNGD",
         ),
         Rule(
             field="artifact",
@@ -105,6 +119,7 @@ class Spec(Section):
             cel="self.target != 'CPU' || !has(self.serving) || !has(self.serving.devices)",
             holds=lambda s: s.target != "CPU" or not s.serving.has("devices"),
         ),
+        *RNGD_RULES,
     )
 
     def build_fields(self) -> dict[str, Any]:
@@ -113,5 +128,6 @@ class Spec(Section):
 
     def sources(self) -> list[Source]:
         """Every model and data source, for whoever mounts their volumes and Secrets."""
-        found = (self.model, self.calibration and self.calibration.data, self.gate.data)
+        data = (self.calibration and self.calibration.data, self.gate.data)
+        found = (self.model, *data, self.gate.original, self.rngd.kernels)
         return [source for source in found if source]

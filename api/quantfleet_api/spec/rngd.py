@@ -1,0 +1,102 @@
+"""Options that only the RNGD target has, and the other sections' options that it cannot honour."""
+
+from functools import reduce
+from typing import Any
+
+from pydantic import Field
+
+from quantfleet_api.schema import Rule, Section
+from quantfleet_api.spec.data import Source
+
+
+class Rngd(Section):
+    tensor_parallel_size: int | None = Field(default=None, ge=1, le=64)
+    """How many processing elements share the model. One RNGD has 8, so 32 takes four devices. When unset,
+    what Furiosa's tools choose for the model."""
+    max_model_length: int | None = Field(default=None, ge=128, le=1_048_576)
+    """The most tokens of a prompt and its answer together. The model's own limit when unset."""
+    allow_nearest_entry: bool = False
+    """Whether to build a size that Furiosa does not list, with the settings of the nearest one that it
+    does. Such kernels may be slow, or may not compile."""
+    kernels: Source | None = None
+    """A bundle (.fxb) for the model's architecture. When unset, the build compiles one."""
+
+
+def _is_set(spec: Any, path: str) -> bool:
+    def step(written: Any, name: str) -> Any:
+        return written.get(name) if isinstance(written, dict) else None
+
+    section, *names = path.split(".")
+    return spec.has(section) and reduce(step, names, getattr(spec, section).as_written()) is not None
+
+
+def _has(path: str) -> str:
+    names = path.split(".")
+    return " && ".join(f"has(self.{'.'.join(names[: end + 1])})" for end in range(len(names)))
+
+
+def _refused(parent: str, names: str, why: str, *, with_rngd: bool = True) -> Rule:
+    paths = [f"{parent}.{name}".lstrip(".") for name in names.split()]
+    any_set = " || ".join(f"has(self.{path})" for path in paths)
+    return Rule(
+        field=parent or "target",
+        message=f"{why}; remove {', '.join(names.split())}",
+        cel=f"self.target {'!=' if with_rngd else '=='} 'RNGD' || "
+        + (f"!({_has(parent)} && ({any_set}))" if parent else f"!({any_set})"),
+        holds=lambda s: (s.target == "RNGD") != with_rngd or not any(_is_set(s, path) for path in paths),
+    )
+
+
+def _data_rules(data: str) -> tuple[Rule, ...]:
+    return (
+        _refused(data, "labelMap firstClassIndex ignoreLabels", "a language model's data has no labels"),
+        _refused(
+            f"{data}.columns",
+            "textPair image question context tokens label",
+            "RNGD reads the columns text, messages, or prompt and completion",
+        ),
+        _refused(f"{data}.columns", "messages prompt completion", "only RNGD reads chats", with_rngd=False),
+    )
+
+
+RULES = (
+    Rule(
+        field="rngd",
+        message="applies only with target: RNGD",
+        cel="!has(self.rngd) || self.target == 'RNGD'",
+        holds=lambda s: not s.has("rngd") or s.target == "RNGD",
+    ),
+    Rule(
+        field="gate",
+        message="needs text to score the model on; set gate.data, or calibration.data",
+        cel=f"self.target != 'RNGD' || has(self.artifact) || has(self.calibration) || ({_has('gate.data')})",
+        holds=lambda s: s.target != "RNGD" or s.has("artifact", "calibration") or s.gate.has("data"),
+    ),
+    _refused(
+        "", "optimization quantization report", "RNGD has one FP8 format for each family, and no ONNX graph"
+    ),
+    _refused(
+        "model",
+        "task file output labels maxLength stride allowNoAnswer pooling normalize image",
+        "RNGD serves only language models that generate text",
+    ),
+    _refused("model", "trustRemoteCode allowPickle", "RNGD reads only safetensors and runs no model's code"),
+    _refused(
+        "calibration", "method symmetric percentile", "an FP8 scale always comes from the largest value"
+    ),
+    _refused(
+        "gate",
+        "metric maxDropPoints minAgreementPercent minSamples maxSamples",
+        "RNGD is gated on perplexity, KL divergence and top-1 agreement, over minTokens to maxTokens",
+    ),
+    _refused(
+        "gate",
+        "maxPerplexityIncreasePercent maxKLDivergence minTop1AgreementPercent maxPerplexity minTokens "
+        "maxTokens sequenceLength original",
+        "only RNGD is gated as a language model",
+        with_rngd=False,
+    ),
+    *_data_rules("calibration.data"),
+    *_data_rules("gate.data"),
+)
+"""Rules of the whole spec."""

@@ -1,0 +1,1 @@
+"""RNGD: language models in FP8, served by furiosa-llm."""
