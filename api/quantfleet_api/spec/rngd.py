@@ -1,7 +1,7 @@
 """Options that only the RNGD target has, and the other sections' options that it cannot honour."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -12,12 +12,16 @@ from quantfleet_api.spec.data import Source
 class Rngd(Section):
     tensor_parallel_size: int | None = Field(default=None, ge=1, le=64)
     """How many processing elements share the model. One RNGD has 8, so 32 takes four devices. When unset,
-    what Furiosa's tools choose for the model."""
+    what Furiosa's tools choose. Most model sizes have kernels for that value alone."""
     max_model_length: int | None = Field(default=None, ge=128, le=1_048_576)
-    """The most tokens of a prompt and its answer together. The model's own limit when unset."""
+    """The most tokens of a prompt and its answer together. When unset, the model's own limit, or that of
+    Furiosa's kernels if it is lower."""
     allow_nearest_entry: bool = False
     """Whether to build a size that Furiosa does not list, with the settings of the nearest one that it
     does. Such kernels may be slow, or may not compile."""
+    optimization_level: Literal["O0", "O1", "O2", "O3"] = "O3"
+    """How many of Furiosa's batch and context sizes get a kernel of their own: from O0, the fewest that can
+    serve, to O3, all. Fewer compile sooner and serve more slowly."""
     kernels: Source | None = None
     """A bundle (.fxb) for the model's architecture. When unset, the build compiles one."""
 

@@ -1116,17 +1116,28 @@ spec:
                     maximum: 64
                     minimum: 1
                     description: How many processing elements share the model. One RNGD has 8, so 32 takes four
-                      devices. When unset, what Furiosa's tools choose for the model.
+                      devices. When unset, what Furiosa's tools choose. Most model sizes have kernels for that value
+                      alone.
                   maxModelLength:
                     type: integer
                     maximum: 1048576
                     minimum: 128
-                    description: The most tokens of a prompt and its answer together. The model's own limit when
-                      unset.
+                    description: The most tokens of a prompt and its answer together. When unset, the model's own
+                      limit, or that of Furiosa's kernels if it is lower.
                   allowNearestEntry:
                     type: boolean
                     description: 'Whether to build a size that Furiosa does not list, with the settings of the nearest
                       one that it does. Such kernels may be slow, or may not compile. Default: false.'
+                  optimizationLevel:
+                    enum:
+                    - O0
+                    - O1
+                    - O2
+                    - O3
+                    type: string
+                    description: 'How many of Furiosa''s batch and context sizes get a kernel of their own: from
+                      O0, the fewest that can serve, to O3, all. Fewer compile sooner and serve more slowly. Default:
+                      O3.'
                   kernels:
                     type: object
                     properties:

@@ -32,6 +32,8 @@ _TOOLS = (
 _RUNTIME = Path(__file__).resolve().parents[1]
 _CODE = {"export": ("models", "tasks")}
 """The packages that decide a step's result. All of the runtime for steps not listed."""
+_FOREIGN = ("kernels",)
+"""Steps whose result is another program's alone. Their inputs name its version, and they outlive ours."""
 
 
 def tool_versions() -> dict[str, str]:
@@ -45,6 +47,8 @@ def tool_versions() -> dict[str, str]:
 
 
 def cache_tag(step: str, inputs: Mapping[str, Any]) -> str:
+    if step in _FOREIGN:
+        return f"{step}-{hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()}"
     hasher = hashlib.sha256(json.dumps([inputs, tool_versions()], sort_keys=True).encode())
     # The code itself rather than its version number, which an install from git does not change.
     for package in _CODE.get(step, ("",)):

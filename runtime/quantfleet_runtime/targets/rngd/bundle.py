@@ -1,0 +1,123 @@
+"""A bundle of kernels (.fxb) that the user names, and whether it fits the model."""
+
+import json
+import logging
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.targets.rngd.fxb import Fxb, find_fxb
+from quantfleet_runtime.targets.rngd.preflight import Plan
+
+log = logging.getLogger(__name__)
+
+_FIX = "Name a bundle that fits, or remove rngd.kernels to have one compiled"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    model: dict[str, Any]
+    """What it was compiled for."""
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    longest_context: int
+
+
+def read_bundle(file: Path) -> Bundle:
+    """Raises ValueError unless the file is a whole bundle."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged} in it is damaged")
+            manifest = json.loads(archive.read("manifest.json"))
+            kernels = [kernel for kind in manifest["kernels"].values() for kernel in kind]
+            if missing := {kernel["file"] for kernel in kernels} - set(archive.namelist()):
+                raise ValueError(f"it lacks {min(missing)}")
+        contexts = [k["bucket"]["attention"]["attention_size"] for k in kernels if "attention" in k["bucket"]]
+        return Bundle(
+            dict(manifest["model"]),
+            int(manifest["parallel_config"]["tensor_parallel_size"]),
+            int(manifest["parallel_config"]["pipeline_parallel_size"]),
+            int(max(contexts, default=0)),
+        )
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(str(error)) from error
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError(f"it has no manifest.json that we can read ({error})") from error
+
+
+def take_bundle(fetched: Path, plan: Plan, scratch: Path, output: Path) -> None:
+    """`fetched` is a bundle, or a folder of them, of which the first that fits is copied to `output`."""
+    files = sorted(fetched.rglob("*.fxb")) if fetched.is_dir() else [fetched]
+    if not files:
+        raise Failure(Cause.SOURCE_NOT_FOUND, f"rngd.kernels holds no .fxb file. {_FIX}")
+    fxb, refusals = find_fxb(), []
+    for file in files:
+        objection = _objection(file, plan) or (fxb and _objection_of_fxb(fxb, file, plan, scratch))
+        if not objection:
+            log.info("Taking the kernels from %s", file.name)
+            shutil.copyfile(file, output)
+            return
+        refusals.append(f"{file.name} {objection}")
+    raise Failure(Cause.UNSUPPORTED_OPTIONS, f"rngd.kernels: {'. '.join(refusals[:3])}. {_FIX}")
+
+
+def _objection(file: Path, plan: Plan) -> str | None:
+    try:
+        bundle = read_bundle(file)
+    except ValueError as error:
+        return f"is not a bundle: {error}"
+    config = plan.config
+    model = {
+        "architecture": config["architectures"][0],
+        "head_dim": config["hidden_size"] // config["num_attention_heads"],
+        **config,
+        **config["quantization_config"],
+    }
+    compiled_for = {"quant_method": None, **bundle.model}
+    differences = [
+        f"{key} is {json.dumps(value)}, and the model's is {json.dumps(model[key])}"
+        for key, value in sorted(compiled_for.items())
+        if key in model and value != model[key]
+    ]
+    if differences:
+        return f"is for another model: its {'; its '.join(differences[:4])}"
+    if (bundle.tensor_parallel_size, bundle.pipeline_parallel_size) != (plan.tensor_parallel_size, 1):
+        return (
+            f"has a tensor-parallel size of {bundle.tensor_parallel_size} in {bundle.pipeline_parallel_size} "
+            f"pipeline stages, where the build has an rngd.tensorParallelSize of {plan.tensor_parallel_size} "
+            "in one"
+        )
+    if bundle.longest_context < plan.max_model_length:
+        return (
+            f"takes {bundle.longest_context} tokens, not {plan.max_model_length}; "
+            f"set rngd.maxModelLength to {bundle.longest_context}"
+        )
+    return None
+
+
+def _objection_of_fxb(fxb: Fxb, file: Path, plan: Plan, scratch: Path) -> str | None:
+    """`fxb check` compares a model only with the bundles in a cache, so this one gets a cache of its own."""
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        folder = Path(name)
+        (folder / "config.json").write_text(json.dumps(plan.config))
+        (folder / "named.fxb").symlink_to(file.resolve())
+        added = fxb.run("add", "named.fxb", "--cache-dir=cache", folder=folder)
+        if added.status:
+            return f"is refused by fxb: {added.error()}"
+        checked = fxb.run("check", "./", "--cache-dir=cache", folder=folder)
+        if "No compatible" in checked.output:
+            return "is for another model, says `fxb check`"
+        if checked.status:
+            return f"cannot be checked by fxb: {checked.error()}"
+        if stale := re.search(r"(\S+ \(\w+\)) — stale", checked.output):
+            return f"comes from the compiler {stale[1]}, which is not that of fxb {fxb.version(folder)}"
+        if not re.search(r"dtype=\S*f8", fxb.run("inspect", "named.fxb", folder=folder).output):
+            return "has kernels for bfloat16 weights, not for FP8"
+    return None

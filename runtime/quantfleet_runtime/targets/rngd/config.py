@@ -1,0 +1,146 @@
+"""The config.json of an FP8 checkpoint: the user's own, in the spelling that Furiosa's kernels read.
+
+The kernels lay a config over that of the family's reference model. So they refuse every key that the
+reference lacks, such as the `rope_parameters` that transformers 5 writes, and they take the reference's value
+for every key that is left out. This module therefore asks transformers what the file means, states all of
+that outright, and drops the rest. What cannot be stated, it refuses.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.targets.rngd.families import LLAMA, Config, Family, family_of, unsupported
+
+SHAPE_KEYS = (
+    "hidden_size",
+    "intermediate_size",
+    "max_position_embeddings",
+    "num_attention_heads",
+    "num_hidden_layers",
+    "num_key_value_heads",
+    "vocab_size",
+)
+_STATED = (*SHAPE_KEYS, "eos_token_id", "hidden_act", "rms_norm_eps", "tie_word_embeddings")
+_KEPT = {
+    *_STATED,
+    "_name_or_path",
+    "architectures",
+    "attention_dropout",
+    "bos_token_id",
+    "dtype",
+    "initializer_range",
+    "model_type",
+    "pad_token_id",
+    "quantization_config",
+    "rope_theta",
+    "tokenizer_class",
+    "torch_dtype",
+    "transformers_version",
+    "use_cache",
+}
+_LLAMA3_KEYS = ("factor", "high_freq_factor", "low_freq_factor", "original_max_position_embeddings")
+
+
+def patched_config(original: Config) -> dict[str, Any]:
+    family = family_of(original)
+    meant = _as_transformers_reads(original)
+    _check_layers(meant)
+    config = {
+        **original,
+        **{key: getattr(meant, key) for key in _STATED},
+        **_rope(meant, family),
+        "architectures": [family.architecture],
+        "head_dim": _head_size(meant, family),
+        "sliding_window": None,
+        "use_sliding_window": False,
+        "torch_dtype": "bfloat16",
+        "quantization_config": _quantization_config(original, family),
+    }
+    if "dtype" in config:
+        config["dtype"] = "bfloat16"
+    # A null is a type of its own to the kernels, and only these two may be one.
+    return deepcopy(
+        {
+            key: value
+            for key, value in config.items()
+            if key in _KEPT | family.own_keys
+            and (value is not None or key in ("rope_scaling", "sliding_window"))
+        }
+    )
+
+
+def _as_transformers_reads(original: Config) -> Any:
+    from transformers import AutoConfig  # Slow to import, and a model of another family is refused sooner.
+
+    for key in ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "vocab_size"):
+        if type(original.get(key)) is not int or original[key] < 1:
+            raise _invalid(f"needs a positive whole number as {key}, and has {original.get(key)!r}")
+    try:
+        meant = AutoConfig.for_model(
+            **deepcopy({k: v for k, v in original.items() if k != "quantization_config"})
+        )
+    except Exception as error:  # Its validators raise types of several libraries.
+        raise _invalid(f"is not one that transformers accepts: {' '.join(str(error).split())}") from error
+    if meant.eos_token_id in (None, []):
+        raise _invalid("has no eos_token_id, without which furiosa-llm does not start; add it")
+    return meant
+
+
+def _invalid(what: str) -> Failure:
+    return Failure(Cause.INVALID_MODEL, f"config.json {what}")
+
+
+def _not_implemented(setting: str) -> Failure:
+    return unsupported(f"config.json has {setting}, which Furiosa's kernels for this family do not implement")
+
+
+def _check_layers(meant: Any) -> None:
+    """The dry run passes all of these, and the kernels would compute another model."""
+    if meant.hidden_act not in ("silu", "swish"):
+        raise _not_implemented(f"the hidden_act {meant.hidden_act!r}")
+    for bias in ("attention_bias", "mlp_bias"):
+        if hasattr(type(meant), bias) and getattr(meant, bias):
+            raise _not_implemented(bias)
+    window = meant.sliding_window if hasattr(type(meant), "sliding_window") else None
+    layers = getattr(meant, "layer_types", None) or ["sliding_attention"]
+    if window and window < meant.max_position_embeddings and "sliding_attention" in layers:
+        raise _not_implemented(f"a sliding_window of {window} tokens")
+
+
+def _head_size(meant: Any, family: Family) -> int:
+    implied = meant.hidden_size // meant.num_attention_heads
+    size: int = meant.head_dim or implied
+    if "head_dim" not in family.own_keys and size != implied:
+        raise _not_implemented(f"a head_dim of {size} rather than hidden_size / num_attention_heads")
+    return size
+
+
+def _rope(meant: Any, family: Family) -> dict[str, Any]:
+    rope = meant.rope_parameters
+    kind, scaling = rope["rope_type"], None
+    if family is LLAMA and kind == "llama3":
+        scaling = {key: rope[key] for key in _LLAMA3_KEYS}
+    elif kind != "default":
+        raise _not_implemented(f"the RoPE scaling {kind!r}")
+    elif family is LLAMA:
+        # Llama's kernels insist on a scaling. A factor of 1 leaves every frequency as it is.
+        neutral = (1.0, 4.0, 1.0, max(1, meant.max_position_embeddings // 2))
+        scaling = dict(zip(_LLAMA3_KEYS, neutral, strict=True))
+    return {"rope_theta": rope["rope_theta"], "rope_scaling": scaling and {**scaling, "rope_type": "llama3"}}
+
+
+def _quantization_config(original: Config, family: Family) -> Config:
+    found = original.get("quantization_config")
+    if not found:
+        size = family.listed_size(original)
+        renamed = {"format": size.storage_format} if size and size.storage_format else {}
+        return {**family.quantization_config, **renamed}
+    if isinstance(found, dict) and family.is_in_format(found):
+        return found
+    method = found.get("quant_method") if isinstance(found, dict) else found
+    raise Failure(
+        Cause.UNSUPPORTED_MODEL,
+        f"the model is already quantized ({method}), but not in the one format that RNGD runs {family.name} "
+        f"in: {family.format_name}, in every projection. Use the model as it was before it was quantized",
+    )
