@@ -1,4 +1,4 @@
-# Targets: operator, store, serve, build and warboy. `make images` builds them all.
+# Targets: operator, store, serve, build, warboy and rngd. `make images` builds them all.
 #
 # Dependencies come first and depend on their lock alone. Our source is the small last layer.
 # Every image runs as a numeric user, and needs no writable folder but /tmp.
@@ -55,6 +55,16 @@ RUN sh /opt/locks/install-lock build ${UV_OPTIONS} ${TORCH_OPTIONS} \
  && cd /opt/venv/lib/python3*/site-packages && rm -rf torch/include torch/test
 
 
+# This holds furiosa-kernels, which is proprietary: push it to a private registry only.
+FROM build-dependencies AS rngd-dependencies
+COPY locks/rngd.txt hack/image/install-rngd-tools /opt/locks/
+ARG PIP_INDEX_URL
+ARG UV_OPTIONS=--no-cache
+# With `false` the image holds nothing of Furiosa's, and can only simulate.
+ARG RNGD_TOOLS=true
+RUN sh /opt/locks/install-rngd-tools "${RNGD_TOOLS}" ${UV_OPTIONS}
+
+
 # This holds furiosa-quantizer-impl, which is proprietary: push it to a private registry only.
 FROM ${WARBOY_BASE} AS warboy-dependencies
 ARG PIP_INDEX_URL
@@ -89,6 +99,12 @@ COPY --from=package /app /app
 
 
 FROM build-dependencies AS build
+USER 65532:65532
+CMD ["python", "-m", "quantfleet_runtime.job"]
+COPY --from=package /app /app
+
+
+FROM rngd-dependencies AS rngd
 USER 65532:65532
 CMD ["python", "-m", "quantfleet_runtime.job"]
 COPY --from=package /app /app

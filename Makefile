@@ -5,7 +5,7 @@ PYTEST_ARGS ?=
 # `make images`
 REGISTRY ?= localhost
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
-IMAGES ?= operator store serve build warboy
+IMAGES ?= operator store serve build warboy rngd
 BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || { command -v podman || echo buildah; })
 BUILD_ARGS ?=
 FURIOSA_APT_KEY ?=
@@ -16,7 +16,7 @@ WARBOY_PYTHON := $(CURDIR)/.venv-warboy/bin/python
 IN_VENV = test ! -x "$(WARBOY_PYTHON)" || export QUANTFLEET_WARBOY_PYTHON="$(WARBOY_PYTHON)"; \
 	PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1 PYTHONDONTWRITEBYTECODE=
 
-.PHONY: help install install-warboy demo up down test test-faults lint format generate lock images push bench
+.PHONY: help install install-warboy install-rngd demo up down test test-faults test-rngd lint format generate lock images push bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
@@ -25,6 +25,8 @@ install: .venv/installed ## Create .venv/ with quantfleet and the development to
 
 install-warboy: .venv-warboy/installed ## Create .venv-warboy/ with Furiosa's SDK, on Python 3.10
 
+install-rngd: .venv-rngd/installed ## Create .venv-rngd/ with Furiosa's kernel compiler, fxb
+
 .venv/installed: pyproject.toml locks/dev.txt
 	@$(PYTHON) -m hack.environments main
 	@touch $@
@@ -32,6 +34,10 @@ install-warboy: .venv-warboy/installed ## Create .venv-warboy/ with Furiosa's SD
 .venv-warboy/installed: pyproject.toml locks/warboy.txt
 	@$(PYTHON) -m hack.environments warboy
 	@mkdir -p $(@D) && touch $@
+
+.venv-rngd/installed .venv-rngd-reference/installed: .venv-%/installed: locks/%.txt
+	@$(PYTHON) -m hack.environments $*
+	@touch $@
 
 demo: install install-warboy ## Quantize and serve two models on a throwaway Kubernetes, then clean up
 	@$(IN_VENV) python -m hack.demo run
@@ -43,10 +49,13 @@ down: ## Remove that cluster
 	@$(PYTHON) hack/cluster down
 
 test: lint install-warboy ## Lint, check types and run the tests
-	@$(IN_VENV) pytest -m "not faults" $(PYTEST_ARGS)
+	@$(IN_VENV) pytest -m "not faults and not rngd" $(PYTEST_ARGS)
 
 test-faults: install install-warboy ## Run the slow fault tests
 	@$(IN_VENV) pytest -m faults $(PYTEST_ARGS)
+
+test-rngd: install install-rngd .venv-rngd-reference/installed ## Run the tests that need Furiosa's tools for RNGD
+	@$(IN_VENV) pytest -m rngd $(PYTEST_ARGS)
 
 lint: install ## Check style, types and the import layers
 	"$(BIN)/ruff" check

@@ -1,6 +1,6 @@
 """The Python environments and their locks.
 
-python3 -m hack.environments main|warboy|uv|lock [UV OPTION...]
+python3 -m hack.environments main|warboy|rngd|rngd-reference|uv|lock [UV OPTION...]
 """
 
 import os
@@ -11,10 +11,12 @@ from functools import cache
 from pathlib import Path
 
 from hack.host import CACHE, ROOT, Problem, command_line, locked, run, say
-from hack.programs import program
+from hack.programs import conda_install, program, programs
 
 MAIN = ROOT / ".venv"
 WARBOY = ROOT / ".venv-warboy"
+RNGD = ROOT / ".venv-rngd"
+RNGD_REFERENCE = ROOT / ".venv-rngd-reference"
 
 _LOCKS = ROOT / "locks"
 # A CUDA build of torch asks for these itself. Left in a lock, they would follow the CPU build too.
@@ -94,6 +96,35 @@ def install_warboy() -> None:
     _install(WARBOY, python, "warboy.txt")
 
 
+def rngd_obstacle() -> str | None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return "Furiosa's compiler exists only for Linux on x86-64"
+    return None
+
+
+def install_rngd() -> None:
+    if reason := rngd_obstacle():
+        raise Problem(reason)
+    # The compiler builds code for the device's own Arm cores.
+    programs("aarch64-linux-gnu-gcc", "/usr/aarch64-linux-gnu/include/stdint.h")
+    say(f"Installing {RNGD.name}")
+    uv("venv", "--clear", "--python", "3.11", RNGD)
+    _install_as_locked(RNGD, "rngd.txt")
+
+
+def install_rngd_reference() -> None:
+    """conda-forge has a CPU build of the one torch that furiosa-torch is linked against."""
+    if reason := rngd_obstacle():
+        raise Problem(reason)
+    conda_install(RNGD_REFERENCE, ["python=3.10", "pytorch=2.10.0=cpu*"])
+    _install_as_locked(RNGD_REFERENCE, "rngd-reference.txt")
+
+
+def _install_as_locked(folder: Path, lock: str) -> None:
+    options = (*source_options(), "--no-deps", "--compile-bytecode")
+    uv("pip", "install", "--python", folder / "bin/python", *options, "-r", _LOCKS / lock)
+
+
 def _install(folder: Path, python: str, lock: str, *options: str) -> None:
     say(f"Installing {folder.name}")
     if not (folder / "bin/python").exists():
@@ -117,21 +148,22 @@ def lock(*options: str) -> None:
         "--python-version=3.10",
         *options,
     )
+    _lock_rngd("--python-platform=x86_64-manylinux_2_36", *options)
 
 
-def _compile(name: str, *options: str) -> None:
+def _lock_rngd(*options: str) -> None:
+    _compile("rngd", "--group=rngd", "--python-version=3.11", *options, project=False)
+    bare = ("--group=rngd-bare", "--no-deps", "--python-version=3.11", *options)
+    with (_LOCKS / "rngd.txt").open("a") as file:
+        file.write(uv("pip", "compile", "--no-header", "--no-annotate", *index_options(), *bare))
+    reference = ("--group=rngd-reference", "--no-emit-package=torch", "--python-version=3.10")
+    _compile("rngd-reference", *reference, *options, project=False)
+
+
+def _compile(name: str, *options: str, project: bool = True) -> None:
     path = _LOCKS / f"{name}.txt"
-    uv(
-        "pip",
-        "compile",
-        "pyproject.toml",
-        "--no-header",
-        "--no-annotate",
-        "-o",
-        path,
-        *index_options(),
-        *options,
-    )
+    sources = ["pyproject.toml"] if project else []
+    uv("pip", "compile", *sources, "--no-header", "--no-annotate", "-o", path, *index_options(), *options)
     path.write_text("# Written by `make lock`.\n" + _CUDA.sub("", path.read_text()))
 
 
@@ -141,13 +173,17 @@ def main() -> None:
             install_main()
         case ["warboy"]:
             install_warboy()
+        case ["rngd"]:
+            install_rngd()
+        case ["rngd-reference"]:
+            install_rngd_reference()
         case ["uv"]:
             print(uv_path())
         case ["lock", *options]:
             CACHE.mkdir(parents=True, exist_ok=True)
             lock(*options)
         case _:
-            raise Problem("expected main, warboy, uv or lock")
+            raise Problem("expected main, warboy, rngd, rngd-reference, uv or lock")
 
 
 if __name__ == "__main__":

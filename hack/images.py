@@ -11,6 +11,7 @@ import ssl
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from hack import environments
@@ -20,7 +21,7 @@ from hack.testbed import containerd
 from hack.testbed.archives import REFERENCE
 
 REGISTRY = "localhost"
-TARGETS = ("operator", "store", "serve", "build", "warboy")
+TARGETS = ("operator", "store", "serve", "build", "warboy", "rngd")
 PROGRAMS = ("buildah", "containerd", "mmdebstrap", "skopeo")
 LAYOUT = CACHE / "images/layout"
 
@@ -44,13 +45,8 @@ def content_tag(root: Path = ROOT) -> str:
 
 
 def build_images() -> str:
-    """Returns the tag."""
-    with locked("images"), tempfile.TemporaryDirectory() as folder:
-        # A copy, so that an edit during the build cannot give one tag two meanings.
-        context = Path(folder)
-        for path in _context(ROOT):
-            (context / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / path, context / path)
+    """Returns the tag. The rngd image is the one without Furiosa's tools."""
+    with locked("images"), _copied_context() as context:
         tag = content_tag(context)
         names = image_names(tag)
         if set(names.values()) <= _exported():
@@ -60,7 +56,7 @@ def build_images() -> str:
         # Stages that several images share are built first, or each would build its own.
         _build(context, "package")
         _build(context, "base")
-        chains = [("serve", "build"), ("warboy", "operator", "store")]
+        chains = [("serve", "build", "rngd"), ("warboy", "operator", "store")]
 
         def build_chain(chain: tuple[str, ...]) -> None:
             for target in filter(names.__contains__, chain):
@@ -71,6 +67,27 @@ def build_images() -> str:
         with ThreadPoolExecutor() as pool:
             list(pool.map(build_chain, chains))
         return tag
+
+
+def build_rngd_with_tools() -> str:
+    """Returns its name in `LAYOUT`. Nodes do not start with it."""
+    build_images()
+    with locked("images"), _copied_context() as context:
+        name = f"{REGISTRY}/quantfleet-rngd-with-tools:{content_tag(context)}"
+        if name not in _exported():
+            say("Building the rngd image with Furiosa's tools")
+            _export(_build(context, "rngd", rngd_tools=True), name)
+        return name
+
+
+@contextmanager
+def _copied_context() -> Iterator[Path]:
+    """A copy, so that an edit during the build cannot give one tag two meanings."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path in _context(ROOT):
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / path, Path(folder, path))
+        yield Path(folder)
 
 
 def _context(root: Path) -> Iterator[Path]:
@@ -87,7 +104,7 @@ def _buildah(*arguments: str | Path) -> str:
     return run("buildah", *storage, *arguments).strip()
 
 
-def _build(context: Path, target: str) -> str:
+def _build(context: Path, target: str, *, rngd_tools: bool = False) -> str:
     """Returns the image's ID. The build borrows the host's certificates, wheels and uv cache."""
     options = [*environments.source_options(), "--cache-dir=/uv-cache", "--link-mode=copy"]
     arguments = {
@@ -96,6 +113,8 @@ def _build(context: Path, target: str) -> str:
         "UV_OPTIONS": " ".join(options),
         "TORCH_OPTIONS": " ".join(environments.torch_options()),
     }
+    if target == "rngd":
+        arguments["RNGD_TOOLS"] = str(rngd_tools).lower()
     for option in environments.index_options():
         arguments["PIP_INDEX_URL"] = option.partition("=")[2]
     uv_cache = Path(environments.uv("cache", "dir").strip())

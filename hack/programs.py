@@ -41,8 +41,10 @@ _CONDA = {
 }
 
 _DEBIAN = {
+    "/usr/aarch64-linux-gnu/include/stdint.h": "libc6-dev-arm64-cross",
     "/usr/lib/cni/ptp": "containernetworking-plugins",
     "/usr/share/doc/busybox-static/copyright": "busybox-static",
+    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu",
     "buildah": "buildah",
     "conntrack": "conntrack",
     "containerd": "containerd",

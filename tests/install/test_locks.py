@@ -43,6 +43,15 @@ def test_a_lock_satisfies_pyproject(lock):
         assert version in requirement.specifier, f"{requirement} is locked at {version}: run `make lock`"
 
 
+@pytest.mark.parametrize(
+    ("group", "lock"), [("rngd", "rngd"), ("rngd-bare", "rngd"), ("rngd-reference", "rngd-reference")]
+)
+def test_a_lock_of_furiosas_tools_satisfies_its_group(group, lock):
+    locked = pins(lock)
+    for requirement in declared(PYPROJECT["dependency-groups"][group]):
+        assert locked[requirement.name] in requirement.specifier, f"{requirement}: run `make lock`"
+
+
 @pytest.mark.parametrize("lock", ["operator", "serve", "build"])
 def test_an_image_gets_the_versions_that_the_tests_run_on(lock):
     assert pins(lock).items() <= pins("dev").items()
