@@ -38,6 +38,10 @@ spec:
     - name: Quantized
       type: number
       jsonPath: .status.gate.quantized
+    - name: KL
+      type: number
+      jsonPath: .status.gate.klDivergence
+      priority: 1
     - name: Ready
       type: integer
       jsonPath: .status.readyReplicas

@@ -22,6 +22,7 @@ _COLUMNS = (
     ("Metric", "string", ".status.gate.metric", 1),
     ("Float", "number", ".status.gate.float", 0),
     ("Quantized", "number", ".status.gate.quantized", 0),
+    ("KL", "number", ".status.gate.klDivergence", 1),
     ("Ready", "integer", ".status.readyReplicas", 0),
     ("Revision", "string", ".status.servingRevision.name", 1),
     ("Reason", "string", '.status.conditions[?(@.type=="Ready")].reason', 1),

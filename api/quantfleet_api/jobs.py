@@ -69,6 +69,26 @@ class GateFigures(Record):
     top1_agreement_percent: float | None = None
     """For a language model: how often its likeliest next token is the original's."""
 
+    def scores(self) -> str:
+        """The figures as a phrase."""
+        if self.tokens is None:
+            return f"{self.metric} is {self.quantized:.2f}% quantized and {self.float_score:.2f}% in float"
+        return (
+            f"{self.metric} is {self.quantized:.2f} quantized and {self.float_score:.2f} in float, "
+            f"KL divergence {self.kl_divergence:.4f}, top-1 agreement {self.top1_agreement_percent:.2f}%"
+        )
+
+    def extent(self) -> str:
+        """How much was scored."""
+        return f"{self.samples} rows" if self.tokens is None else f"{self.tokens} tokens"
+
+    def in_brief(self) -> str:
+        """For a line of a terminal."""
+        line = f"{self.metric} {self.float_score:.2f} float, {self.quantized:.2f} quantized"
+        if self.tokens is not None:
+            line += f"; KL divergence {self.kl_divergence:.4f}; top-1 {self.top1_agreement_percent:.2f}%"
+        return f"{'passed' if self.passed else 'FAILED'}: {line}"
+
 
 class LanguageModel(Record):
     """What a pod needs to serve a language model."""
@@ -78,8 +98,6 @@ class LanguageModel(Record):
     tensor_parallel_size: int
     """In processing elements."""
     max_model_length: int
-    chat: bool
-    """Whether the model has a chat template."""
 
 
 class ArtifactSummary(Record):

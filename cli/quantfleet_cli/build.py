@@ -103,8 +103,7 @@ def _print_summary(summary: ArtifactSummary, folder: Path, digest: str | None) -
     gate = summary.gate
     simulated = ", simulated" if gate.scored_on == "Simulation" else ""
     rows = {
-        "Gate": f"{'passed' if gate.passed else 'FAILED'}: {gate.metric} {gate.float_score:.2f} float, "
-        f"{gate.quantized:.2f} quantized ({gate.samples} samples{simulated})",
+        "Gate": f"{gate.in_brief()} ({gate.extent()}{simulated})",
         "Recipe": summary.recipe,
         "Speedup": summary.speedup and f"{summary.speedup:.2f}x",
         "Artifact": digest and f"{folder} ({digest})",

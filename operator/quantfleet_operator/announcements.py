@@ -50,9 +50,8 @@ def _build_notices(desired: Desired, old_ledger: str | None) -> list[Notice]:
     assert build.summary
     metrics.BUILDS.labels("passed").inc()
     gate = build.summary.gate
-    scores = f"{gate.metric} is {gate.quantized:.2f}% quantized and {gate.float_score:.2f}% in float"
     warnings = [Notice("BuildWarning", text, warning=True) for text in build.summary.warnings]
-    return [Notice("GatePassed", f"{scores}, on {gate.samples} rows ({build.summary.recipe})"), *warnings]
+    return [Notice("GatePassed", f"{gate.scores()}, on {gate.extent()} ({build.summary.recipe})"), *warnings]
 
 
 async def announce(client: Client, resource: KubeObject, notices: Sequence[Notice]) -> None:

@@ -74,9 +74,7 @@ def _describe(model: dict[str, Any]) -> None:
         "Model": f"{model['metadata']['namespace']}/{model['metadata']['name']}",
         "Target": state.target or model["spec"]["target"],
         "State": _state(model),
-        "Gate": gate
-        and f"{'passed' if gate.passed else 'FAILED'}: {gate.metric} {gate.float_score:.2f} float, "
-        f"{gate.quantized:.2f} quantized ({gate.samples} samples, scored on the {gate.scored_on.lower()})",
+        "Gate": gate and f"{gate.in_brief()} ({gate.extent()}, scored on the {gate.scored_on.lower()})",
         "Serving": _revision(serving) or "nothing",
         "Attempted": _revision(attempted) if attempted != serving else None,
         "Replicas": f"{state.ready_replicas} of {state.replicas} ready",

@@ -164,11 +164,9 @@ def _with_result(
     verdict = {"digest": result.digest, "summary": result.summary}
     if result.cause is None and result.summary.gate.passed:
         return build.model_copy(update={**verdict, "stages": {}})
-    gate = result.summary.gate
-    scores = f"{gate.metric} is {gate.quantized:.2f}% quantized and {gate.float_score:.2f}% in float"
     setback = Setback(
         reason=Cause.GATE_FAILED.value,
-        message=result.message or scores,
+        message=result.message or result.summary.gate.scores(),
         retry_token=_retry_token(inputs.model),
     )
     return build.model_copy(update={**verdict, "setback": setback})

@@ -1,5 +1,7 @@
 """Prompts and the tokens that must follow them, recorded at build time. Reading them needs no torch."""
 
+from collections.abc import Sequence
+from itertools import chain, repeat
 from pathlib import Path
 
 from pydantic import Field
@@ -13,8 +15,6 @@ PROMPTS = f"{SELF_CHECK_FOLDER}/prompts.json"
 
 class Choice(Record):
     token: int
-    text: str
-    """What the token adds to the completion's text. Never empty in a step's first choice."""
     probability: float
 
 
@@ -25,23 +25,18 @@ class Prompt(Record):
     """For each token of the greedy completion, the likeliest choices, best first."""
 
     @property
-    def expected(self) -> str:
-        return "".join(step[0].text for step in self.steps)
+    def expected(self) -> list[int]:
+        return [step[0].token for step in self.steps]
 
-    def distance(self, completion: str) -> float:
-        """From 0 (as recorded) to 1, for the text of `len(steps)` tokens at temperature 0.
+    def distance(self, completion: Sequence[int]) -> float:
+        """From 0 (as recorded) to 1, for the `len(steps)` tokens that a device gave at temperature 0.
 
-        Where the text first departs, it is how much less likely the device's token was than the recorded
-        one, so a near tie costs little. Nothing is known of what should follow a different token.
+        Where they first depart, it is how much less likely the device's token was than the recorded one,
+        so a near tie costs little. Nothing is known of what should follow a different token.
         """
-        # Some tokenizers drop the space that starts a completion, and others keep it.
-        rest = completion.lstrip(" ")
-        for number, step in enumerate(self.steps):
-            texts = [choice.text.lstrip(" ") if number == 0 else choice.text for choice in step]
-            if not rest.startswith(texts[0]):
-                taken = [c for c, text in zip(step, texts, strict=True) if text and rest.startswith(text)]
-                return step[0].probability - taken[0].probability if taken else 1.0
-            rest = rest[len(texts[0]) :]
+        for step, token in zip(self.steps, chain(completion, repeat(None)), strict=False):
+            if token != step[0].token:
+                return next((step[0].probability - c.probability for c in step if c.token == token), 1.0)
         return 0.0
 
 
