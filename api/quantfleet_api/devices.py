@@ -18,8 +18,10 @@ WARBOY_RESOURCES = {
 }
 """The processing elements in one unit of each resource, smallest first."""
 
+RNGD_RESOURCE = "furiosa.ai/rngd"
+"""A whole device. The other names are parts of one, which no model's kernels fit."""
 RNGD_RESOURCES = (
-    "furiosa.ai/rngd",
+    RNGD_RESOURCE,
     "furiosa.ai/rngd-1core.6gb",
     "furiosa.ai/rngd-2core.12gb",
     "furiosa.ai/rngd-4core.24gb",

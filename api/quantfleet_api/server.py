@@ -20,6 +20,9 @@ TOKEN_FILE = "/var/run/quantfleet/server/token"
 
 DRAIN_SECONDS = 30
 """The longest that a server works on after SIGTERM."""
+LINGER_SECONDS = 5
+"""Kubernetes sends SIGTERM while the pod is still being taken out of its Service. So a server goes on
+accepting until requests have stopped coming, but no longer than this."""
 
 REQUESTS_METRIC = "quantfleet_requests_total"
 """Inference requests, by `outcome`: success, invalid (the caller's fault), rejected (overload), error."""

@@ -12,6 +12,9 @@ images:
   build: ""
   serve: ""
   warboy: ""
+  rngd: ""
+  # Furiosa's own, which serves on RNGD. Its release must be that of the tools in the rngd image.
+  furiosaLLM: docker.io/furiosaai/furiosa-llm:2026.4.0
 
 # Such as [{name: registry}]. Jobs and servers look for these Secrets in their model's namespace.
 imagePullSecrets: []
@@ -56,6 +59,13 @@ serving:
     preemptionPolicy: Never
   # A folder on each node where servers keep artifacts. It is a hostPath, which `restricted` refuses.
   nodeCachePath: ""
+
+rngd:
+  # furiosa-llm runs only with the seccomp profile Unconfined. Until this is true, no model serves on an RNGD.
+  allowUnconfinedSeccomp: false
+  # In place of jobs.resources, for the Jobs that score a language model and compile its kernels.
+  jobResources:
+    requests: {cpu: "4", memory: 16Gi}
 
 store:
   # Your own registry, such as oci://registry.example.com/quantfleet. Empty installs the bundled store.

@@ -37,7 +37,7 @@ def load_settings(path: Path | None) -> Settings:
         version = metadata.version("quantfleet")
     except metadata.PackageNotFoundError:
         version = "latest"
-    images = {name: f"quantfleet-{name}:{version}" for name in ("build", "serve", "warboy")}
+    images = {name: f"quantfleet-{name}:{version}" for name in ("build", "serve", "warboy", "rngd")}
     defaults = {"images": images, "storeUrl": "http://quantfleet-store.quantfleet-system.svc:5000"}
     try:
         written = (yaml.safe_load(path.read_text()) if path else None) or {}

@@ -140,7 +140,7 @@ def _follows_nodes(model: QuantizedModel, serving: ServingPlan) -> bool:
 def _verdict(build: BuildPlan, serving: ServingPlan) -> Verdict:
     if build.state == "Failed":
         return stalled(build.reason, build.message)
-    if build.state == "Building":
+    if build.state == "Building" and not serving.refused:
         return Verdict("Reconciling", build.phase, build.reason, build.message, build.troubled)
     if serving.state == "Failed":
         return stalled(serving.reason, serving.message)

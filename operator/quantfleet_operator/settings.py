@@ -11,6 +11,9 @@ class Images(Record):
     build: str
     serve: str
     warboy: str
+    rngd: str
+    furiosa_llm: str = "docker.io/furiosaai/furiosa-llm:2026.4.0"
+    """Of the same release as the tools in `rngd`, which compile the kernels that it runs."""
     pull_policy: str = "IfNotPresent"
     pull_secrets: list[str] = Field(default_factory=list)
 
@@ -33,6 +36,10 @@ class Settings(Record):
     """A folder on each node where serving pods keep artifacts."""
     job_env: list[dict[str, Any]] = Field(default_factory=list)
     job_resources: dict[str, Any] = Field(default_factory=dict)
+    rngd_job_resources: dict[str, Any] = Field(default_factory=dict)
+    """In place of `job_resources`, for the Jobs that run a real RNGD build's model."""
+    allow_unconfined_seccomp: bool = False
+    """Whether furiosa-llm may run as it must, with no filter on its system calls."""
     max_concurrent_builds: int = Field(default=4, ge=1)
     lease: Election | None = None
     """Without one, this process must be the only operator."""

@@ -60,11 +60,23 @@ def test_a_private_registry_supplies_every_image(tmp_path):
     pods = [obj["spec"]["template"]["spec"] for obj in objects if obj["kind"] == "Deployment"]
     images = settings_in(objects, tmp_path).images
     found = {pod["containers"][0]["image"] for pod in pods} | {images.build, images.serve, images.warboy}
+    found.add(images.rngd)
     assert found == {
-        f"corp.test/ml/quantfleet-{n}:1" for n in ("operator", "store", "build", "serve", "warboy")
+        f"corp.test/ml/quantfleet-{n}:1" for n in ("operator", "store", "build", "serve", "warboy", "rngd")
     }
     assert [pod["imagePullSecrets"] for pod in pods] == [[{"name": "pull"}]] * 2
     assert images.pull_secrets == ["pull"]
+
+
+def test_furiosas_image_is_pinned_and_runs_unconfined_only_when_asked(tmp_path):
+    usual = settings_in(rendered({}), tmp_path)
+    assert usual.images.furiosa_llm == type(usual.images).model_fields["furiosa_llm"].default
+    assert not usual.allow_unconfined_seccomp
+
+    rngd = {"allowUnconfinedSeccomp": True, "jobResources": {"requests": {"memory": "64Gi"}}}
+    chosen = settings_in(rendered({"images": {"furiosaLLM": "corp.test/llm:1"}, "rngd": rngd}), tmp_path)
+    assert (chosen.images.furiosa_llm, chosen.allow_unconfined_seccomp) == ("corp.test/llm:1", True)
+    assert chosen.rngd_job_resources["requests"]["memory"] == "64Gi"
 
 
 def test_values_reach_the_operator_and_restart_it(tmp_path):

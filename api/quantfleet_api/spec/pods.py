@@ -128,6 +128,13 @@ class EnvVar(Section):
     )
 
 
+class Scratch(Section):
+    size: Quantity
+    """How large each pod's volume is."""
+    storage_class_name: ObjectName | None = None
+    """Where the volume comes from. By default the cluster's default class."""
+
+
 class PodOptions(Section):
     node_selector: dict[str, LabelValue] = Field(default_factory=dict, max_length=64)
     """Labels that a node must have."""
@@ -139,6 +146,8 @@ class PodOptions(Section):
     """The pods' PriorityClass. Serving pods on NPUs have the chart's by default."""
     resources: Resources = Resources()
     """CPU, memory and storage. Each entry replaces the default for that resource."""
+    scratch: Scratch | None = None
+    """A volume that is made and deleted with each pod, for models too large for the node's own disk."""
     env: list[EnvVar] = Field(default_factory=list, max_length=128)
     """More environment variables."""
     labels: dict[str, LabelValue] = Field(default_factory=dict, max_length=64)

@@ -100,6 +100,14 @@ RULES = (
         "only RNGD is gated as a language model",
         with_rngd=False,
     ),
+    _refused("serving.server", "threads workers", "furiosa-llm schedules its own work"),
+    _refused("serving.service", "grpcPort", "a language model is served over HTTP alone"),
+    _refused(
+        "serving.server",
+        "toolCallParser reasoningParser",
+        "only RNGD serves language models",
+        with_rngd=False,
+    ),
     *_data_rules("calibration.data"),
     *_data_rules("gate.data"),
 )

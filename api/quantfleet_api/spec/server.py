@@ -1,5 +1,7 @@
 """Options of the server inside each serving pod."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from quantfleet_api.schema import Section
@@ -19,14 +21,20 @@ class Server(Section):
     token_secret_ref: SecretRef | None = None
     """A Secret whose `token` key callers must send as a bearer token. Health and metrics need none."""
     max_batch_size: int = Field(default=16, ge=1, le=1024)
-    """The most rows that run together. A model compiled for one batch size uses that size instead."""
+    """The most rows that run together. A model compiled for one batch size uses that size instead.
+    For RNGD, the most requests that generate at once, which furiosa-llm chooses unless this is set."""
     max_pending_requests: int = Field(default=256, ge=1, le=100_000)
     """How many requests a pod holds, waiting or running. Further ones get 429 or RESOURCE_EXHAUSTED."""
     request_timeout_milliseconds: int = Field(default=20_000, ge=1, le=3_600_000)
-    """How long a request may take from arrival to answer. It then gets 504 or DEADLINE_EXCEEDED."""
+    """How long a request may take from arrival to answer. It then gets 504 or DEADLINE_EXCEEDED.
+    For RNGD, ten minutes unless set, and also how long a stopping pod may take to finish its streams."""
     max_request_bytes: int = Field(default=32 << 20, ge=1024, le=1 << 30)
     """The largest request body or gRPC message, and the most that its tensors may take once decoded."""
     threads: int | None = Field(default=None, ge=1, le=256)
     """CPU threads for one run of the model. By default the container's CPU limit, up to 4."""
     workers: int | None = Field(default=None, ge=1, le=256)
     """How many batches run at once. By default the CPU limit divided by `threads`, or 4 for each NPU."""
+    tool_call_parser: Literal["hermes", "llama3_json", "qwen3_coder", "qwen3_xml"] | None = None
+    """For RNGD: how the model writes tool calls. Requests with `tool_choice: auto` need it."""
+    reasoning_parser: Literal["qwen3", "deepseek_r1"] | None = None
+    """For RNGD: how the model marks its reasoning, which is then returned apart from the answer."""

@@ -20,8 +20,9 @@ def count_of(share: int | str, replicas: int) -> int:
 
 
 class Devices(Section):
-    per_replica: int = Field(default=1, ge=1, le=64)
-    """How many NPUs each pod gets."""
+    per_replica: int | None = Field(default=None, ge=1, le=64)
+    """How many NPUs each pod gets. By default one, or as many RNGDs as the tensor-parallel size takes.
+    A multiple of that runs several copies of a language model in one pod."""
     resource_name: str | None = Field(
         default=None, max_length=317, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9][-A-Za-z0-9_.]*$"
     )
@@ -61,7 +62,8 @@ class Analysis(Section):
     max_invalid_increase_points: float = Field(default=20.0, ge=0, le=100)
     """The same for requests refused as the caller's fault, which rise when a model's inputs change."""
     max_latency_ratio: float = Field(default=2.0, ge=1, le=1_000_000)
-    """How many times the old revision's 90th percentile of latency the new one's may be."""
+    """How many times the old revision's 90th percentile of latency the new one's may be.
+    For RNGD, latency is the time between two tokens."""
 
 
 class Rollout(Section):
@@ -70,7 +72,8 @@ class Rollout(Section):
     pause_seconds: int = Field(default=30, ge=0, le=604_800)
     """How long the new revision is watched at the canary, at each step and at full width."""
     deadline_seconds: int = Field(default=600, ge=1, le=604_800)
-    """How long a rollout may go without one more ready replica, pauses aside, before it is rolled back."""
+    """How long a rollout may go without one more ready replica, pauses aside, before it is rolled back.
+    For RNGD, an hour unless set."""
     max_unavailable: Share = 1
     """How many replicas may be stopped to make room, when no device is free. A count or a percentage."""
     max_surge: Share = "25%"

@@ -1403,6 +1403,24 @@ spec:
                       message: 'must not name an NPU: serving.devices asks for those, and no Job needs one'
                       fieldPath: .limits
                     description: CPU, memory and storage. Each entry replaces the default for that resource.
+                  scratch:
+                    type: object
+                    properties:
+                      size:
+                        x-kubernetes-int-or-string: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        minimum: 0
+                        maxLength: 32
+                        description: How large each pod's volume is.
+                      storageClassName:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        description: Where the volume comes from. By default the cluster's default class.
+                    required:
+                    - size
+                    description: A volume that is made and deleted with each pod, for models too large for the node's
+                      own disk.
                   env:
                     type: array
                     items:
@@ -1469,8 +1487,8 @@ spec:
                     type: integer
                     maximum: 2592000
                     minimum: 1
-                    description: 'How long each Job may take, including the time that its pod waits to start. Default:
-                      21600.'
+                    description: 'How long each Job may take, including the time that its pod waits to start. For
+                      RNGD, whose kernels compile slowly, two days unless set. Default: 21600.'
                   backoffLimit:
                     type: integer
                     maximum: 10000
@@ -1670,6 +1688,24 @@ spec:
                       message: 'must not name an NPU: serving.devices asks for those, and no Job needs one'
                       fieldPath: .limits
                     description: CPU, memory and storage. Each entry replaces the default for that resource.
+                  scratch:
+                    type: object
+                    properties:
+                      size:
+                        x-kubernetes-int-or-string: true
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                        minimum: 0
+                        maxLength: 32
+                        description: How large each pod's volume is.
+                      storageClassName:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        description: Where the volume comes from. By default the cluster's default class.
+                    required:
+                    - size
+                    description: A volume that is made and deleted with each pod, for models too large for the node's
+                      own disk.
                   env:
                     type: array
                     items:
@@ -1752,7 +1788,8 @@ spec:
                         type: integer
                         maximum: 64
                         minimum: 1
-                        description: 'How many NPUs each pod gets. Default: 1.'
+                        description: How many NPUs each pod gets. By default one, or as many RNGDs as the tensor-parallel
+                          size takes. A multiple of that runs several copies of a language model in one pod.
                       resourceName:
                         type: string
                         maxLength: 317
@@ -1831,7 +1868,7 @@ spec:
                         maximum: 604800
                         minimum: 1
                         description: 'How long a rollout may go without one more ready replica, pauses aside, before
-                          it is rolled back. Default: 600.'
+                          it is rolled back. For RNGD, an hour unless set. Default: 600.'
                       maxUnavailable:
                         x-kubernetes-int-or-string: true
                         pattern: ^([1-9][0-9]?|100)%$
@@ -1876,7 +1913,7 @@ spec:
                             maximum: 1000000
                             minimum: 1
                             description: 'How many times the old revision''s 90th percentile of latency the new
-                              one''s may be. Default: 2.0.'
+                              one''s may be. For RNGD, latency is the time between two tokens. Default: 2.0.'
                         description: How much worse than the old revision the new one may do, by the pods' own metrics.
                     description: How a new revision replaces the old one.
                   disruptionBudget:
@@ -1947,7 +1984,8 @@ spec:
                         maximum: 1024
                         minimum: 1
                         description: 'The most rows that run together. A model compiled for one batch size uses
-                          that size instead. Default: 16.'
+                          that size instead. For RNGD, the most requests that generate at once, which furiosa-llm
+                          chooses unless this is set. Default: 16.'
                       maxPendingRequests:
                         type: integer
                         maximum: 100000
@@ -1959,7 +1997,8 @@ spec:
                         maximum: 3600000
                         minimum: 1
                         description: 'How long a request may take from arrival to answer. It then gets 504 or DEADLINE_EXCEEDED.
-                          Default: 20000.'
+                          For RNGD, ten minutes unless set, and also how long a stopping pod may take to finish
+                          its streams. Default: 20000.'
                       maxRequestBytes:
                         type: integer
                         maximum: 1073741824
@@ -1978,6 +2017,22 @@ spec:
                         minimum: 1
                         description: How many batches run at once. By default the CPU limit divided by `threads`,
                           or 4 for each NPU.
+                      toolCallParser:
+                        enum:
+                        - hermes
+                        - llama3_json
+                        - qwen3_coder
+                        - qwen3_xml
+                        type: string
+                        description: 'For RNGD: how the model writes tool calls. Requests with `tool_choice: auto`
+                          need it.'
+                      reasoningParser:
+                        enum:
+                        - qwen3
+                        - deepseek_r1
+                        type: string
+                        description: 'For RNGD: how the model marks its reasoning, which is then returned apart
+                          from the answer.'
                     description: The server's batching, limits and authentication.
                 description: Where and how the model is served. A change here rebuilds nothing.
                 default: {}
@@ -2042,6 +2097,17 @@ spec:
               message: only RNGD is gated as a language model; remove maxPerplexityIncreasePercent, maxKLDivergence,
                 minTop1AgreementPercent, maxPerplexity, minTokens, maxTokens, sequenceLength, original
               fieldPath: .gate
+            - rule: self.target != 'RNGD' || !(has(self.serving) && has(self.serving.server) && (has(self.serving.server.threads)
+                || has(self.serving.server.workers)))
+              message: furiosa-llm schedules its own work; remove threads, workers
+              fieldPath: .serving.server
+            - rule: self.target != 'RNGD' || !(has(self.serving) && has(self.serving.service) && (has(self.serving.service.grpcPort)))
+              message: a language model is served over HTTP alone; remove grpcPort
+              fieldPath: .serving.service
+            - rule: self.target == 'RNGD' || !(has(self.serving) && has(self.serving.server) && (has(self.serving.server.toolCallParser)
+                || has(self.serving.server.reasoningParser)))
+              message: only RNGD serves language models; remove toolCallParser, reasoningParser
+              fieldPath: .serving.server
             - rule: self.target != 'RNGD' || !(has(self.calibration) && has(self.calibration.data) && (has(self.calibration.data.labelMap)
                 || has(self.calibration.data.firstClassIndex) || has(self.calibration.data.ignoreLabels)))
               message: a language model's data has no labels; remove labelMap, firstClassIndex, ignoreLabels

@@ -51,9 +51,10 @@ capabilities:
 {{- fail "store.secretName applies only with store.url; the bundled store needs no Secret" }}
 {{- end -}}
 images:
-  {{- range list "build" "serve" "warboy" }}
+  {{- range list "build" "serve" "warboy" "rngd" }}
   {{ . }}: {{ include "quantfleet.image" (dict "root" $ "name" .) | quote }}
   {{- end }}
+  furiosaLlm: {{ .Values.images.furiosaLLM | quote }}
   pullPolicy: {{ .Values.image.pullPolicy }}
   pullSecrets: [{{ range .Values.imagePullSecrets }}{{ .name | quote }}, {{ end }}]
 storeUrl: {{ .Values.store.url | default (printf "http://%s-store.%s.svc:5000" $name .Release.Namespace) | quote }}
@@ -70,6 +71,8 @@ nodeCachePath: {{ . | quote }}
 {{- end }}
 jobEnv: {{ .Values.jobs.env | default list | toJson }}
 jobResources: {{ .Values.jobs.resources | default dict | toJson }}
+rngdJobResources: {{ .Values.rngd.jobResources | default dict | toJson }}
+allowUnconfinedSeccomp: {{ .Values.rngd.allowUnconfinedSeccomp }}
 maxConcurrentBuilds: {{ .Values.jobs.maxConcurrent | int }}
 lease: {namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}-operator}
 httpHost: ""

@@ -17,7 +17,7 @@ from quantfleet_operator.naming import (
     short_hash,
 )
 from quantfleet_operator.serving.contract import KubeObject
-from quantfleet_operator.serving.pods import apply_pod_options
+from quantfleet_operator.serving.pods import SCRATCH_VOLUME, apply_pod_options
 from quantfleet_operator.settings import Settings
 from quantfleet_operator.store_access import STORE_MOUNT, store_volume
 
@@ -25,6 +25,8 @@ OPTIONS_ANNOTATION = f"{GROUP}/options"
 """A hash of the `spec.jobs` that a Job was made from."""
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 """A hash of its whole spec, which the installation's settings shape too."""
+
+_RNGD_DEADLINE_SECONDS = 2 * 24 * 3600
 
 
 def simulated(spec: Spec, settings: Settings) -> bool:
@@ -67,7 +69,7 @@ def stage_job(model: QuantizedModel, build: Build, stage: Stage, settings: Setti
     spec = {
         # Only the operator can tell a passing fault from bad input, so it does the retrying.
         "backoffLimit": 0,
-        "activeDeadlineSeconds": model.spec.jobs.active_deadline_seconds,
+        "activeDeadlineSeconds": _deadline(model.spec),
         "ttlSecondsAfterFinished": model.spec.jobs.ttl_seconds_after_finished,
         "template": template,
     }
@@ -78,6 +80,24 @@ def stage_job(model: QuantizedModel, build: Build, stage: Stage, settings: Setti
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
+def _deadline(spec: Spec) -> int:
+    usual = spec.target != "RNGD" or spec.jobs.has("active_deadline_seconds")
+    return spec.jobs.active_deadline_seconds if usual else _RNGD_DEADLINE_SECONDS
+
+
+def _image(spec: Spec, stage: Stage, settings: Settings) -> str:
+    if spec.target == "RNGD" and stage != "import":
+        return settings.images.rngd
+    needs_sdk = spec.target == "Warboy" and stage in ("calibrate", "quantize")
+    return settings.images.warboy if needs_sdk else settings.images.build
+
+
+def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
+    """A simulated build compiles nothing, and must fit the small clusters that people try it on."""
+    heavy = spec.target == "RNGD" and stage in ("calibrate", "quantize") and not settings.simulate_npus
+    return settings.rngd_job_resources if heavy and settings.rngd_job_resources else settings.job_resources
+
+
 def _environment(settings: Settings, chosen: list[KubeObject], request: JobRequest) -> list[KubeObject]:
     """Of two variables with one name, the later wins."""
     scratch = [{"name": name, "value": "/tmp"} for name in ("HOME", "TMPDIR")]
@@ -86,19 +106,18 @@ def _environment(settings: Settings, chosen: list[KubeObject], request: JobReque
 
 
 def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
-    volumes = [{"name": "tmp", "emptyDir": {}}, store_volume(settings, write=True)]
-    mounts: list[KubeObject] = [{"name": "tmp", "mountPath": "/tmp"}, dict(STORE_MOUNT)]
+    volumes = [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=True)]
+    mounts: list[KubeObject] = [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)]
     for index, (kind, name) in enumerate(_mounted_objects(spec, stage)):
         volume = f"{kind}-{index}"
         volumes.append({"name": volume, **_volume_source(kind, name)})
         mounts.append({"name": volume, "mountPath": f"{MOUNT_ROOT}/{kind}/{name}", "readOnly": True})
-    needs_sdk = spec.target == "Warboy" and stage in ("calibrate", "quantize")
     container = {
         "name": stage,
-        "image": settings.images.warboy if needs_sdk else settings.images.build,
+        "image": _image(spec, stage, settings),
         "imagePullPolicy": settings.images.pull_policy,
         "command": list(JOB_COMMAND),
-        "resources": settings.job_resources,
+        "resources": _resources(spec, stage, settings),
         "volumeMounts": mounts,
         "securityContext": container_security_context(),
         "terminationMessagePolicy": "FallbackToLogsOnError",

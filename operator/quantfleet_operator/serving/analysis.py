@@ -2,6 +2,9 @@
 
 A revision is condemned only when it is worse beyond what chance explains. The test is repeated
 every few seconds, so the bar is three standard deviations.
+
+A language model's latency is the time between tokens. A request's duration depends on how much it
+asks for, and the time to its first token on a prefix cache, which is empty in a new pod.
 """
 
 import math
@@ -10,14 +13,17 @@ from collections.abc import Iterable, Mapping
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from quantfleet_api.llm_server import ENGINE_STARTS_METRIC, TOKEN_LATENCY_METRIC
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_api.spec.serving import Analysis
 
 Counts = Mapping[str, float]
-"""Requests by outcome, and successful ones by `le:BOUND`, as the histogram counts them."""
+"""Requests by outcome, and successful ones by `le:BOUND`, as the histogram counts them.
+A language model has its tokens by `token-le:BOUND` instead, so it is never timed against another kind."""
 
 _OUTCOMES = ("success", "invalid", "rejected", "error")
 _BUCKET = "le:"
+_TOKEN_BUCKET = "token-le:"
 _Z = 3.0
 _QUANTILE = 0.9
 _NOISE_SECONDS = 0.005
@@ -26,15 +32,15 @@ _NOISE_SECONDS = 0.005
 
 def parse(page: str) -> Counts | None:
     counts: dict[str, float] = {}
-    lines = "\n".join(
-        line for line in page.splitlines() if line.startswith((REQUESTS_METRIC, DURATION_METRIC))
-    )
+    by_token = ENGINE_STARTS_METRIC in page
+    latency, bucket = (TOKEN_LATENCY_METRIC, _TOKEN_BUCKET) if by_token else (DURATION_METRIC, _BUCKET)
+    lines = "\n".join(line for line in page.splitlines() if line.startswith((REQUESTS_METRIC, latency)))
     try:
         for sample in (s for family in text_string_to_metric_families(lines) for s in family.samples):
             if sample.name == REQUESTS_METRIC:
                 key = sample.labels["outcome"]
-            elif sample.name == f"{DURATION_METRIC}_bucket":
-                key = f"{_BUCKET}{float(sample.labels['le'])}"
+            elif sample.name == f"{latency}_bucket":
+                key = f"{bucket}{float(sample.labels['le'])}"
             else:
                 continue
             counts[key] = counts.get(key, 0) + max(int(sample.value), 0)
@@ -80,7 +86,7 @@ def judge(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
                 f"it {verb} {bad:.0f} of {asked:.0f} requests, against {bad_before:.0f} of "
                 f"{asked_before:.0f} before; serving.rollout.analysis.{field} is {allowed:g}"
             )
-    return _judge_latency(_buckets(new), _buckets(old), policy)
+    return _judge_latency(new, old, _BUCKET, policy) or _judge_latency(new, old, _TOKEN_BUCKET, policy)
 
 
 def _interval(hits: float, trials: float) -> tuple[float, float, float]:
@@ -100,24 +106,31 @@ def _least_increase(hits: float, trials: float, hits_before: float, trials_befor
     return share - before - math.hypot(share - low, doubt)
 
 
-def _buckets(counts: Counts) -> list[tuple[float, float]]:
-    return sorted((float(k.removeprefix(_BUCKET)), v) for k, v in counts.items() if k.startswith(_BUCKET))
+def _buckets(counts: Counts, bucket: str) -> list[tuple[float, float]]:
+    return sorted((float(k.removeprefix(bucket)), v) for k, v in counts.items() if k.startswith(bucket))
 
 
-def _judge_latency(
-    new: list[tuple[float, float]], old: list[tuple[float, float]], policy: Analysis
-) -> tuple[str, str] | None:
+def _judge_latency(after: Counts, before: Counts, bucket: str, policy: Analysis) -> tuple[str, str] | None:
     """Rounds to bucket bounds in the new revision's favour, so it never guesses inside a bucket."""
-    if not (new and old) or min(new[-1][1], old[-1][1]) < policy.min_requests:
+    new, old = _buckets(after, bucket), _buckets(before, bucket)
+    if not (new and old):
+        return None
+    # The tokens of one answer are slow or fast together, so the evidence is counted in answers.
+    trials, trials_before = (
+        min(b[-1][1], counts.get("success", 0)) if bucket == _TOKEN_BUCKET else b[-1][1]
+        for b, counts in ((new, after), (old, before))
+    )
+    if min(trials, trials_before) < policy.min_requests:
         return None
     usual = next(bound for bound, count in old if count >= _QUANTILE * old[-1][1])
     allowed = max(usual * policy.max_latency_ratio, usual + _NOISE_SECONDS)
     limit, within = next(((bound, count) for bound, count in new if bound >= allowed), new[-1])
     answered = new[-1][1]
-    if _interval(max(answered - within, 0), answered)[0] <= 1 - _QUANTILE:
+    if _interval(max(answered - within, 0) * trials / answered, trials)[0] <= 1 - _QUANTILE:
         return None
+    what = "tokens" if bucket == _TOKEN_BUCKET else "answers"
     return "LatencyIncreased", (
-        f"{answered - within:.0f} of its {answered:.0f} answers took over {1000 * limit:g} ms, where 90% "
+        f"{answered - within:.0f} of its {answered:.0f} {what} took over {1000 * limit:g} ms, where 90% "
         f"took at most {1000 * usual:g} ms before; serving.rollout.analysis.maxLatencyRatio is "
         f"{policy.max_latency_ratio:g}"
     )

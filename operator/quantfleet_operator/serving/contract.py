@@ -52,6 +52,8 @@ class ServingPlan:
     """Settled: every wanted replica is ready. Failed: nothing more happens until the user acts."""
     reason: str
     message: str
+    refused: bool = False
+    """Whether the spec cannot be served whatever its build gives, which is worth knowing before it ends."""
     objects: Sequence[KubeObject] = ()
     """Applied in order. An owned Deployment, DaemonSet, Service or budget that is not here is deleted,
     unless nothing is here."""

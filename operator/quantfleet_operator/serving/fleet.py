@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.clock import seconds_of
 from quantfleet_operator.serving.contract import KubeObject, ServingInputs
-from quantfleet_operator.serving.health import Trouble, finished, state_of, trouble_of
+from quantfleet_operator.serving.health import Trouble, finished, refused_pods, state_of, trouble_of
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census
 from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility
@@ -36,7 +36,7 @@ class Seen:
         pods = [pod for pod in self.pods if with_ready or state_of(pod) is not State.READY]
         troubles = [trouble for pod in pods if (trouble := trouble_of(pod))]
         for condition in self.workload["status"]["conditions"] if self.workload else ():
-            troubles.append(Trouble("PodsRefused", condition.get("message", "")))
+            troubles.append(refused_pods(condition.get("message", "")))
         return max(
             troubles, key=lambda t: (t.fatal, t.reason != "Unschedulable"), default=self.silent_trouble
         )
@@ -71,7 +71,17 @@ def observe(allotment: Allotment, count: int, pods: Sequence[KubeObject], inputs
     else:
         replicas = (found[::-1] + [Replica(State.ABSENT)] * allotment.replicas)[: allotment.replicas]
         size, shrinking = count, len(found) > allotment.replicas
-    group = Group(revision.name, replicas, size, nodes.slots, revision.every_node, revision.device, shrinking)
+    group = Group(
+        revision.name,
+        replicas,
+        size,
+        nodes.slots,
+        revision.every_node,
+        revision.device,
+        shrinking,
+        nodes.devices_each,
+        nodes.stock,
+    )
     workloads = (w for w in inputs.workloads if w["metadata"]["labels"].get(REVISION_LABEL) == revision.name)
     return Seen(group, pods, nodes, next(workloads, None), next(silent_troubles(revision.name, inputs), None))
 

@@ -50,10 +50,27 @@ def trouble_of(pod: KubeObject) -> Trouble | None:
         return Trouble("Unschedulable", f"pod {name} has no room: {why.rstrip('. ')}")
     where = f"pod {name} on {pod['spec'].get('nodeName')}"
     status = pod["status"]
-    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        if trouble := _waiting(container, where) or _exit(container, where, ready=state is State.READY):
-            return trouble
-    return None
+    troubles = [
+        trouble
+        for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+        if (trouble := _waiting(container, where) or _exit(container, where, ready=state is State.READY))
+    ]
+    # An engine that its probe killed says less than the sidecar that failed it.
+    return max(troubles, key=lambda t: (t.fatal, t.reason != "CrashLoop"), default=None)
+
+
+def refused_pods(why: str) -> Trouble:
+    """`why` is what the API server told the workload's controller."""
+    if "violates PodSecurity" in why and "Unconfined" in why:
+        return Trouble(
+            "PodSecurityRefused",
+            "furiosa-llm needs the seccomp profile Unconfined, which the namespace's Pod Security level "
+            "forbids. Serve the model from a namespace labelled "
+            "pod-security.kubernetes.io/enforce=privileged. The API server said: "
+            + why[why.index("violates PodSecurity") :],
+            fatal=True,
+        )
+    return Trouble("PodsRefused", why)
 
 
 def _waiting(container: KubeObject, where: str) -> Trouble | None:

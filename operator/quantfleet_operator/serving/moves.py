@@ -5,11 +5,12 @@ Invariants of `move`:
 - Only the destination and the stable revision ever gain a replica.
 - A ready replica is taken away only if it is surplus, or to make room for a pod that is waiting.
 - Making room never leaves fewer than `held - max_unavailable` ready, nor none unless that is allowed.
-- No room is made while room made earlier is unused, so a pod that cannot start costs one replica.
+- No room is made while room made earlier is unused, so a pod that cannot start costs one pod's room.
+- For a pod that takes more devices than an old one, room is made on one node and in full, or not at all.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 
@@ -55,6 +56,9 @@ class Group:
     device: str | None = None
     shrinking: bool = False
     """Whether pods that it has lost are still seen running. Growing now would count them again."""
+    devices_each: int = 0
+    stock: Mapping[str, int] = field(default_factory=dict)
+    """How many devices each eligible node has."""
 
     def count(self, state: State) -> int:
         return sum(replica.state is state for replica in self.replicas)
@@ -200,6 +204,9 @@ class _Board:
         unused = self.limits.held - census(self.of, (r for r in self.all() if r.placed))
         # Starting pods count against the budget too: any of them may be ready by now.
         need = min(len(waiting), self.limits.max_unavailable) - max(unused, 0)
+        larger = any(group.devices_each < self.destination.devices_each for group, _ in in_the_way)
+        if larger and not self.destination.pinned:
+            return self.make_larger_room(in_the_way, max(unused, 0))
         ready = self.ready()
         floor = self.limits.held - self.limits.max_unavailable
         freed: list[Replica] = []
@@ -214,6 +221,37 @@ class _Board:
                 ready -= replica.ready
                 if self.destination.pinned:
                     wanted.discard(replica.node)
+        return freed, False
+
+    def make_larger_room(
+        self, in_the_way: list[tuple[Group, Replica]], unused: int
+    ) -> tuple[list[Replica], bool]:
+        new = self.destination
+        missing: dict[str | None, int] = {node: new.devices_each - count for node, count in new.stock.items()}
+        for group in filter(self.shares_room, self.of):
+            for replica in self.of[group]:
+                if replica.placed and replica.node in missing:
+                    missing[replica.node] += group.devices_each
+        if unused and min(missing.values()) <= 0:
+            return [], False
+        by_node: dict[str | None, list[tuple[Group, Replica]]] = {}
+        for group, replica in sorted(in_the_way, key=lambda pair: (pair[1].ready, not pair[1].failing)):
+            # Where nothing seems to be missing, other pods hold devices. One replica may still be enough.
+            if missing[replica.node] > 0 or replica.node not in by_node:
+                by_node.setdefault(replica.node, []).append((group, replica))
+                missing[replica.node] -= group.devices_each
+        enough = [pairs for node, pairs in by_node.items() if missing[node] <= 0]
+        chosen = min(enough, key=lambda pairs: (len(pairs), sum(r.ready for _, r in pairs)), default=[])
+        freed = [replica for _, replica in chosen]
+        lost, budget = sum(replica.ready for replica in freed), self.limits.max_unavailable
+        if len(freed) + unused > budget or (lost and self.ready() - lost < self.limits.held - budget):
+            return [], False
+        sound = [r for r in self.all(self.others) if r.placed and not r.failing]
+        down = self.ready() == lost and (lost > 0 or (bool(sound) and set(sound) <= set(freed)))
+        if down and not self.limits.allow_downtime:
+            return [], not unused
+        for group, replica in chosen:
+            self.give_up(group, replica)
         return freed, False
 
     def is_last(self, replica: Replica, ready: int) -> bool:

@@ -25,6 +25,10 @@ class Eligibility:
     """Nodes that take no new pod for now, but where a running one may stay."""
     deviceless: frozenset[str]
     """Nodes that lack only the device."""
+    devices_each: int
+    """How many devices the pod asks for."""
+    stock: Mapping[str, int]
+    """How many devices each node in `slots` has."""
 
 
 @lru_cache(maxsize=4096)
@@ -40,8 +44,8 @@ def allocatable(node: KubeObject, resource: str) -> float:
 def eligibility(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]) -> Eligibility:
     resources = pod["containers"][0]["resources"]
     needs = {k: quantity(v) for k, v in (resources.get("limits", {}) | resources.get("requests", {})).items()}
-    devices = needs.pop(device, 0)
-    slots, resting, deviceless = {}, set(), set()
+    devices = int(needs.pop(device, 0))
+    slots, stock, resting, deviceless = {}, {}, set(), set()
     for node in nodes:
         if node["spec"].get("unschedulable") or not _selected(pod, node):
             continue
@@ -51,14 +55,15 @@ def eligibility(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]
         if any(t["effect"] == "NoExecute" and t["key"] not in _OUT_OF_TOUCH for t in taints):
             continue
         name = node["metadata"]["name"]
-        room = int(allocatable(node, device) // devices) if device else _UNLIMITED
+        owned = int(allocatable(node, device)) if device else 0
+        room = owned // devices if device else _UNLIMITED
         if not room:
             deviceless.add(name)
         elif taints:
             resting.add(name)
         else:
-            slots[name] = room
-    return Eligibility(slots, frozenset(resting), frozenset(deviceless))
+            slots[name], stock[name] = room, owned
+    return Eligibility(slots, frozenset(resting), frozenset(deviceless), devices, stock)
 
 
 def _repels(taint: KubeObject, pod: KubeObject) -> bool:

@@ -1,6 +1,7 @@
 """The Service, the disruption budget and one workload per revision."""
 
 import json
+from collections.abc import Sequence
 
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.serving import count_of
@@ -22,15 +23,18 @@ def url(model: QuantizedModel) -> str:
     return f"http://{service_name(model)}.{model.metadata.namespace}.svc:{model.spec.serving.service.port}"
 
 
-def service(model: QuantizedModel) -> KubeObject:
+def service(model: QuantizedModel, allotments: Sequence[Allotment]) -> KubeObject:
     options = model.spec.serving.service
     metadata = child_metadata(model, service_name(model))
     metadata["labels"] = {**options.labels, **serving_labels(model)}
     if options.annotations:
         metadata["annotations"] = dict(options.annotations)
+    containers = [c for a in allotments for c in a.revision.template["spec"]["containers"]]
+    offered = {port["name"] for container in containers for port in container.get("ports", ())}
     ports = [
-        {"name": "http", "port": options.port, "targetPort": "http", "protocol": "TCP"},
-        {"name": "grpc", "port": options.grpc_port, "targetPort": "grpc", "protocol": "TCP"},
+        {"name": name, "port": port, "targetPort": name, "protocol": "TCP"}
+        for name, port in (("http", options.port), ("grpc", options.grpc_port))
+        if name in offered
     ]
     spec = {"type": options.type, "selector": serving_labels(model), "ports": ports}
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}

@@ -25,7 +25,7 @@ from quantfleet_operator.serving.memory import Allotment, Memory, Verdict, recal
 from quantfleet_operator.serving.moves import Limits, Moves, State, move
 from quantfleet_operator.serving.revisions import Revision, wanted_revision
 from quantfleet_operator.serving.steps import WATCH_SECONDS, width
-from quantfleet_operator.serving.summary import Summary, summarize
+from quantfleet_operator.serving.summary import Summary, refusal, summarize
 from quantfleet_operator.serving.trial import examine, scrape_targets
 
 _CALM_SECONDS = 5
@@ -66,7 +66,8 @@ class _Planner:
         self.doomed: list[str] = []
         self.freed: list[str] = []
         self.wanted: Revision | None = None
-        if inputs.artifact:
+        self.refusal = refusal(inputs)
+        if inputs.artifact and not self.refusal:
             known = [memory.allotments[n].revision for n in (memory.stable, memory.destination) if n]
             self.wanted = wanted_revision(inputs, inputs.artifact, [r.device for r in known if r.device])
 
@@ -219,6 +220,7 @@ class _Planner:
 
     def plan(self, summary: Summary) -> ServingPlan:
         memory, model = self.memory, self.inputs.model
+        summary = self.refusal or summary
         self.remember_history()
         pods = [pod for revision in self.pods.values() for pod in revision]
         trial = (self.destination, self.fallback) if memory.progress and memory.progress.running else ()
@@ -228,6 +230,7 @@ class _Planner:
             state=summary.state,
             reason=summary.reason,
             message=summary.message,
+            refused=self.refusal is not None,
             objects=self.objects(pods),
             delete_pods=sorted(set(self.doomed)),
             annotate_pods=dict.fromkeys(self.freed, _STOP_FIRST),
@@ -267,7 +270,7 @@ class _Planner:
         allotments = [
             memory.allotments[n] for n in sorted(memory.allotments, key=lambda n: n != memory.stable)
         ]
-        result = [objects.service(model)]
+        result = [objects.service(model, allotments)]
         # A budget cannot count a DaemonSet's pods, and a drain does not evict them.
         if self.serving.disruption_budget.enabled and not any(a.revision.every_node for a in allotments):
             overdue = self.now - self.serving.rollout.deadline_seconds

@@ -1,8 +1,13 @@
-"""Lays a user's pod options over a pod template of ours."""
+"""Parts of our pod templates, and how a user's pod options are laid over one."""
 
 from quantfleet_api import GROUP
-from quantfleet_api.spec.pods import PodOptions, Resources
+from quantfleet_api.spec.pods import PodOptions, Resources, Scratch
+from quantfleet_operator.containers import USER_ID
 from quantfleet_operator.serving.contract import KubeObject
+
+SCRATCH_VOLUME = "tmp"
+UNROUTE_SECONDS = 5
+"""How long a stopping pod works as usual, while every node learns to send it nothing more."""
 
 _SET_BY_CONTROLLERS = (
     f"{GROUP}/",
@@ -15,6 +20,20 @@ _SET_BY_CONTROLLERS = (
 )
 _REPLACED = ("affinity", "priorityClassName", "serviceAccountName")
 _APPENDED = ("tolerations", "imagePullSecrets")
+
+
+def probe(path: str, period: int, failures: int, port: int | str = "http") -> KubeObject:
+    return {
+        "httpGet": {"path": path, "port": port},
+        "periodSeconds": period,
+        "failureThreshold": failures,
+        "timeoutSeconds": 5,
+    }
+
+
+def stop_after(seconds: int) -> KubeObject:
+    # The built-in sleep action needs Kubernetes 1.30.
+    return {"preStop": {"exec": {"command": ["sleep", str(seconds)]}}}
 
 
 def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
@@ -31,6 +50,8 @@ def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
         for entry in written.get(name, ()):
             if entry not in spec.get(name, ()):
                 spec[name] = [*spec.get(name, ()), entry]
+    if options.scratch:
+        _claim_scratch(spec, options.scratch)
 
     for kind in spec.keys() & {"initContainers", "containers"}:
         spec[kind] = [
@@ -43,6 +64,19 @@ def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
     if variables:
         container["env"] = list(variables.values())
     return {**template, "metadata": metadata, "spec": spec}
+
+
+def _claim_scratch(pod: KubeObject, scratch: Scratch) -> None:
+    claim: KubeObject = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": str(scratch.size)}},
+    }
+    if scratch.storage_class_name:
+        claim["storageClassName"] = scratch.storage_class_name
+    volume = {"name": SCRATCH_VOLUME, "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}
+    pod["volumes"] = [volume if v["name"] == SCRATCH_VOLUME else v for v in pod["volumes"]]
+    # A new volume belongs to root. Read-only claims, which hold the sources, are left as they are.
+    pod["securityContext"] = {**pod["securityContext"], "fsGroup": USER_ID}
 
 
 def _merge(parent: KubeObject, key: str, theirs: dict[str, str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.clock import seconds_of
 from quantfleet_operator.serving.contract import KubeObject, ServingInputs
-from quantfleet_operator.serving.health import Trouble, finished
+from quantfleet_operator.serving.health import Trouble, finished, refused_pods
 
 TELLING_EVENTS = ("FailedCreate", "FailedMount", "FailedCreatePodSandBox")
 _CREATING_SECONDS = 10
@@ -25,7 +25,7 @@ def silent_troubles(revision: str, inputs: ServingInputs) -> Iterator[Trouble]:
         if _revision(workload) == revision and (why := inputs.warnings.get(workload["metadata"]["name"])):
             # Each try names another pod, which would make status change for ever.
             why = re.sub(r'^.*?[pP]ods? "[^"]*" is (forbidden|invalid): ', "", why)
-            yield Trouble("PodsRefused", f"the cluster refuses its pods: {why}")
+            yield refused_pods(f"the cluster refuses its pods: {why}")
     for pod in inputs.pods:
         name, status = pod["metadata"]["name"], pod["status"]
         if _revision(pod) != revision:

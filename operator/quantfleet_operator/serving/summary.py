@@ -11,6 +11,7 @@ from quantfleet_operator.serving.memory import Memory
 from quantfleet_operator.serving.moves import State
 from quantfleet_operator.serving.revisions import device_choices
 from quantfleet_operator.serving.steps import Progress, width
+from quantfleet_operator.serving.targets import devices_per_replica, least_devices, rollout_policy
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,28 @@ class Summary:
     state: Literal["Settled", "Progressing", "Failed"]
     reason: str
     message: str
+
+
+def refusal(inputs: ServingInputs) -> Summary | None:
+    """Why no revision can be made of this spec. Whatever is serving goes on."""
+    spec, settings = inputs.model.spec, inputs.settings
+    if spec.target == "RNGD" and not (settings.simulate_npus or settings.allow_unconfined_seccomp):
+        return Summary(
+            "Failed",
+            "SeccompNotAllowed",
+            "furiosa-llm runs only with the seccomp profile Unconfined, which this installation does not "
+            "allow. Set the chart's rngd.allowUnconfinedSeccomp=true; the build goes on meanwhile",
+        )
+    if inputs.artifact:
+        least = least_devices(inputs.artifact.summary)
+        if (asked := devices_per_replica(spec, inputs.artifact.summary)) % least:
+            return Summary(
+                "Failed",
+                "InvalidSpec",
+                f"serving.devices.perReplica is {asked}, and one copy of this model takes {least} devices; "
+                f"remove the field, or set a multiple of {least}",
+            )
+    return None
 
 
 def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, blocked: bool) -> Summary:
@@ -50,7 +73,7 @@ def _no_node(seen: Seen, inputs: ServingInputs) -> str:
     waiting = "serving starts by itself when one appears"
     if seen.group.device and awaits_device(seen, inputs):
         names = device_choices(inputs, inputs.artifact) if inputs.artifact else []
-        count = inputs.model.spec.serving.devices.per_replica
+        count = devices_per_replica(inputs.model.spec, inputs.artifact.summary) if inputs.artifact else 1
         return (
             f"No node advertises {f'{count} of ' if count > 1 else ''}"
             f"{' or '.join(names or [seen.group.device])}; {waiting}. Check Furiosa's device plugin, "
@@ -80,7 +103,7 @@ def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
         return Summary("Settled", "Serving", message)
     trouble = seen.trouble(with_ready=False)
     # Room may come by itself at any time, so only pods that have it can be overdue.
-    deadline = inputs.model.spec.serving.rollout.deadline_seconds
+    deadline = rollout_policy(inputs.model.spec).deadline_seconds
     starting = [unready_since(pod) for pod in seen.pods if state_of(pod) is State.STARTING]
     overdue = bool(starting) and inputs.now - min(starting) >= deadline
     failed = overdue or bool(trouble and trouble.fatal and not ready)

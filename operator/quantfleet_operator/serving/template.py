@@ -13,13 +13,18 @@ from quantfleet_operator.containers import (
 )
 from quantfleet_operator.naming import serving_labels
 from quantfleet_operator.serving.contract import GatedArtifact, KubeObject
-from quantfleet_operator.serving.pods import apply_pod_options
-from quantfleet_operator.serving.targets import TARGETS, avoid_other_families
+from quantfleet_operator.serving.llm_pod import with_engine, with_sidecar
+from quantfleet_operator.serving.pods import (
+    SCRATCH_VOLUME,
+    UNROUTE_SECONDS,
+    apply_pod_options,
+    probe,
+    stop_after,
+)
+from quantfleet_operator.serving.targets import TARGETS, avoid_other_families, devices_per_replica
 from quantfleet_operator.settings import Settings
 from quantfleet_operator.store_access import STORE_MOUNT, store_volume
 
-_UNROUTE_SECONDS = 5
-"""How long a stopping pod works as usual, while every node learns to send it nothing more."""
 _START_SECONDS = 1800
 _CACHE_MOUNT = {"name": "node-cache", "mountPath": "/var/cache/quantfleet"}
 _HOSTNAME = "kubernetes.io/hostname"
@@ -39,9 +44,9 @@ def pod_template(
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "securityContext": pod_security_context(),
-        "terminationGracePeriodSeconds": _UNROUTE_SECONDS + server.DRAIN_SECONDS + 5,
+        "terminationGracePeriodSeconds": UNROUTE_SECONDS + server.DRAIN_SECONDS + 5,
         "containers": [container],
-        "volumes": [{"name": "tmp", "emptyDir": {}}, store_volume(settings, write=False)],
+        "volumes": [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=False)],
     }
     if settings.images.pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in settings.images.pull_secrets]
@@ -51,16 +56,21 @@ def pod_template(
         _mount_token(pod, secret.name)
     if folder := _cache_folder(model, settings):
         _mount_cache(pod, folder)
+    language_model = model.spec.target == "RNGD"
+    if language_model:
+        with_engine(pod, model, artifact.summary, settings)
 
     labels = revision_labels(model, revision)
     template = apply_pod_options({"metadata": {"labels": labels}, "spec": pod}, serving)
+    if language_model:
+        with_sidecar(template["spec"], container, serving)
     if device:
         for amounts in ("requests", "limits"):
             resources = template["spec"]["containers"][0]["resources"].setdefault(amounts, {})
-            resources[device] = str(serving.devices.per_replica)
+            resources[device] = str(devices_per_replica(model.spec, artifact.summary))
     if serving.placement == "Replicas":
         _spread(template["spec"], serving.topology_spread_constraints, {"matchLabels": labels})
-    return {**template, "spec": avoid_other_families(template["spec"], device)}
+    return {**template, "spec": avoid_other_families(template["spec"], device, model.spec.target)}
 
 
 def _container(
@@ -73,7 +83,7 @@ def _container(
         repository=settings.repository(model.metadata.namespace),
         digest=artifact.digest,
         simulate=bool(device) and settings.simulate_npus,
-        devices=serving.devices.per_replica,
+        devices=devices_per_replica(model.spec, artifact.summary),
         cache_dir=_CACHE_MOUNT["mountPath"] if _cache_folder(model, settings) else None,
         self_check=serving.self_check.as_written(),
         server=serving.server.as_written(),
@@ -95,23 +105,13 @@ def _container(
             {"name": "grpc", "containerPort": server.GRPC_PORT, "protocol": "TCP"},
         ],
         "resources": {"requests": {"cpu": "250m", "memory": f"{memory_mib}Mi"}},
-        "startupProbe": _probe(server.LIVE_PATH, period=1, failures=_START_SECONDS),
-        "readinessProbe": _probe(server.READY_PATH, period=3, failures=3),
-        "livenessProbe": _probe(server.LIVE_PATH, period=10, failures=6),
-        # The built-in sleep action needs Kubernetes 1.30.
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(_UNROUTE_SECONDS)]}}},
+        "startupProbe": probe(server.LIVE_PATH, period=1, failures=_START_SECONDS),
+        "readinessProbe": probe(server.READY_PATH, period=3, failures=3),
+        "livenessProbe": probe(server.LIVE_PATH, period=10, failures=6),
+        "lifecycle": stop_after(UNROUTE_SECONDS),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": container_security_context(),
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}, dict(STORE_MOUNT)],
-    }
-
-
-def _probe(path: str, period: int, failures: int) -> KubeObject:
-    return {
-        "httpGet": {"path": path, "port": "http"},
-        "periodSeconds": period,
-        "failureThreshold": failures,
-        "timeoutSeconds": 5,
+        "volumeMounts": [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)],
     }
 
 

@@ -11,6 +11,7 @@ from quantfleet_operator.serving.health import Trouble
 from quantfleet_operator.serving.memory import Memory
 from quantfleet_operator.serving.moves import Group
 from quantfleet_operator.serving.steps import Progress, advance, step_reached, width
+from quantfleet_operator.serving.targets import rollout_policy
 
 _SAMPLE = 8
 """Pods scraped of each revision, however large the fleet."""
@@ -39,7 +40,7 @@ def _counts(seen: Seen, pages: Mapping[str, str]) -> dict[str, analysis.Counts]:
 
 def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], inputs: ServingInputs) -> Finding:
     """Brings `memory.progress` and `memory.marks` up to date."""
-    name, policy = new.group.name, inputs.model.spec.serving.rollout
+    name, policy = new.group.name, rollout_policy(inputs.model.spec)
     notices = []
     if memory.progress is None:
         memory.progress, memory.marks = Progress(revision=name, moved_at=inputs.now, seen_at=inputs.now), {}

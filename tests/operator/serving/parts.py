@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from functools import lru_cache
 
 from quantfleet_api.failures import Cause
-from quantfleet_api.jobs import ArtifactSummary, GateFigures, StageResult
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel, StageResult
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_operator.serving.contract import GatedArtifact
@@ -14,7 +14,7 @@ from quantfleet_operator.settings import Images, Settings
 
 WARBOY = "furiosa.ai/warboy"
 SETTINGS = Settings(
-    images=Images(build="build:1", serve="serve:1", warboy="warboy:1"),
+    images=Images(build="build:1", serve="serve:1", warboy="warboy:1", rngd="rngd:1"),
     store_url="http://store:5000",
     serving_priority_class="quantfleet-serving",
 )
@@ -26,14 +26,17 @@ EXITS = {
 BAD = (*EXITS, "hanging", "erring", "slow")
 
 
-def artifact(name, processing_elements=2):
-    """Its pods behave as the first word of its name says."""
+def artifact(name, processing_elements=2, rngds=None):
+    """Its pods behave as the first word of its name says. With `rngds` it is a language model."""
     gate = GateFigures(
         passed=True, metric="top1", float_score=90, quantized=90, samples=500, scored_on="Simulation"
     )
     summary = ArtifactSummary(
         task="ImageClassification", recipe="static", gate=gate, processing_elements=processing_elements
     )
+    if rngds:
+        facts = LanguageModel(devices=rngds, tensor_parallel_size=8 * rngds, max_model_length=4096, chat=True)
+        summary = summary.model_copy(update={"language_model": facts, "size_bytes": rngds * 9 * 2**30})
     return GatedArtifact(f"sha256:{name}", summary)
 
 
@@ -59,7 +62,12 @@ class Node:
     taken_by_others: int = 0
 
     def as_object(self):
-        allocatable = {"cpu": "64", "memory": "256Gi", self.resource: str(self.devices)}
+        allocatable = {
+            "cpu": "64",
+            "memory": "256Gi",
+            "ephemeral-storage": "1Ti",
+            self.resource: str(self.devices),
+        }
         return {
             "metadata": {"name": self.name, "labels": self.labels},
             "spec": {"unschedulable": self.cordoned, "taints": self.taints},

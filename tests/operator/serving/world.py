@@ -178,7 +178,7 @@ class World:
     def create(self, workload, node):
         self.created += 1
         name, template = workload["metadata"]["name"], self.template_of(workload)
-        (config,) = (e for e in template["spec"]["containers"][0]["env"] if e["name"] == "QUANTFLEET_SERVER")
+        (config,) = (e for e in template["spec"]["containers"][-1]["env"] if e["name"] == "QUANTFLEET_SERVER")
         assert template["metadata"]["labels"][REVISION_LABEL] in name
         digest = json.loads(config["value"])["digest"]
         self.pods.append(Pod(f"{name}-{self.created:05}", name, template, digest, self.now, node))
