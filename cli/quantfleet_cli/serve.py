@@ -11,6 +11,9 @@ from pydantic import ValidationError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_cli import output_folder
+from quantfleet_cli.extras import require_extra
+from quantfleet_runtime.artifact import read_info
+from quantfleet_runtime.llm_serving import local
 from quantfleet_runtime.progress import show_progress
 from quantfleet_runtime.serving import server
 
@@ -22,7 +25,14 @@ def serve(args: Namespace) -> None:
 
 def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: Server) -> None:
     name, digest = output_folder.verify(folder)
-    server.serve(
+    language_model = read_info(folder).target == "RNGD"
+    if language_model and args.simulate_npus:
+        require_extra("build", "serve --simulate-npus")
+    if not language_model and options.has("tool_call_parser", "reasoning_parser"):
+        raise Failure(
+            Cause.INVALID_SPEC, "toolCallParser and reasoningParser apply only to RNGD; remove them"
+        )
+    (local if language_model else server).serve(
         folder,
         name=args.name or name,
         revision=digest.removeprefix("sha256:")[:10],

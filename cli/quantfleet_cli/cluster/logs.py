@@ -27,7 +27,10 @@ def logs(args: Namespace) -> int:
         )
     source = [chosen[-1]["metadata"]["name"]]
     if _stage(chosen[-1]) == _SERVE:
-        source = [f"--selector={selector},!{STAGE_LABEL}", "--prefix", f"--max-log-requests={len(pods) + 5}"]
+        streams = sum(len(pod["spec"]["containers"]) + 2 for pod in pods)
+        source = [f"--selector={selector},!{STAGE_LABEL}", "--prefix", f"--max-log-requests={streams + 5}"]
+        if len(chosen[-1]["spec"]["containers"]) > 1:
+            source += ["--all-containers", "--ignore-errors"]
     options = [f"--tail={args.tail}", *(["--follow"] if args.follow else [])]
     return subprocess.run([*kubectl.command, "logs", *source, *options]).returncode
 

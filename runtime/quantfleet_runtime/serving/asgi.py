@@ -1,7 +1,8 @@
 """Reading a request's body and writing a reply, on bare ASGI: a framework would double the cost of both."""
 
+import asyncio
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -74,3 +75,28 @@ def decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
 
 def _over(limit: int) -> RequestError:
     return too_large(f"the body is over {limit} bytes (serving.server.maxRequestBytes); send less at a time")
+
+
+async def send_reply(send: Send, reply: Reply, more: Sequence[tuple[bytes, bytes]] = ()) -> None:
+    headers = [(b"content-type", reply.content_type), (b"content-length", b"%d" % len(reply.body))]
+    headers += [*reply.headers, *more]
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.body", "body": reply.body})
+
+
+async def unless_caller_leaves(receive: Receive, work: Coroutine[Any, Any, None]) -> bool:
+    """Once the body has been read. Returns whether the work was finished."""
+
+    async def leaving() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    tasks = [asyncio.create_task(work), asyncio.create_task(leaving())]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    if tasks[0] in done:
+        tasks[0].result()
+    return tasks[0] in done

@@ -7,12 +7,10 @@ And a full queue refuses a request from its head, with no task, which leaves the
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
+from typing import Protocol, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
-from quantfleet_runtime.serving.rest import RestApi
 
 MAX_HEAD_BYTES = 1 << 16
 
@@ -21,6 +19,12 @@ _REFUSAL = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\n"
     b"content-length: %d\r\nconnection: close\r\n\r\n%s" % (len(_ERROR), _ERROR)
 )
+
+
+class Refusing(Protocol):
+    """What the application must offer."""
+
+    def refusal(self, url: bytes) -> bytes | None: ...
 
 
 class _Parser(httptools.HttpRequestParser):
@@ -78,7 +82,7 @@ class Connection(HttpToolsProtocol):
             and parser.should_keep_alive()
             and parser.get_http_version() == "1.1"
             and not self.flow.write_paused
-            and (refusal := cast(RestApi, self.config.app).refusal(self.url))
+            and (refusal := cast(Refusing, self.config.app).refusal(self.url))
         ):
             self.transport.write(refusal)
             self.on_response_complete()

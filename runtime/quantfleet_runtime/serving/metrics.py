@@ -14,12 +14,12 @@ _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
 
 class Metrics:
     def __init__(self, model: str, revision: str) -> None:
-        self._registry = CollectorRegistry()
+        self.registry = CollectorRegistry()
         self._labels = {"model": model, "revision": revision}
-        ProcessCollector(registry=self._registry)
+        ProcessCollector(registry=self.registry)
 
         requests = Counter(
-            REQUESTS_METRIC, "Inference requests.", [*self._labels, "outcome"], registry=self._registry
+            REQUESTS_METRIC, "Inference requests.", [*self._labels, "outcome"], registry=self.registry
         )
         self.requests = {
             outcome: requests.labels(**self._labels, outcome=outcome)
@@ -39,11 +39,11 @@ class Metrics:
         )
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self.registry)
 
     def _histogram(self, name: str, description: str, buckets: tuple[float, ...]) -> Histogram:
-        family = Histogram(name, description, list(self._labels), registry=self._registry, buckets=buckets)
+        family = Histogram(name, description, list(self._labels), registry=self.registry, buckets=buckets)
         return family.labels(**self._labels)
 
     def _gauge(self, name: str, description: str) -> Gauge:
-        return Gauge(name, description, list(self._labels), registry=self._registry).labels(**self._labels)
+        return Gauge(name, description, list(self._labels), registry=self.registry).labels(**self._labels)

@@ -63,6 +63,9 @@ class RestApi:
                 _require_method(method, "POST")
                 reply = await self._infer(name, version, headers, receive)
             else:
+                if method == "POST" and path.startswith("/v1/"):
+                    # A language model's callers, after a change of target. The canary must see them.
+                    self._service.metrics.requests["invalid"].inc()
                 reply = self._probe(path) or self._describe(path, route, headers)
                 _require_method(method, "GET", "HEAD")
         except RequestError as error:
