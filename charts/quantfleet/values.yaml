@@ -63,7 +63,7 @@ serving:
 rngd:
   # furiosa-llm runs only with the seccomp profile Unconfined. Until this is true, no model serves on an RNGD.
   allowUnconfinedSeccomp: false
-  # In place of jobs.resources, for the Jobs that score a language model and compile its kernels.
+  # In place of jobs.resources, for the Jobs that convert and score a language model and compile its kernels.
   jobResources:
     requests: {cpu: "4", memory: 16Gi}
 

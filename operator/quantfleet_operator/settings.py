@@ -37,7 +37,7 @@ class Settings(Record):
     job_env: list[dict[str, Any]] = Field(default_factory=list)
     job_resources: dict[str, Any] = Field(default_factory=dict)
     rngd_job_resources: dict[str, Any] = Field(default_factory=dict)
-    """In place of `job_resources`, for the Jobs that run a real RNGD build's model."""
+    """In place of `job_resources`, for the Jobs of an RNGD build that is not simulated."""
     allow_unconfined_seccomp: bool = False
     """Whether furiosa-llm may run as it must, with no filter on its system calls."""
     max_concurrent_builds: int = Field(default=4, ge=1)

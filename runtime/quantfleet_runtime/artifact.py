@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError
 
+from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.schema import Record
@@ -16,9 +17,9 @@ MODEL = "model.onnx"
 """Always the graph that the gate scored. Weights over 2 GB lie beside it."""
 TASK_FOLDER = "task"
 """Preprocessing and labels, for `load_task`."""
-CHECKPOINT_FOLDER = "checkpoint"
+CHECKPOINT_FOLDER = llm_server.CHECKPOINT_FOLDER
 """For RNGD, in place of the graph and the task: a Hugging Face folder in FP8."""
-KERNELS = "kernels.fxb"
+KERNELS = llm_server.KERNELS
 """For RNGD, unless it was built for a simulation."""
 SELF_CHECK_FOLDER = "self-check"
 REPORT = "report.json"

@@ -20,6 +20,8 @@ from quantfleet_runtime.artifact import INFO, ArtifactInfo
 from quantfleet_runtime.targets.rngd.self_check import Choice, Prompt, write_prompts
 from tests.serving.running import environment, eventually
 
+RIGHT, NEAR, WRONG = 7, 8, 9
+
 _LAUNCH = """
 import json, socket, sys
 from pathlib import Path
@@ -43,9 +45,7 @@ def write_artifact(folder, passed=True, target="RNGD"):
     )
     summary = ArtifactSummary(task="TextGeneration", recipe="FP8", gate=gate)
     (folder / INFO).write_text(ArtifactInfo(target=target, summary=summary).as_json())
-    choices = [
-        Choice(token=n, text=t, probability=p) for n, (t, p) in enumerate((("yes", 0.5), ("aye", 0.45)))
-    ]
+    choices = [Choice(token=RIGHT, probability=0.5), Choice(token=NEAR, probability=0.45)]
     write_prompts(folder, [Prompt(tokens=[1, 2], steps=[choices])])
 
 
@@ -71,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
         prompt = request["prompt"]
         if prompt == [1, 2]:
             engine.checking.wait()
-            self._reply(200, json.dumps({"choices": [{"text": engine.says}]}))
+            self._reply(200, json.dumps({"choices": [{"token_ids": [engine.says]}]}))
         elif prompt == "fault":
             self._reply(400, '{"object":"error","message":"internal server error","code":400}')
         elif prompt == "too long":
@@ -111,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 class ScriptedEngine:
     def __init__(self):
-        self.says, self.created, self.generated, self.busy, self.streams_ended = "yes", 1, 0, False, 0
+        self.says, self.created, self.generated, self.busy, self.streams_ended = RIGHT, 1, 0, False, 0
         self.checking = threading.Event()
         """Cleared, it holds the self-check's requests."""
         self.checking.set()

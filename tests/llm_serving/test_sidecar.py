@@ -8,7 +8,7 @@ from quantfleet_api.failures import Failure
 from quantfleet_api.llm_server import CHECKED_PATH
 from quantfleet_api.server import LIVE_PATH
 from quantfleet_runtime.llm_serving.sidecar import require_language_model
-from tests.llm_serving.scripted import RunningSidecar, ScriptedEngine, write_artifact
+from tests.llm_serving.scripted import NEAR, RIGHT, WRONG, RunningSidecar, ScriptedEngine, write_artifact
 from tests.serving.running import eventually
 
 
@@ -51,23 +51,23 @@ def test_no_request_reaches_an_engine_before_its_self_check_nor_after_a_restart(
 
 def test_a_restart_between_two_looks_is_noticed_and_a_wrong_engine_ends_the_sidecar(engine, start):
     sidecar = start({"intervalSeconds": 3600}).wait()
-    engine.says, engine.created = "no", 2
+    engine.says, engine.created = WRONG, 2
     result = sidecar.result()
     assert result["cause"] == "SelfCheckFailed"
     assert "prompt 1 of 1 is 1.000 away" in result["message"]
 
 
 def test_the_tolerance_decides_on_a_near_tie(engine, start):
-    engine.says = "aye"
+    engine.says = NEAR
     assert start().wait().status("/health") == 200
     assert "0.050 away" in start({"tolerance": 0.01}).result()["message"]
 
 
 def test_a_device_that_goes_wrong_later_takes_no_traffic_until_it_recovers(engine, start):
     sidecar = start({"intervalSeconds": 1}).wait()
-    engine.says = "no"
+    engine.says = WRONG
     assert sidecar.wait(503).status(CHECKED_PATH) == 503
-    engine.says = "yes"
+    engine.says = RIGHT
     assert sidecar.wait().outcomes() == {}
 
 

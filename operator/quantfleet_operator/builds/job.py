@@ -94,7 +94,7 @@ def _image(spec: Spec, stage: Stage, settings: Settings) -> str:
 
 def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
     """A simulated build compiles nothing, and must fit the small clusters that people try it on."""
-    heavy = spec.target == "RNGD" and stage in ("calibrate", "quantize") and not settings.simulate_npus
+    heavy = spec.target == "RNGD" and stage != "import" and not settings.simulate_npus
     return settings.rngd_job_resources if heavy and settings.rngd_job_resources else settings.job_resources
 
 

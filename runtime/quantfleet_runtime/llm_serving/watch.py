@@ -31,7 +31,7 @@ class _Models(msgspec.Struct):
 
 
 class _Choice(msgspec.Struct):
-    text: str
+    token_ids: list[int]
 
 
 class _Completion(msgspec.Struct):
@@ -123,14 +123,13 @@ class Watch:
             which = f"self-check prompt {number} of {len(self._prompts)}"
             status, body = await self._complete(prompt)
             try:
-                text = msgspec.json.decode(body, type=_Completion).choices[0].text
+                tokens = msgspec.json.decode(body, type=_Completion).choices[0].token_ids
             except msgspec.DecodeError:
                 said = body[:300].decode(errors="replace")
                 raise Failure(
                     Cause.SELF_CHECK_FAILED, f"{which} was answered with {status}: {said}"
                 ) from None
-            # Neither text is quoted: the prompts come from the user's data, and this ends up in status.
-            if (distance := prompt.distance(text)) > self._options.tolerance:
+            if (distance := prompt.distance(tokens)) > self._options.tolerance:
                 raise Failure(
                     Cause.SELF_CHECK_FAILED,
                     f"{which} is {distance:.3f} away from the tokens recorded at build time, and "
@@ -146,9 +145,12 @@ class Watch:
             "prompt": prompt.tokens,
             "max_tokens": len(prompt.steps),
             "temperature": 0,
+            "ignore_eos": True,
+            "return_token_ids": True,
             # What is left unset comes from the model's generation_config.json.
             "repetition_penalty": 1,
             "stop": [],
+            "stop_token_ids": [],
         }
         generated = await self._generated()
         asking = asyncio.create_task(self._engine.post("/v1/completions", request))

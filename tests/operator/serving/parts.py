@@ -35,7 +35,7 @@ def artifact(name, processing_elements=2, rngds=None):
         task="ImageClassification", recipe="static", gate=gate, processing_elements=processing_elements
     )
     if rngds:
-        facts = LanguageModel(devices=rngds, tensor_parallel_size=8 * rngds, max_model_length=4096, chat=True)
+        facts = LanguageModel(devices=rngds, tensor_parallel_size=8 * rngds, max_model_length=4096)
         summary = summary.model_copy(update={"language_model": facts, "size_bytes": rngds * 9 * 2**30})
     return GatedArtifact(f"sha256:{name}", summary)
 

@@ -259,6 +259,6 @@ def test_jobs_have_the_tools_the_time_and_the_named_bundle():
     prepare, quantize = (job(stage)["template"]["spec"]["containers"][0] for stage in ("prepare", "quantize"))
     assert prepare["image"] == quantize["image"] == "rngd:1"
     assert "/mnt/quantfleet/secret/s3" in [mount["mountPath"] for mount in prepare["volumeMounts"]]
-    assert (prepare["resources"], quantize["resources"]) == ({}, large)
+    assert prepare["resources"] == quantize["resources"] == large
     assert job("quantize", SIMULATED)["template"]["spec"]["containers"][0]["resources"] == {}
     assert job("quantize")["activeDeadlineSeconds"] == 2 * 24 * 3600
