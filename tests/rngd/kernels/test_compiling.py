@@ -1,0 +1,73 @@
+import logging
+
+import pytest
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.stages import cache
+from quantfleet_runtime.store import open_store
+from quantfleet_runtime.targets.rngd.kernels import compile_kernels
+from tests.support.llm_configs import LLAMA, saved_again
+
+
+@pytest.fixture
+def compiled(tmp_path, plan_for, stand_in):
+    stand_in.compiles(plan_for(LLAMA).config)
+
+    def run(config=LLAMA, **options):
+        store, output = open_store(str(tmp_path / "store")), tmp_path / "kernels.fxb"
+        output.unlink(missing_ok=True)
+        compile_kernels(plan_for(config, **options), cache.StoreCache(store), tmp_path, output)
+        return output.read_bytes()
+
+    return run
+
+
+def test_fine_tunes_share_one_compilation_even_after_an_upgrade_of_ours(compiled, stand_in, monkeypatch):
+    first = compiled()
+    monkeypatch.setattr(cache, "tool_versions", lambda: {"torch": "99"})
+    assert compiled(saved_again({**LLAMA, "eos_token_id": [7, 8], "initializer_range": 0.01})) == first
+    assert first == stand_in.path.with_name("compiled.fxb").read_bytes()
+    assert len(stand_in.calls("build")) == 1
+
+
+def test_whatever_changes_the_kernels_compiles_again(compiled, stand_in):
+    compiled()
+    compiled({**LLAMA, "vocab_size": 128258})
+    compiled({**LLAMA, "rms_norm_eps": 1e-6})
+    compiled(maxModelLength=4096)
+    compiled(optimizationLevel="O0")
+    stand_in.on("version", "echo 'fxb v2026.4.1 (0123456)'")
+    compiled()
+    assert len(stand_in.calls("build")) == 6
+
+
+@pytest.mark.parametrize(
+    ("shell", "message"),
+    [
+        (
+            "echo half >$3; echo 'error: mid_tokenwise: no tactic found' >&2; exit 1",
+            "mid_tokenwise: no tactic",
+        ),
+        ("echo 'error: first'; seq 5000; echo last; exit 1", r"(?s)first.{1000,1600}last$"),
+        ("echo Segmentation fault; exit 139", "exited with 139: Segmentation fault"),
+        ("kill -9 $$", "memory"),
+        ("true", "not a bundle"),
+        ("echo half >$3", "not a bundle"),
+    ],
+)
+def test_a_failed_compilation_is_explained_and_not_cached(compiled, stand_in, shell, message):
+    stand_in.on("build", shell)
+    with pytest.raises(Failure, match=message) as failure:
+        compiled()
+    assert failure.value.cause is Cause.COMPILE_FAILED
+    stand_in.before("build", "")
+    assert compiled() == stand_in.path.with_name("compiled.fxb").read_bytes()
+    assert "--no-compiler-cache" in stand_in.calls("build")[1]
+
+
+def test_progress_is_logged_when_it_changes(compiled, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("quantfleet_runtime"), "propagate", True)
+    with caplog.at_level(logging.INFO, "quantfleet_runtime"):
+        compiled()
+    progress = [line for line in caplog.messages if line.startswith("Compiled")]
+    assert progress == ["Compiled 0 of 2 kernels", "Compiled 1 of 2 kernels"]
