@@ -56,7 +56,7 @@ def _local_commands(add: _AddCommand) -> None:
     init.add_argument("model", help="a URI, a path, or a Hugging Face model's name")
     init.add_argument("--data", required=True, metavar="URI", help="the calibration data")
     init.add_argument("--gate-data", metavar="URI", help="labelled data to score on")
-    init.add_argument("--target", default="CPU", help="the hardware to build for (default: CPU)")
+    init.add_argument("--target", default="CPU", help="CPU (the default), Warboy or RNGD")
     init.add_argument("--name", help="the resource's name (default: from the model's)")
     init.add_argument("--task", help="what the model does (default: inferred)")
     init.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here, not to standard output")

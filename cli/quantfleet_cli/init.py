@@ -14,9 +14,9 @@ from quantfleet_api import API_VERSION, KIND
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.manifests import read_manifests
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec.data import DataSource, mounted, public_uri
+from quantfleet_api.spec.data import DataSource, Source, mounted, public_uri
 from quantfleet_api.spec.model import ModelSource
-from quantfleet_api.spec.root import BuildSpec
+from quantfleet_api.spec.root import BuildSpec, RngdSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.image_processor import has_own_preprocessing, image_settings
@@ -45,8 +45,15 @@ def init(args: Namespace) -> None:
     if problems := read_manifests(yaml.safe_dump(manifest).encode(), local=True).problems:
         raise Failure(Cause.INVALID_SPEC, "\n".join(problem.text for problem in problems))
     with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
-        _fit(spec, Path(scratch))
-    for source in filter(None, (spec["model"], spec["calibration"]["data"], spec["gate"].get("data"))):
+        sources = [spec["model"], spec["calibration"]["data"], *spec["gate"].values()]
+        mounts = (source["uri"] for source in sources if mounted(Source.model_construct(uri=source["uri"])))
+        if unseen := next(mounts, None):
+            _note(f"nothing was checked, because {public_uri(unseen)} exists only in a cluster")
+        elif args.target == "RNGD":
+            _fit_language_model(spec, Path(scratch))
+        else:
+            _fit(spec, Path(scratch))
+    for source in sources:
         if "://" not in source["uri"]:
             _note(f"{source['uri']} is a local path; for a cluster, move it to a volume or a bucket")
             if args.output and not Path(source["uri"]).expanduser().is_absolute():
@@ -63,10 +70,6 @@ def init(args: Namespace) -> None:
 def _fit(written: dict[str, Any], scratch: Path) -> None:
     """Fills in the task, the gate's threshold, and a number of calibration rows that the data can spare."""
     spec, access = BuildSpec.model_validate(written, context=LOCAL), Access(scratch, Path.cwd())
-    sources = (spec.model, spec.calibration.data, spec.gate.data)
-    if unseen := [public_uri(source.uri) for source in sources if source and mounted(source)]:
-        _note(f"nothing was checked, because {unseen[0]} exists only in a cluster")
-        return
     files, settings = inspect_model(spec.model, access)
     written["model"]["task"] = settings.task
     context = Context(spec, True, scratch, access, _no_cache)
@@ -93,6 +96,23 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
         written["gate"]["maxDropPoints"] = spec.gate.max_drop_points
     else:
         written["gate"]["minAgreementPercent"] = spec.gate.min_agreement_percent
+
+
+def _fit_language_model(written: dict[str, Any], scratch: Path) -> None:
+    """Fetches no weights. Spells out the gate's limits, and drops a calibration that would go unused."""
+    from quantfleet_runtime.targets.rngd.prepare import inspect  # Imports torch.
+
+    # So that an unlisted size becomes a line in the manifest, and a note, rather than a refusal.
+    spec = RngdSpec.model_validate({**written, "rngd": {"allowNearestEntry": True}}, context=LOCAL)
+    found = inspect(spec, True, Access(scratch, Path.cwd()))
+    if found.plan.size is None:
+        written["rngd"] = spec.rngd.as_written()
+    if not found.texts.calibration:
+        written["gate"].setdefault("data", written.pop("calibration")["data"])
+    limits = {"max_perplexity_increase_percent", "max_kl_divergence", "min_top1_agreement_percent"}
+    written["gate"] |= spec.gate.model_dump(by_alias=True, include=limits)
+    for warning in (*found.plan.warnings, *found.texts.warnings):
+        _note(warning)
 
 
 def _fit_preprocessing(model: dict[str, Any], files: ModelFiles, header: GraphHeader, scratch: Path) -> None:

@@ -42,6 +42,8 @@ class DataNeeds:
     """The model's class or tag names, by index."""
     tensors: Mapping[str, int] | None = None
     """For `.npz` data: each model input's rank, batch axis included. `roles` is empty then."""
+    passage_characters: int | None = None
+    """For a language model, whose rows may be chats: how much of a plain text file makes one row."""
 
 
 def write_samples(path: Path, samples: Iterable[Sample]) -> None:

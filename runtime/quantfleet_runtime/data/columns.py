@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from quantfleet_runtime.data import cells
+from quantfleet_runtime.data.chats import COLUMN_NAMES, chat_columns
 from quantfleet_runtime.data.classes import NOT_AVAILABLE, ClassNames
 from quantfleet_runtime.data.table import Reading, Table, listed, simplified
 
@@ -42,6 +43,8 @@ _KNOWN = {name for names in (*map(str.split, _NAMES.values()), *_PAIRS) for name
 def is_known_name(reading: Reading, cell: str) -> bool:
     name = simplified(cell)
     written = reading.source.columns.as_written().values()
+    if reading.needs.passage_characters and name in COLUMN_NAMES:
+        return True
     return name in _KNOWN or (not name.isdecimal() and name in map(simplified, written))
 
 
@@ -63,6 +66,8 @@ class LabelShape:
 def find_columns(reading: Reading, table: Table) -> tuple[dict[str, str], str | None]:
     """The inputs' columns by role, and the label's."""
     finder = _Finder(reading, table)
+    if reading.needs.passage_characters and (chat := chat_columns(table, finder.found)):
+        return chat, None
     if reading.needs.tensors is not None:
         finder.found = {name: name for name in reading.needs.tensors}
     else:
@@ -86,7 +91,8 @@ class _Finder:
         self._roles = (*reading.needs.roles, *reading.needs.optional_roles)
         self._shape = LabelShape(reading)
         written = reading.source.columns.as_written()
-        if unused := [role for role in written if role not in (*self._roles, "label")]:
+        others = ("messages", "prompt", "completion") if reading.needs.passage_characters else ("label",)
+        if unused := [role for role in written if role not in (*self._roles, *others)]:
             raise reading.invalid(
                 f"columns.{unused[0]} does not apply to this model, which takes "
                 f"{listed(self._roles) or 'tensors'}; remove it"

@@ -12,7 +12,7 @@ import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
-from quantfleet_runtime.data import cells, labels, layout
+from quantfleet_runtime.data import cells, chats, labels, layout
 from quantfleet_runtime.data.columns import find_columns
 from quantfleet_runtime.data.formats import open_table
 from quantfleet_runtime.data.image_folders import ImageFinder, folder_table, tables_of_images
@@ -105,7 +105,7 @@ class _Scan:
         columns, label = find_columns(self._reading, table)
         tensors = self._reading.needs.tensors is not None
         readers: list[tuple[str, str, Callable[[Any], Any]]] = [
-            (role, column, np.asarray if tensors else cells.BY_ROLE.get(role, cells.text))
+            (role, column, np.asarray if tensors else (cells.BY_ROLE | chats.BY_ROLE).get(role, cells.text))
             for role, column in columns.items()
         ]
         if self._labels and label:

@@ -190,6 +190,9 @@ def shards(reading: Reading, names: list[str], sizes: dict[str, int], seed: int)
 
 def require_one_table(reading: Reading, names: list[str]) -> None:
     """Files that differ in more than their numbers are different things, such as data and predictions."""
+    is_text = all((reading.source.format or format_of(name)) == "Text" for name in names)
+    if is_text and reading.needs.passage_characters:  # A folder of documents.
+        return
     if all(format_of(name) == "Text" for name in names) and reading.needs.label == "class":
         folders = sorted({posixpath.basename(posixpath.dirname(name)) for name in names})
         is_marked = reading.source.ignore_labels or reading.source.format

@@ -17,6 +17,7 @@ from quantfleet_runtime.targets.base import OperatorUse, Search
 
 _PACKAGES = (
     "quantfleet",
+    "compressed-tensors",
     "onnx",
     "onnxruntime",
     "onnxscript",

@@ -1,17 +1,14 @@
 """report.html: one file with no script, which loads nothing from anywhere."""
 
-import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from importlib import resources
+from collections.abc import Callable, Iterator
 from typing import Any
-
-import jinja2
 
 from quantfleet_runtime.report import plots
 from quantfleet_runtime.report.document import BuildReport, GateReport
 from quantfleet_runtime.report.latency import FLOAT, PYTORCH, QUANTIZED, Timing
 from quantfleet_runtime.report.plots import Axis, Plot, Point, Series, plot, round_ticks
+from quantfleet_runtime.report.templates import render
 from quantfleet_runtime.targets.base import Candidate
 
 _STYLES = {PYTORCH: "original", FLOAT: "float", QUANTIZED: "quantized"}
@@ -19,14 +16,9 @@ _LAYERS = 15
 
 
 def render_page(report: BuildReport) -> str:
-    # Labels, node names, file names and errors all come from users: every value is escaped.
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"size": _size, "flat": _flat}
-    template = (resources.files("quantfleet_runtime.report") / "page.html").read_text(encoding="utf-8")
     layers = sorted(report.search.sensitivity, key=lambda layer: -layer.distance)
-    return environment.from_string(template).render(
+    return render(
+        "page.html",
         report=report,
         gate=report.gate,
         frame=plots,
@@ -112,19 +104,3 @@ def _latency_rows(timings: list[Timing]) -> list[tuple[int, int, dict[str, Timin
     for timing in timings:
         rows.setdefault((timing.input_length or 0, timing.batch_size), {})[timing.model] = timing
     return [(length, size, rows[length, size]) for length, size in sorted(rows)]
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
-
-
-def _flat(document: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
-    rows = []
-    for key, value in document.items():
-        if isinstance(value, Mapping):
-            rows += _flat(value, f"{prefix}{key}.")
-        elif value is not None:
-            rows.append(
-                (prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-            )
-    return rows

@@ -17,6 +17,7 @@ from quantfleet_runtime.store.manifest import file_digest
 log = logging.getLogger(__name__)
 
 _TOOLS = (
+    "compressed-tensors",
     "furiosa-optimizer",
     "furiosa-quantizer",
     "numpy",

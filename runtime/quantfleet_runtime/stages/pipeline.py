@@ -4,56 +4,31 @@ import errno
 import logging
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
-from quantfleet_api.schema import LOCAL, Section
-from quantfleet_api.spec.root import BuildSpec, Spec
-from quantfleet_runtime.artifact import read_info
+from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
+from quantfleet_runtime.artifact import ArtifactInfo, read_info
 from quantfleet_runtime.stages.cache import StoreCache, cache_tag
-from quantfleet_runtime.stages.context import Access, Context
+from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.stages.run import Run
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.manifest import describe, file_digest
 from quantfleet_runtime.targets import load_target
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=Section)
 
+def _prepare(run: Run) -> StageResult:
+    if run.is_language_model:
+        from quantfleet_runtime.targets.rngd.prepare import prepare_language_model
 
-@dataclass
-class _Run:
-    request: JobRequest
-    cache: StoreCache
-    access: Access
-    folder: Path
-
-    def spec(self, kind: type[S]) -> S:
-        # Whether a local path may be read is for `Access` to say.
-        return kind.model_validate(self.request.spec, context=LOCAL)
-
-    def new_folder(self, name: str) -> Path:
-        (self.folder / name).mkdir()
-        return self.folder / name
-
-    def pull(self, stage: Stage) -> Path:
-        self.cache.store.pull(self.request.inputs[stage], self.folder / stage)
-        return self.folder / stage
-
-    @cached_property
-    def context(self) -> Context:
-        scratch = self.new_folder("scratch")
-        return Context(self.spec(BuildSpec), self.request.simulate, scratch, self.access, self.cache)
-
-
-def _prepare(run: _Run) -> StageResult:
+        return StageResult(digest=prepare_language_model(run))
     from quantfleet_runtime.stages.prepare import prepare  # The vendors' images lack what it imports.
 
     output = run.new_folder("output")
@@ -63,7 +38,11 @@ def _prepare(run: _Run) -> StageResult:
     return StageResult(digest=run.cache.store.push(output, tag, overwrite=True))
 
 
-def _calibrate(run: _Run) -> StageResult:
+def _calibrate(run: Run) -> StageResult:
+    if run.is_language_model:
+        from quantfleet_runtime.targets.rngd.calibrate import calibrate
+
+        return StageResult(digest=calibrate(run))
     context, prepared, output = run.context, Prepared(run.pull("prepare")), run.new_folder("output")
     target = load_target(context.spec.target)
     inputs: dict[str, Any] = {
@@ -77,14 +56,12 @@ def _calibrate(run: _Run) -> StageResult:
     return StageResult(digest=digest)
 
 
-def _quantize(run: _Run) -> StageResult:
-    from quantfleet_runtime.stages.quantize import quantize
-
+def _quantize(run: Run) -> StageResult:
     request, output = run.request, run.new_folder("output")
     tag = cache_tag("quantize", {"spec": request.spec, "simulate": request.simulate, "of": request.inputs})
     if digest := run.cache.restore(tag, output):
         return StageResult(digest=digest, summary=read_info(output).summary)
-    info = quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output)
+    info = _build_artifact(run, output)
     if info.summary.gate.passed:
         return StageResult(digest=run.cache.save(tag, output), summary=info.summary)
     # Under another tag, so that a retry searches again and no later build takes it for a model.
@@ -92,7 +69,17 @@ def _quantize(run: _Run) -> StageResult:
     return StageResult(cause=Cause.GATE_FAILED, message=info.verdict, digest=digest, summary=info.summary)
 
 
-def _import(run: _Run) -> StageResult:
+def _build_artifact(run: Run, output: Path) -> ArtifactInfo:
+    if run.is_language_model:
+        from quantfleet_runtime.targets.rngd.finish import finish
+
+        return finish(run, output)
+    from quantfleet_runtime.stages.quantize import quantize
+
+    return quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output)
+
+
+def _import(run: Run) -> StageResult:
     from quantfleet_runtime.stages.importing import import_artifact
 
     spec, output = run.spec(Spec), run.new_folder("output")
@@ -101,7 +88,7 @@ def _import(run: _Run) -> StageResult:
     return StageResult(digest=digest, summary=info.summary)
 
 
-_STAGES: dict[Stage, Callable[[_Run], StageResult]] = {
+_STAGES: dict[Stage, Callable[[Run], StageResult]] = {
     "prepare": _prepare,
     "calibrate": _calibrate,
     "quantize": _quantize,
@@ -129,7 +116,7 @@ def run_stage(
             access = Access(Path(scratch, "sources"), local_root, mounts, volumes)
             access.scratch.mkdir()
             cache = StoreCache(open_store(request.repository, credentials))
-            return _STAGES[request.stage](_Run(request, cache, access, Path(scratch)))
+            return _STAGES[request.stage](Run(request, cache, access, Path(scratch)))
     except Exception as error:
         return StageResult.of(_explain(error, request.stage))
 
@@ -141,7 +128,11 @@ def _explain(error: Exception, stage: Stage) -> Failure:
         return Failure(Cause.DISK_FULL, f"{stage} ran out of disk space: {error}")
     if isinstance(error, ModuleNotFoundError):
         return Failure(Cause.TOOL_MISSING, f"{stage} needs the Python package {error.name}, which is missing")
-    if isinstance(error, ValidationError) and error.title in (Spec.__name__, BuildSpec.__name__):
+    if isinstance(error, ValidationError) and error.title in (
+        Spec.__name__,
+        BuildSpec.__name__,
+        RngdSpec.__name__,
+    ):
         problem = error.errors()[0]
         return Failure(Cause.INVALID_SPEC, f"spec.{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
     log.error("%s failed", stage, exc_info=error)

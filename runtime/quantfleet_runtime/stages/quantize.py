@@ -26,17 +26,13 @@ from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.stages.summary import brief_recipe, brief_warnings
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Quantized, Target
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)
-
-# The summary travels in a termination message of 4 KiB, beside a message of its own.
-_SUMMARY_WARNINGS = 4
-_SUMMARY_WARNING_BYTES = 220
-_SUMMARY_RECIPE_BYTES = 120
 
 
 def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Path) -> ArtifactInfo:
@@ -162,12 +158,9 @@ def _graph_bytes(model: Path) -> int:
 
 def _summary(report: BuildReport, quantized: Quantized, *, simulate: bool) -> ArtifactSummary:
     gate = report.gate
-    warnings = [_shorten(warning, _SUMMARY_WARNING_BYTES) for warning in report.warnings[:_SUMMARY_WARNINGS]]
-    if (more := len(report.warnings) - len(warnings)) > 0:
-        warnings.append(f"{more} more in the report")
     return ArtifactSummary(
         task=report.task,
-        recipe=_shorten(quantized.name, _SUMMARY_RECIPE_BYTES),
+        recipe=brief_recipe(quantized.name),
         gate=GateFigures(
             passed=gate.passed,
             metric=gate.metric,
@@ -180,11 +173,5 @@ def _summary(report: BuildReport, quantized: Quantized, *, simulate: bool) -> Ar
         size_bytes=report.size.quantized_bytes,
         simulation_only=simulate and gate.scored_on == "Simulation",
         processing_elements=quantized.processing_elements,
-        warnings=warnings,
+        warnings=brief_warnings(report.warnings),
     )
-
-
-def _shorten(text: str, limit: int) -> str:
-    # JSON spells a control character in six bytes.
-    encoded = "".join(c if c.isprintable() else " " for c in text).encode()
-    return encoded.decode() if len(encoded) <= limit else encoded[: limit - 3].decode(errors="ignore") + "..."

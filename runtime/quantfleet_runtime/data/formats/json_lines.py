@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from quantfleet_runtime.data.chats import is_chat
 from quantfleet_runtime.data.formats.text_file import TextFile
 from quantfleet_runtime.data.table import Reading, Row, Rows, Table, Unreadable, numbered
 
@@ -53,6 +54,8 @@ def _row(reading: Reading, value: Any) -> Row | Unreadable:
         return value
     if isinstance(value, str) or (isinstance(value, list) and reading.needs.roles == ("tokens",)):
         return {reading.needs.roles[0]: value}
+    if reading.needs.passage_characters and is_chat(value):
+        return {"messages": value}
     if isinstance(value, list):
         return dict(zip(numbered(len(value)), value, strict=True))
     return Unreadable("it is not a JSON object")

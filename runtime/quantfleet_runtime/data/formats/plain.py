@@ -1,6 +1,10 @@
-"""A text per line. CoNLL files and spreadsheets' tab-separated exports are called .txt as well."""
+"""A text per line, or running text for a language model.
+
+CoNLL files and spreadsheets' tab-separated exports are called .txt as well.
+"""
 
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 
 from quantfleet_runtime.data.formats import conll, delimited
@@ -11,7 +15,16 @@ from quantfleet_runtime.data.table import Reading, Rows, Table
 def read(reading: Reading, name: str, path: Path) -> Table:
     file = TextFile(reading, name, path)
     roles = reading.needs.roles
-    if reading.source.format is None:
+    size, source = reading.needs.passage_characters, reading.source
+    if size and (source.format or not source.has("columns", "delimiter", "header")):
+        if (
+            source.format is None
+            and (shape := delimited.detect(reading, file, "\t")).header_is_known
+            and shape.width > 1
+        ):
+            return delimited.table_of(reading, file, shape)
+        return Table(name, ["text"], lambda _: _passages(file, size), unit="line")
+    if source.format is None:
         if "tokens" in roles and conll.is_conll(file):
             return conll.table_of(reading, file)
         shape = delimited.detect(reading, file, "\t;|,")
@@ -26,3 +39,17 @@ def read(reading: Reading, name: str, path: Path) -> Table:
         return ((number, {roles[0]: line}) for number, line in enumerate(file.lines(), 1) if line.strip())
 
     return Table(name, [roles[0]], rows, unit="line")
+
+
+def _passages(file: TextFile, size: int) -> Rows:
+    """Pieces of about `size` characters, cut between paragraphs, else lines, else words."""
+    line, held = 1, ""
+    for chunk in chain(file.chunks(), [None]):
+        held += chunk or ""
+        while len(held) > (size if chunk is not None else 0):
+            breaks = (held.rfind(mark, size // 2, size) for mark in ("\n\n", "\n", " "))
+            end = size if len(held) <= size else next((at + 1 for at in breaks if at > 0), size)
+            passage, held = held[:end], held[end:]
+            if passage.strip():
+                yield line, {"text": passage}
+            line += passage.count("\n")

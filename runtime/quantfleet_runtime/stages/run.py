@@ -1,0 +1,44 @@
+"""One stage's request, its store and its scratch folder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from quantfleet_api.jobs import JobRequest, Stage
+from quantfleet_api.schema import LOCAL, Section
+from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.stages.cache import StoreCache
+from quantfleet_runtime.stages.context import Access, Context
+
+S = TypeVar("S", bound=Section)
+
+
+@dataclass
+class Run:
+    request: JobRequest
+    cache: StoreCache
+    access: Access
+    folder: Path
+
+    def spec(self, kind: type[S]) -> S:
+        # Whether a local path may be read is for `Access` to say.
+        return kind.model_validate(self.request.spec, context=LOCAL)
+
+    @property
+    def is_language_model(self) -> bool:
+        """These have no ONNX graph, so their stages share only the store and the cache with the others."""
+        return self.request.spec.get("target") == "RNGD"
+
+    def new_folder(self, name: str) -> Path:
+        (self.folder / name).mkdir()
+        return self.folder / name
+
+    def pull(self, stage: Stage) -> Path:
+        self.cache.store.pull(self.request.inputs[stage], self.folder / stage)
+        return self.folder / stage
+
+    @cached_property
+    def context(self) -> Context:
+        scratch = self.new_folder("scratch")
+        return Context(self.spec(BuildSpec), self.request.simulate, scratch, self.access, self.cache)

@@ -1,0 +1,97 @@
+"""A language model's last stage: the gate, then the kernels, then the artifact or only its report."""
+
+import logging
+from pathlib import Path
+
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel
+from quantfleet_api.spec.root import RngdSpec
+from quantfleet_runtime.artifact import CHECKPOINT_FOLDER, INFO, KERNELS, ArtifactInfo
+from quantfleet_runtime.stages.run import Run
+from quantfleet_runtime.stages.summary import brief_warnings
+from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint, load_tokenizer
+from quantfleet_runtime.targets.rngd.kernels import compile_kernels
+from quantfleet_runtime.targets.rngd.preflight import Plan
+from quantfleet_runtime.targets.rngd.prepared import CALIBRATION, GATE, REFERENCE_FOLDER, Prepared
+from quantfleet_runtime.targets.rngd.prompts import choose_prompts
+from quantfleet_runtime.targets.rngd.report import Report, report_of
+from quantfleet_runtime.targets.rngd.scoring import Scores, score
+from quantfleet_runtime.targets.rngd.self_check import write_prompts
+from quantfleet_runtime.targets.rngd.sequences import read_passages
+from quantfleet_runtime.targets.rngd.verdict import judge
+
+log = logging.getLogger(__name__)
+
+
+def finish(run: Run, output: Path) -> ArtifactInfo:
+    """A failed gate returns normally, and leaves only artifact.json and the report in `output`."""
+    spec, prepared = run.spec(RngdSpec), Prepared(run)
+    plan, passages = prepared.facts.plan, read_passages(prepared.pull(GATE))
+    run.cache.store.pull(run.request.inputs["calibrate"], prepared.checkpoint())
+    checkpoint = Checkpoint(prepared.checkpoint())
+    checkpoint.check(plan.format)
+    checkpoint.write_index()
+
+    # Kept apart from the verdict, so that neither a new limit nor a retried compile runs the model again.
+    scored = run.folder / "scores" / "scores.safetensors"
+    inputs = {
+        **prepared.digests(CHECKPOINT_FOLDER, REFERENCE_FOLDER, GATE),
+        "": run.request.inputs["calibrate"],
+    }
+    log.info("Scoring the FP8 simulation")
+    run.cache(
+        "score",
+        inputs,
+        scored.parent,
+        lambda: score(checkpoint, prepared.pull(REFERENCE_FOLDER), passages, scored),
+    )
+    scores = Scores.read(scored)
+    verdict = judge(spec.gate, scores, [len(p.scored) for p in passages], plan.config["vocab_size"])
+    log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
+    report = report_of(
+        prepared.facts, verdict, checkpoint.size_bytes, len(read_passages(prepared.pull(CALIBRATION)))
+    )
+
+    if verdict.passed:
+        if not run.request.simulate and spec.rngd.kernels:
+            prepared.pull(KERNELS).rename(output / KERNELS)
+        elif not run.request.simulate:
+            compile_kernels(plan, run.cache, run.new_folder("kernels"), output / KERNELS)
+        tokenizer = load_tokenizer(checkpoint.folder)
+        write_prompts(
+            output,
+            choose_prompts(passages, scores, {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}),
+        )
+        checkpoint.folder.rename(output / CHECKPOINT_FOLDER)
+    report.write(output)
+    info = ArtifactInfo(
+        target=spec.target, summary=_summary(report, plan, run.request.simulate), verdict=verdict.reason
+    )
+    (output / INFO).write_text(info.as_json(indent=2) + "\n")
+    return info
+
+
+def _summary(report: Report, plan: Plan, simulate: bool) -> ArtifactSummary:
+    gate = report.gate
+    return ArtifactSummary(
+        task=report.task,
+        recipe=report.recipe["name"],
+        gate=GateFigures(
+            passed=gate.passed,
+            metric="perplexity",
+            float_score=round(gate.original_perplexity, 2),
+            quantized=round(gate.perplexity, 2),
+            samples=gate.samples,
+            scored_on="Simulation",
+            tokens=gate.tokens,
+            kl_divergence=round(gate.kl_divergence.value, 4),
+            top1_agreement_percent=round(gate.top1_agreement.value, 2),
+        ),
+        size_bytes=report.size.quantized_bytes,
+        simulation_only=simulate,
+        language_model=LanguageModel(
+            devices=plan.devices,
+            tensor_parallel_size=plan.tensor_parallel_size,
+            max_model_length=plan.max_model_length,
+        ),
+        warnings=brief_warnings(report.warnings),
+    )

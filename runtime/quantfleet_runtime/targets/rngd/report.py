@@ -1,0 +1,50 @@
+"""A language model's report.json and report.html. Names here are API: add, but never rename."""
+
+from pathlib import Path
+from typing import Any
+
+from quantfleet_api.schema import Record
+from quantfleet_runtime.artifact import FORMAT_VERSION, REPORT, REPORT_PAGE
+from quantfleet_runtime.report.document import Size, tool_versions
+from quantfleet_runtime.report.templates import render
+from quantfleet_runtime.stages.prepared import SourcePin
+from quantfleet_runtime.targets.rngd.fp8 import RECIPES
+from quantfleet_runtime.targets.rngd.prepared import Facts
+from quantfleet_runtime.targets.rngd.verdict import Verdict
+
+
+class Report(Record):
+    format_version: int = FORMAT_VERSION
+    target: str = "RNGD"
+    task: str = "TextGeneration"
+    recipe: dict[str, Any]
+    compared_with: str
+    gate: Verdict
+    size: Size
+    warnings: list[str]
+    sources: dict[str, SourcePin]
+    samples: dict[str, int]
+    """Sequences by purpose: calibration, gate."""
+    versions: dict[str, str]
+
+    def write(self, folder: Path) -> None:
+        (folder / REPORT).write_text(self.as_json(2) + "\n", encoding="utf-8")
+        page = render("language_model.html", report=self, gate=self.gate)
+        (folder / REPORT_PAGE).write_text(page, encoding="utf-8", errors="replace")
+
+
+def report_of(facts: Facts, verdict: Verdict, size_bytes: int, calibration_rows: int) -> Report:
+    plan = facts.plan
+    return Report(
+        recipe={
+            "name": RECIPES[plan.format],
+            **plan.model_dump(by_alias=True, exclude={"config", "warnings"}),
+        },
+        compared_with=facts.compared_with,
+        gate=verdict,
+        size=Size(float_bytes=facts.given_bytes, quantized_bytes=size_bytes),
+        warnings=[*verdict.doubts(), *facts.warnings],
+        sources=facts.sources,
+        samples={"calibration": calibration_rows, "gate": verdict.samples},
+        versions={name: version for name, version in tool_versions().items() if not name.startswith("onnx")},
+    )
