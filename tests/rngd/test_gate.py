@@ -18,6 +18,7 @@ from quantfleet_runtime.stages.pipeline import run_stage
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.scoring import Scores
 from quantfleet_runtime.targets.rngd.verdict import judge
+from tests.support.fxb import StandIn, write_bundle
 from tests.support.language_models import build, damage, rngd_spec, tiny_artifact, tiny_model, write_text
 from tests.support.registry import running_registry
 
@@ -222,6 +223,41 @@ def test_remote_code_is_neither_run_nor_kept(model, attempt, tmp_path):
     edit_config(model, auto_map={"AutoConfig": "custom.C", "AutoModelForCausalLM": "custom.M"})
     assert attempt(model).cause is None
     assert not list((tmp_path / "artifact").rglob("*.py"))
+
+
+@pytest.fixture
+def for_devices(model, first, tmp_path, monkeypatch):
+    """Builds that are not simulated, with a stand-in for Furiosa's compiler."""
+    fxb = StandIn(tmp_path / "fxb")
+    monkeypatch.setenv("QUANTFLEET_FXB", str(fxb.path))
+    config = json.loads((first[0] / "artifact/checkpoint/config.json").read_text())
+    bundle = write_bundle(fxb.path.with_name("compiled.fxb"), config)
+
+    def run(gate=None, **sections):
+        spec = rngd_spec(model, first[0] / "text.jsonl", gate={**FEW, **(gate or {})}, **sections)
+        return build(spec, tmp_path / "store", tmp_path / "artifact", simulate=False)
+
+    return run, fxb, bundle
+
+
+def test_a_retried_compile_runs_neither_model_again(for_devices, tmp_path, monkeypatch):
+    run, fxb, bundle = for_devices
+    working = fxb.path.with_name("build.sh").read_text()
+    fxb.on("build", "exit 1")
+    assert run({"maxKLDivergence": 0}).cause is Cause.GATE_FAILED
+    assert run().cause is Cause.COMPILE_FAILED
+    fxb.on("build", working)
+    monkeypatch.delattr("quantfleet_runtime.targets.rngd.scoring.final_states")
+    result = run()
+    assert (result.cause, result.summary.simulation_only) == (None, False)
+    assert (tmp_path / "artifact/kernels.fxb").read_bytes() == bundle.read_bytes()
+
+
+def test_a_named_bundle_takes_the_place_of_compiling(for_devices, tmp_path):
+    run, fxb, bundle = for_devices
+    fxb.on("build", "exit 1")
+    assert run(rngd={"kernels": {"uri": str(bundle)}}).cause is None
+    assert (tmp_path / "artifact/kernels.fxb").read_bytes() == bundle.read_bytes()
 
 
 def scores_with(divergence):
