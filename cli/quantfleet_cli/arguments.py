@@ -157,6 +157,20 @@ def _cluster_commands(add: _AddCommand) -> None:
     fleet = add("fleet", "cluster.fleet:fleet", "list nodes, their NPUs and the revisions on each")
     fleet.add_argument("-l", "--selector", help="only nodes with these labels")
     _kubectl_flags(fleet, SUPPRESS)
+
+    check = add(
+        "check", "cluster.check.command:check", "run a small model on each kind of NPU, then remove it"
+    )
+    check.add_argument(
+        "--target", choices=("Warboy", "RNGD"), help="only this (default: what nodes advertise)"
+    )
+    check.add_argument("--model", metavar="URI", help="for RNGD: another model than Qwen3-4B")
+    check.add_argument("--data", metavar="URI", help="for RNGD: other text for the gate")
+    check.add_argument("--kernels", metavar="URI", help="for RNGD: a bundle, in place of compiling one")
+    check.add_argument("--tolerate", action="append", metavar="KEY", help="a taint of the NPU nodes")
+    check.add_argument("--minutes", type=float, help="give up on a model after this long (default: never)")
+    check.add_argument("--keep", action="store_true", help="leave the model in the cluster")
+    _kubectl_flags(check, SUPPRESS)
     for command in (status, report, predict, promote, fleet):
         command.add_argument("-o", "--output", choices=("json", "yaml"), help="print data, for scripts")
 

@@ -13,7 +13,7 @@ FAILED = 1
 BAD_INPUT = 2
 BROKEN_PIPE = 141
 
-_GIVE_A_VERDICT = ("build", "run", "validate", "status")
+_GIVE_A_VERDICT = ("build", "run", "validate", "status", "check")
 """Cut short, these must not exit as if they had passed."""
 
 _BAD_INPUT_CAUSES = {

@@ -1,34 +1,16 @@
 """The commands that look after a model, and promotion through a second registry, on one real model."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 import yaml
 
 from hack.host import wait_for
 from hack.testbed.network import GATEWAY
-from tests.support.cluster import condition, tiny_model
-from tests.support.programs import program
+from tests.support.cluster import condition, quantfleet, tiny_model
 from tests.support.registry import docker_config, running_registry
 
 pytestmark = pytest.mark.cluster
-
-
-def quantfleet(kube, *arguments, expect=0, **environment):
-    path = f"{os.path.dirname(program('kubectl'))}:{os.environ['PATH']}"  # noqa: PTH120
-    with kube.network():
-        finished = subprocess.run(
-            [sys.executable, "-m", "quantfleet_cli", *map(str, arguments), "-n", kube.namespace],
-            env=os.environ | {"KUBECONFIG": str(kube.kubeconfig), "PATH": path} | environment,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-    assert finished.returncode == expect, finished.stderr
-    return finished.stdout + finished.stderr * bool(expect)
 
 
 def stages(kube):

@@ -6,6 +6,8 @@ Inside `with kube.network():` everything does: sockets, clients, new threads and
 
 import os
 import secrets
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ import requests
 from hack.client import Client, condition
 from hack.host import CACHE, Problem, wait_for
 from hack.testbed.instance import Instance, obstacle
+from tests.support.programs import program
 from tests.support.traffic import Traffic, inference_request, label_of
 
 
@@ -109,6 +112,21 @@ def tiny_model(name: str, kind: str = "text", target: str = "CPU", **spec) -> di
         "metadata": {"name": name},
         "spec": {"target": target, **sections},
     }
+
+
+def quantfleet(kube, *arguments, expect=0, timeout=300, **environment):
+    """Runs the command line against the cluster, in the namespace."""
+    path = f"{os.path.dirname(program('kubectl'))}:{os.environ['PATH']}"  # noqa: PTH120
+    with kube.network():
+        finished = subprocess.run(
+            [sys.executable, "-m", "quantfleet_cli", *map(str, arguments), "-n", kube.namespace],
+            env=os.environ | {"KUBECONFIG": str(kube.kubeconfig), "PATH": path} | environment,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+    assert finished.returncode == expect, finished.stdout + finished.stderr
+    return finished.stdout + finished.stderr * bool(expect)
 
 
 @contextmanager

@@ -29,8 +29,8 @@ class Kubectl:
             *(f"--{flag}={getattr(args, flag)}" for flag in flags if getattr(args, flag)),
         ]
 
-    def run(self, *arguments: str) -> str:
-        finished = subprocess.run([*self.command, *arguments], capture_output=True, text=True)
+    def run(self, *arguments: str, stdin: str | None = None) -> str:
+        finished = subprocess.run([*self.command, *arguments], input=stdin, capture_output=True, text=True)
         if finished.returncode:
             raise _failure(finished.stderr)
         return finished.stdout

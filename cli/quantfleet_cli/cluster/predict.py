@@ -4,6 +4,9 @@ import base64
 import json
 import os
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import requests
@@ -13,22 +16,85 @@ from quantfleet_cli.cluster.kubectl import Kubectl
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_cli.cluster.status import status_of
 
+_MOST_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Served:
+    """A model's pod, through a tunnel."""
+
+    name: str
+    url: str
+    headers: dict[str, str]
+
+    def ask(self, path: str, body: bytes | None = None) -> Any:
+        headers = self.headers | ({"Content-Type": "application/json"} if path.startswith("/v1/") else {})
+        with requests.Session() as session:
+            session.trust_env = False  # The tunnel is on loopback, where no proxy can reach it.
+            try:
+                response = session.request(
+                    "GET" if body is None else "POST",
+                    self.url + path,
+                    data=body,
+                    headers=headers,
+                    timeout=600,
+                )
+                answer = response.json()
+            except requests.RequestException as error:
+                raise Failure(Cause.SOURCE_UNAVAILABLE, f"the server did not answer: {error}") from error
+        if not response.ok:
+            cause = Cause.INVALID_DATA if response.status_code < 429 else Cause.SOURCE_UNAVAILABLE
+            said = answer.get("error", answer)
+            said = said.get("message", said) if isinstance(said, dict) else said
+            raise Failure(cause, f"the server answered {response.status_code}: {said}")
+        return answer
+
+
+@contextmanager
+def served(kubectl: Kubectl, model: dict[str, Any]) -> Iterator[Served]:
+    name, state = model["metadata"]["name"], status_of(model)
+    if not state.ready_replicas or not state.url:
+        raise Failure(
+            Cause.SOURCE_UNAVAILABLE, f"{name} has no ready replica; see `quantfleet status {name}`"
+        )
+    service = state.url.split("://")[1].split(".")[0]
+    with kubectl.tunnel("port-forward", "--address=127.0.0.1", f"service/{service}", ":http") as url:
+        yield Served(name, url, _authorization(kubectl, model))
+
 
 def predict(args: Namespace) -> None:
     kubectl = Kubectl(args)
     model = kubectl.model(args.name)
-    state = status_of(model)
-    if not state.ready_replicas or not state.url:
-        raise Failure(
-            Cause.SOURCE_UNAVAILABLE, f"{args.name} has no ready replica; see `quantfleet status {args.name}`"
-        )
+    with served(kubectl, model) as server:
+        (_generate if model["spec"]["target"] == "RNGD" else _predict)(server, args)
+
+
+def _generate(server: Served, args: Namespace) -> None:
+    if args.image:
+        raise Failure(Cause.INVALID_DATA, f"{server.name} is a language model; pass --text or --json")
+    if args.text:
+        most = min(_MOST_TOKENS, server.ask("/v1/models")["data"][0]["max_model_len"] // 2)
+        bodies = [{"messages": [{"role": "user", "content": text}], "max_tokens": most} for text in args.text]
+    else:
+        try:
+            bodies = [{**json.loads(args.json), "stream": False}]
+        except (ValueError, TypeError):
+            raise Failure(Cause.INVALID_DATA, '--json must be an object, such as {"prompt": "..."}') from None
+    for body in bodies:
+        path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+        answer = server.ask(path, json.dumps({"model": server.name, **body}).encode())
+        if args.output or args.json:
+            print_data(answer, args.output)
+        else:
+            print(answer["choices"][0]["message"]["content"] or "")
+
+
+def _predict(server: Served, args: Namespace) -> None:
     if args.text:
         body = json.dumps({"text": args.text[0] if len(args.text) == 1 else args.text}).encode()
     else:
         body = args.image.read_bytes() if args.image else args.json.encode()
-    service = state.url.split("://")[1].split(".")[0]
-    with kubectl.tunnel("port-forward", "--address=127.0.0.1", f"service/{service}", ":http") as url:
-        answer = _post(f"{url}/predict", body, _authorization(kubectl, model))
+    answer = server.ask("/predict", body)
     rows = answer if isinstance(answer, list) else [answer]
     if args.output or any(isinstance(value, list | dict) for row in rows for value in row.values()):
         print_data(answer, args.output)
@@ -44,17 +110,3 @@ def _authorization(kubectl: Kubectl, model: dict[str, Any]) -> dict[str, str]:
     token = os.environ.get("QUANTFLEET_TOKEN")
     token = token or base64.b64decode(kubectl.get("secret", secret["name"])["data"]["token"]).decode()
     return {"Authorization": f"Bearer {token.strip()}"}
-
-
-def _post(url: str, body: bytes, headers: dict[str, str]) -> Any:
-    with requests.Session() as session:
-        session.trust_env = False  # The tunnel is on loopback, where no proxy can reach it.
-        try:
-            response = session.post(url, data=body, headers=headers, timeout=120)
-            answer = response.json()
-        except requests.RequestException as error:
-            raise Failure(Cause.SOURCE_UNAVAILABLE, f"the server did not answer: {error}") from error
-    if not response.ok:
-        cause = Cause.INVALID_DATA if response.status_code < 429 else Cause.SOURCE_UNAVAILABLE
-        raise Failure(cause, f"the server answered {response.status_code}: {answer.get('error', answer)}")
-    return answer

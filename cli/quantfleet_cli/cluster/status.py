@@ -43,7 +43,7 @@ def _watch(kubectl: Kubectl, args: Namespace) -> int:
     for model in kubectl.watch_model(args.name):
         if args.output:
             print_data(model.get("status", {}), args.output)
-        elif (line := _state(model)) != shown:
+        elif (line := state_line(model)) != shown:
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
             shown = line
         if holds(model, "Ready") or holds(model, "Stalled"):
@@ -54,7 +54,7 @@ def _watch(kubectl: Kubectl, args: Namespace) -> int:
     return 0 if holds(model, "Ready") else 1
 
 
-def _state(model: dict[str, Any]) -> str:
+def state_line(model: dict[str, Any]) -> str:
     ready = current_condition(model, "Ready")
     if ready is None:
         return "Waiting for the operator"
@@ -73,7 +73,7 @@ def _describe(model: dict[str, Any]) -> None:
     rows = {
         "Model": f"{model['metadata']['namespace']}/{model['metadata']['name']}",
         "Target": state.target or model["spec"]["target"],
-        "State": _state(model),
+        "State": state_line(model),
         "Gate": gate and f"{gate.in_brief()} ({gate.extent()}, scored on the {gate.scored_on.lower()})",
         "Serving": _revision(serving) or "nothing",
         "Attempted": _revision(attempted) if attempted != serving else None,

@@ -1,0 +1,172 @@
+"""Applies a subject, follows it, asks it, and removes it."""
+
+import base64
+import json
+import secrets
+import signal
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+from quantfleet_api import API_VERSION, KIND
+from quantfleet_api.devices import FAMILY_LABELS, LEGACY_RESOURCE, RNGD_RESOURCE, WARBOY_RESOURCES
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_cli.cluster.check import subjects
+from quantfleet_cli.cluster.kubectl import MODELS, Kubectl
+from quantfleet_cli.cluster.predict import served
+from quantfleet_cli.cluster.status import current_condition, holds, state_line, status_of
+
+ONLY_SIMULATED = 3
+
+_OPERATOR_SECONDS = 60
+_SIMULATION_NOTICE = (
+    "SIMULATION ONLY: NO NPU IS CHECKED. This installation has simulateNPUs=true, so its pods compute on "
+    "the CPU. Set it to false and run this again to check the devices."
+)
+
+
+def check(args: Namespace) -> int:
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # Unwinds, so the model is removed.
+    kubectl = Kubectl(args)
+    targets = [args.target] if args.target else advertised_targets(kubectl.get("nodes")["items"])
+    if "RNGD" not in targets and (args.model or args.data or args.kernels):
+        raise Failure(Cause.INVALID_SPEC, "--model, --data and --kernels apply only to RNGD; remove them")
+    checks = [_Check(kubectl, target, args) for target in targets]
+    outcomes = [each.run() for each in checks]
+    if not all(outcomes):
+        return 1
+    if any(each.simulated for each in checks):
+        print(_SIMULATION_NOTICE)
+        return ONLY_SIMULATED
+    print(f"The installation works on {' and '.join(targets)}.")
+    return 0
+
+
+def advertised_targets(nodes: list[dict[str, Any]]) -> list[str]:
+    found = set()
+    for node in nodes:
+        names = {name for name, count in node["status"].get("allocatable", {}).items() if count != "0"}
+        families = {node["metadata"].get("labels", {}).get(label, "").lower() for label in FAMILY_LABELS}
+        if RNGD_RESOURCE in names or (LEGACY_RESOURCE in names and "rngd" in families):
+            found.add("RNGD")
+        if "rngd" not in families and not names.isdisjoint(WARBOY_RESOURCES):
+            found.add("Warboy")
+    if not found:
+        raise Failure(
+            Cause.DEVICE_UNAVAILABLE,
+            "no node advertises a Warboy or an RNGD; check Furiosa's driver and device plugin, or pass "
+            "--target where an autoscaler adds such nodes",
+        )
+    return sorted(found, reverse=True)
+
+
+class _Check:
+    def __init__(self, kubectl: Kubectl, target: str, args: Namespace) -> None:
+        self.simulated = False
+        self._kubectl, self._target, self._args = kubectl, target, args
+        self._name = f"check-{target.lower()}-{secrets.token_hex(3)}"
+        self._deadline = 0.0
+
+    def run(self) -> bool:
+        print(f"Checking {self._target} with the model {self._name}", flush=True)
+        self._deadline = time.monotonic() + 60 * (self._args.minutes or float("inf"))
+        # Suspended, it runs nothing, but its status already tells whether NPUs are simulated.
+        created = self._create(self._manifest(self._subject(), suspend=True))
+        try:
+            self._prove(created["metadata"]["uid"])
+        except Failure as failure:
+            hint = "" if self._args.keep else ". With --keep, `quantfleet logs` can show more"
+            print(f"FAILED  {failure.message.rstrip('.')}{hint}")
+            return False
+        finally:
+            if self._args.keep:
+                print(f"Kept; remove it with `kubectl delete qm {self._name}`")
+            else:
+                self._kubectl.run("delete", MODELS, self._name, "--ignore-not-found", "--cascade=foreground")
+        return True
+
+    def _prove(self, uid: str) -> None:
+        self.simulated = "Simulated" in (status_of(self._await_operator()).target or "")
+        self._passed("the operator runs")
+        if self.simulated:
+            print(_SIMULATION_NOTICE, flush=True)
+        subject = self._subject()
+        owner = {"apiVersion": API_VERSION, "kind": KIND, "name": self._name, "uid": uid}
+        self._create(
+            {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"name": f"{self._name}-data", "ownerReferences": [owner]},
+                "binaryData": {name: base64.b64encode(data).decode() for name, data in subject.files.items()},
+            },
+        )
+        patch = [{"op": "replace", "path": "/spec", "value": self._manifest(subject, suspend=False)["spec"]}]
+        self._kubectl.run("patch", MODELS, self._name, "--type=json", f"--patch={json.dumps(patch)}")
+        model = self._await_ready()
+        where = "in simulation" if self.simulated else f"on a real {self._target}"
+        self._passed(f"a pod reproduced the self-check {where}")
+        with served(self._kubectl, model) as server:
+            self._passed(subject.question(server))
+
+    def _subject(self) -> subjects.Subject:
+        args, config_map = self._args, f"{self._name}-data"
+        if self._target == "Warboy":
+            return subjects.warboy(config_map)
+        return subjects.rngd(
+            config_map, simulated=self.simulated, model=args.model, data=args.data, kernels=args.kernels
+        )
+
+    def _manifest(self, subject: subjects.Subject, *, suspend: bool) -> dict[str, Any]:
+        # The node cache is a hostPath, which the namespace may refuse, and would outlive the check.
+        serving: dict[str, Any] = {"nodeCache": False}
+        if self._args.tolerate:
+            serving["tolerations"] = [{"key": key, "operator": "Exists"} for key in self._args.tolerate]
+        spec = {**subject.spec, "serving": serving, "suspend": suspend}
+        return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": self._name}, "spec": spec}
+
+    def _create(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        return dict(
+            json.loads(self._kubectl.run("create", "-f", "-", "--output=json", stdin=json.dumps(manifest)))
+        )
+
+    def _await_operator(self) -> dict[str, Any]:
+        deadline = time.monotonic() + _OPERATOR_SECONDS
+        while not current_condition(model := self._kubectl.model(self._name), "Ready"):
+            if time.monotonic() > deadline:
+                raise Failure(
+                    Cause.SOURCE_UNAVAILABLE,
+                    f"no operator has answered in {_OPERATOR_SECONDS} s; does one watch this namespace?",
+                )
+            time.sleep(0.5)
+        return model
+
+    def _await_ready(self) -> dict[str, Any]:
+        shown, gated = None, False
+        while True:
+            model = self._kubectl.model(self._name)
+            gate, line = status_of(model).gate, state_line(model)
+            if gate and gate.passed and not gated:
+                gated = True
+                built = "was built" if self.simulated else "was built for the device"
+                self._passed(
+                    f"the model {built} and passed its gate ({gate.metric} {gate.float_score:.2f} float, "
+                    f"{gate.quantized:.2f} quantized)"
+                )
+            if holds(model, "Ready"):
+                return model
+            if holds(model, "Stalled"):
+                raise Failure(Cause.SOURCE_UNAVAILABLE, line)
+            if time.monotonic() > self._deadline:
+                raise Failure(
+                    Cause.SOURCE_UNAVAILABLE, f"not ready after {self._args.minutes:g} minutes: {line}"
+                )
+            if line != shown:
+                print(f"        {time.strftime('%H:%M:%S')} {line}", flush=True)
+                shown = line
+            time.sleep(2)
+
+    def _passed(self, what: str) -> None:
+        print(f"passed  {what}", flush=True)
