@@ -1,0 +1,45 @@
+"""What `quantfleet check` decides with no cluster. tests/cluster/test_rngd_in_depth.py runs it whole."""
+
+import onnx
+import pytest
+
+from hack import colours
+from quantfleet_api.devices import LEGACY_RESOURCE, RNGD_RESOURCE
+from quantfleet_api.failures import Failure
+from quantfleet_api.spec.root import Spec
+from quantfleet_cli.cluster.check import subjects
+from quantfleet_cli.cluster.check.command import advertised_targets
+
+
+def node(resource, count="1", family=None):
+    labels = {"beta.furiosa.ai/npu.family": family} if family else {}
+    return {"metadata": {"labels": labels}, "status": {"allocatable": {"cpu": "4", resource: count}}}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "targets"),
+    [
+        ([node(RNGD_RESOURCE), node("furiosa.ai/warboy")], ["Warboy", "RNGD"]),
+        ([node(LEGACY_RESOURCE), node(RNGD_RESOURCE, "0")], ["Warboy"]),
+        ([node(LEGACY_RESOURCE, family="Rngd")], ["RNGD"]),
+    ],
+)
+def test_each_npu_that_a_node_advertises_is_checked(nodes, targets):
+    assert advertised_targets(nodes) == targets
+
+
+def test_a_cluster_with_no_npu_does_not_pass():
+    with pytest.raises(Failure, match="no node advertises"):
+        advertised_targets([node("nvidia.com/gpu")])
+
+
+def test_real_devices_get_a_listed_size_and_every_subject_fits_a_config_map():
+    real = subjects.rngd("data", simulated=False, model=None, data=None, kernels="s3://k/a.fxb")
+    assert not Spec.model_validate(real.spec).rngd.allow_nearest_entry
+    for subject in (real, subjects.warboy("data")):
+        assert Spec.model_validate(subject.spec).sources()
+        assert 50_000 < sum(map(len, subject.files.values())) < 2**20
+
+
+def test_the_kept_model_is_the_one_that_its_script_writes():
+    assert onnx.printer.to_text(onnx.load(colours.FILE)) == onnx.printer.to_text(colours.model())
