@@ -1,8 +1,8 @@
 """Runs Furiosa's own kernels on the CPU, in the environment that has furiosa-torch.
 
-python reference_worker.py JOBS RESULTS
+python reference_worker.py JOB RESULT
 
-Each job is a checkpoint's tensors and some tokens. The worker chains the kernels of a bundle as a server
+The job is a checkpoint's tensors and some tokens. The worker chains the kernels of a bundle as a server
 would, and gives each of their inputs the tensor of that name. So a tensor of the wrong name, type or size
 stops it. What it cannot show is that furiosa-llm's loader, which needs a device, pairs the names likewise.
 """
@@ -38,6 +38,7 @@ NORMS = {
     "rms_norm_weight_q": "self_attn.q_norm.weight",
 }
 SHAPE = (
+    "head_dim",
     "hidden_size",
     "intermediate_size",
     "max_position_embeddings",
@@ -48,18 +49,31 @@ SHAPE = (
 )
 
 
-def inputs_of(kernel):
-    """Name, type and logical shape, from the signature of the kernel's last function."""
-    signature = kernel.dsl[kernel.dsl.rindex("\ndef ") :].partition(") ->")[0]
-    axes = dict(re.findall(r"(\w+)=(\d+)", signature))
-    for name, kind in re.findall(r"^ +(\w+): (.*/\w+.*?),?$", signature, re.MULTILINE):
-        shape = re.findall(r"\[([\w, ]*)\]", kind)[-1].split(", ")
-        yield name, TYPES[re.search(r"[\])]/(\w+)", kind)[1]], [int(axes[axis]) for axis in shape]
+class Port:
+    """An input of a kernel, from its type in the kernel's source: `[T, D]/bf16`, or
+    `dram([F @ 512 / 256] | [T, F @ 512 % 256])/bf16 @ original=[T, F]` if spread over devices."""
+
+    def __init__(self, text, axes):
+        self.text = text
+        self.dtype = TYPES[re.search(r"[\])]/(\w+)", text)[1]]
+        self.shape = [axes[axis] for axis in re.findall(r"\[(.*?)\]", text)[-1].split(", ")]
+
+    def viewed(self, tensor, as_in_memory):
+        if "dram" in self.text and as_in_memory:
+            return tensor.squeeze()[None] if "Broadcast" in self.text else tensor.squeeze()
+        return tensor.view(self.shape)
+
+
+def inputs_of(source):
+    """Those of the last function, by name."""
+    head = source[source.rindex("\ndef ") :].partition("\n) -> ")[0]
+    axes = {name: int(size) for name, size in re.findall(r"(\w+)=(\d+)", head)}
+    return {name: Port(text, axes) for name, text in re.findall(r"^ +(\w+): (.*/.*)$", head, re.MULTILINE)}
 
 
 class Run:
     def __init__(self, config, tensors, tokens, rope_table):
-        self.config, self.tensors, self.used = config, tensors, set()
+        self.config, self.tensors, self.used, self.first_values = config, tensors, set(), None
         places = torch.arange(len(tokens), dtype=torch.int32)
         self.values = {
             "input_ids": tokens.int(),
@@ -71,10 +85,10 @@ class Run:
         }
 
     def logits(self):
-        count, layers = len(self.values["input_ids"]), self.config["num_hidden_layers"]
-        values = self.values
+        values, layers = self.values, self.config["num_hidden_layers"]
+        count = len(values["input_ids"])
         values["query"], values["hidden_states"] = self.call("first_tokenwise", 0, count, count)
-        self.first_values = values["v_cache"].float().flatten(1)
+        self.first_values = values["v_cache"].float().flatten(1).clone()
         for layer in range(1, layers + 1):
             (values["weighted_v"],) = self.call("full_attention", layer, 1, count, count, count)
             if layer < layers:
@@ -85,17 +99,19 @@ class Run:
         """A kernel finishes the layer before `layer`, and starts `layer`."""
         family = self.config["model_type"]
         entry = getattr(importlib.import_module(f"furiosa.kernels.{family}"), f"{ENTRIES[family]}_{kind}")
-        kernel = entry(*sizes, hf_config_overrides={key: self.config[key] for key in SHAPE})
-        arguments = []
-        for name, dtype, shape in inputs_of(kernel):
-            if name.endswith("_cache") and kind != "full_attention":
-                self.values[name] = torch.zeros(shape, dtype=dtype)
+        shape = {key: self.config[key] for key in SHAPE if key in self.config}
+        # Mistral's are written for two devices, whose attention the interpreter cannot run.
+        devices = {"num_chips": 1} if family == "mistral" else {}
+        as_in_memory = family != "mistral" or kind == "full_attention"  # The shapes that it insists on.
+        source, arguments = entry(*sizes, hf_config_overrides=shape, **devices).dsl, []
+        for name, port in inputs_of(source).items():
+            if name.endswith("_cache") and name not in self.values:
+                self.values[name] = torch.zeros(port.shape, dtype=port.dtype)
             tensor = self.values[name] if name in self.values else self.weight(name, layer)
-            sizes_above_one = [[size for size in found if size != 1] for found in (tensor.shape, shape)]
-            assert tensor.dtype == dtype, f"{name} is {tensor.dtype}, not {dtype}"
-            assert sizes_above_one[0] == sizes_above_one[1], f"{name} is {tensor.shape}, not {shape}"
-            arguments.append(tensor.view(shape))
-        return TclModule(kernel)(*arguments)
+            found, wanted = ([size for size in sizes if size != 1] for sizes in (tensor.shape, port.shape))
+            assert (tensor.dtype, found) == (port.dtype, wanted), f"{name} must be {port.dtype} {port.shape}"
+            arguments.append(port.viewed(tensor, as_in_memory))
+        return [result.squeeze() for result in TclModule(source)(*arguments)]
 
     def weight(self, name, layer):
         if name in GLOBAL:
@@ -112,11 +128,11 @@ class Run:
 
 
 def main():
-    results = {}
-    for name, job in torch.load(sys.argv[1]).items():
-        run = Run(**job)
-        results[name] = {"logits": run.logits(), "first_values": run.first_values, "used": sorted(run.used)}
-    torch.save(results, sys.argv[2])
+    run = Run(**torch.load(sys.argv[1]))
+    logits = run.logits()
+    last_inputs = {name: run.values[name].float() for name in ("weighted_v", "hidden_states")}
+    result = {"logits": logits, "first_values": run.first_values, "used": sorted(run.used), **last_inputs}
+    torch.save(result, sys.argv[2])
 
 
 if __name__ == "__main__":

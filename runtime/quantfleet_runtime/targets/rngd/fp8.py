@@ -31,6 +31,8 @@ RECIPES: dict[Format, str] = {
     "static": "FP8, per-tensor weights, static activations",
 }
 
+_SCALE_FLOOR: dict[Format, float] = {"block": 1e-6, "channel": 1e-12}
+"""What the kernels add to a dynamic scale. Qwen3 32B's add less, which loses less; Llama's add nothing."""
 _SHARED_INPUTS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
@@ -62,7 +64,7 @@ def rounded_activations(kind: Format, inputs: Tensor, input_scale: Tensor | None
     if input_scale is not None:
         return rounded(inputs / input_scale) * input_scale
     groups = inputs.unflatten(-1, (-1, BLOCK)) if kind == "block" else inputs
-    scale = groups.abs().amax(-1, keepdim=True) / LARGEST + 1e-12
+    scale = groups.abs().amax(-1, keepdim=True) / LARGEST + _SCALE_FLOOR[kind]
     return (rounded(groups / scale) * scale).reshape(inputs.shape)
 
 
