@@ -58,6 +58,17 @@ def test_the_nearest_entry_needs_permission_and_is_reported_once(plan_for, stand
     assert plan.size is None
 
 
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("[F, D]/bf16", "bfloat16 kernels"), ("Dq_OUTER=4, [F, D]/f8_e4", "kernels for 4 devices")],
+)
+def test_kernels_that_do_not_fit_stop_all_but_a_simulation(plan_for, stand_in, source, message):
+    stand_in.on("dry-run", f"mkdir sources; echo '{source}' >sources/mid_tokenwise__tw1.tc")
+    with pytest.raises(Failure, match=message):
+        plan_for(QWEN3)
+    assert message in plan_for(QWEN3, simulate=True).warnings[0]
+
+
 def test_a_refusal_of_the_dry_run_is_quoted(plan_for, stand_in):
     stand_in.on(
         "dry-run", "echo '- a summary'; echo 'error: AssertionError: heads do not divide' >&2; exit 1"

@@ -77,9 +77,17 @@ def test_what_only_the_dry_run_knows_is_refused(plan_for):
         plan_for({**MISTRAL, "num_hidden_layers": 38}, **FEW)
 
 
-def test_an_unlisted_size_with_fp8_kernels_passes_when_allowed(plan_for):
-    plan = plan_for({**QWEN3, "intermediate_size": 11264}, allowNearestEntry=True, **FEW)
-    assert len(plan.warnings) == 1
+@pytest.mark.parametrize(
+    ("hidden", "intermediate", "heads", "devices"),
+    [(2048, 6144, 16, 1), (5120, 17408, 40, 4)],
+    ids=["1.7B", "14B"],
+)
+def test_an_unlisted_qwen3_gets_the_devices_of_the_nearest_kernels(
+    plan_for, hidden, intermediate, heads, devices
+):
+    shape = {"hidden_size": hidden, "intermediate_size": intermediate, "num_attention_heads": heads}
+    plan = plan_for({**QWEN3, **shape}, allowNearestEntry=True, **FEW)
+    assert (len(plan.warnings), plan.devices) == (1, devices)
 
 
 def test_smollm2_can_be_simulated_but_gets_no_fp8_kernels(plan_for):

@@ -51,12 +51,9 @@ class Family:
         return next((s for s in self.sizes if (s.hidden_size, s.intermediate_size) == widths), None)
 
     def nearest_size(self, config: Config) -> Size:
+        hidden, intermediate = config["hidden_size"], config["intermediate_size"]
         return min(
-            self.sizes,
-            key=lambda size: (
-                abs(size.hidden_size - config["hidden_size"])
-                + abs(size.intermediate_size - config["intermediate_size"])
-            ),
+            self.sizes, key=lambda s: (abs(s.hidden_size - hidden), abs(s.intermediate_size - intermediate))
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -137,17 +138,26 @@ def _dry_run(fxb: Fxb, plan: Plan, options: Rngd, simulate: bool, scratch: Path)
         (folder / "config.json").write_text(json.dumps(plan.config))
         arguments = ("./", "kernels.fxb", "--dry-run", "--dump-tc=sources", *plan.build_options())
         outcome = fxb.run("build", *arguments, folder=folder)
-        in_fp8 = any(b"f8_e4" in source.read_bytes() for source in folder.glob("sources/*"))
+        sources = "".join(file.read_text(errors="replace") for file in folder.glob("sources/*"))
     if outcome.status < 0:
         raise Failure(Cause.COMPILE_FAILED, f"`fxb build --dry-run` did not finish: {outcome.error()}")
     if outcome.status:
         raise unsupported(f"`fxb build --dry-run` refuses the model: {outcome.error().rstrip('.')}")
     if plan.size and "nearest entry" in outcome.output:
         plan = _unlisted(plan, options)
-    if not in_fp8:
-        # For a Llama of an unlisted size, fxb takes the bfloat16 kernels without a word.
-        fact = f"fxb {version} would compile bfloat16 kernels for this size, which cannot read FP8 weights"
+    if misfit := _misfit(sources, plan):
+        fact = f"fxb {version} would compile {misfit}"
         if not simulate:
             raise unsupported(fact)
         plan = _warned(plan, f"{fact}. The model can be simulated, but not built for a device")
     return plan.model_copy(update={"tools": version})
+
+
+def _misfit(sources: str, plan: Plan) -> str | None:
+    """For an unlisted size, fxb takes another model's kernels and does not say whether they fit."""
+    if "f8_e4" not in sources:
+        return "bfloat16 kernels for this size, which cannot read FP8 weights"
+    # The queries are split over the devices.
+    if others := {int(count) for count in re.findall(r"Dq_OUTER=(\d+)", sources)} - {plan.devices}:
+        return f"kernels for {max(others)} devices for this size, into a bundle for {plan.devices}"
+    return None
