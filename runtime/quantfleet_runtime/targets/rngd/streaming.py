@@ -42,9 +42,9 @@ def final_states(
     layers, norm = list(body.layers), loader.fill(body.norm, "model.norm")
     body.layers, body.norm = torch.nn.ModuleList(_Skip() for _ in layers), _Skip()
     final = torch.empty(sum(len(p.scored) for p in passages), body.config.hidden_size)
-    done, reported = 0, time.monotonic()
+    groups, done, reported = list(_groups(passages)), 0, time.monotonic()
     with torch.no_grad():
-        for group in _groups(passages):
+        for turn, group in enumerate(groups, 1):
             states = _embedded(checkpoint, group)
             for number, empty in enumerate(layers):
                 body.layers[number] = loader.fill(copy.deepcopy(empty), f"model.layers.{number}")
@@ -54,9 +54,7 @@ def final_states(
                     state.copy_(body(inputs_embeds=state[None], use_cache=False).last_hidden_state[0])
                 body.layers[number] = _Skip()
                 if time.monotonic() - reported > _PROGRESS_SECONDS:
-                    log.info(
-                        "Layer %d of %d; %d of %d tokens done", number + 1, len(layers), done, len(final)
-                    )
+                    log.info("Pass %d of %d, layer %d of %d", turn, len(groups), number + 1, len(layers))
                     reported = time.monotonic()
             for passage, state in zip(group, states, strict=True):
                 final[done : done + len(passage.scored)] = norm(state[passage.scored])

@@ -1,0 +1,1 @@
+"""The memory that a language model needs to be quantized and gated."""
