@@ -12,7 +12,7 @@ _SERVE = ("numpy", "onnxruntime", "PIL", "msgspec", "tokenizers", "uvicorn")
 _MODULES = {
     "serve": _SERVE,
     "build": (*_SERVE, "onnx", "onnxscript", "pyarrow", "torch", "transformers"),
-    "operator": ("kopf", "kubernetes"),
+    "operator": ("kubernetes", "msgspec", "uvloop"),
 }
 
 

@@ -38,7 +38,7 @@ class Complaints:
     async def _latest(self, family: Family, name: str) -> str:
         entry, _ = family.members.get((DAEMON_SET, name)) or family.members[POD, name]
         fields = f"involvedObject.uid={entry.uid},type=Warning"
-        events = self._client.each(EVENT, family.key.namespace, fields=fields)
-        telling = [event async for event in events if event.get("reason") in TELLING_EVENTS]
+        events = await self._client.select(EVENT, family.key.namespace, fields)
+        telling = [event for event in events if event.get("reason") in TELLING_EVENTS]
         latest = max(telling, key=lambda event: int(event["metadata"]["resourceVersion"]), default={})
         return str(latest.get("message", ""))

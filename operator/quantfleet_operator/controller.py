@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from quantfleet_api.failures import Cause
 from quantfleet_operator import metrics
@@ -112,6 +111,8 @@ class Controller:
     async def _reconcile(self, key: Key) -> tuple[float | None, bool]:
         """When to come back, and whether to back off."""
         pages = await self._scraper.pages(key)
+        # Until it is decided whether the pods matter, no change of theirs may be missed.
+        self.cache.pod_followers.add(key)
         family = Family.of(self.cache, key)
         if family is None or "deletionTimestamp" in family.resource["metadata"]:
             self._note(key, None)
@@ -120,10 +121,15 @@ class Controller:
 
         warnings = await self._warnings(family)
         complaints = await self._complaints.about(family, time.time())
-        observed = replace(family.observed(self.cache.nodes(), time.time()), serving_warnings=complaints)
-        desired = self._decide(
-            key, replace(observed, metrics=pages, warnings=warnings, has_slot=self.slots.open_to(key))
+        observed = family.observed(
+            now=time.time(),
+            nodes=self.cache.nodes(),
+            metrics=pages,
+            warnings=warnings,
+            serving_warnings=complaints,
+            has_slot=self.slots.open_to(key),
         )
+        desired = self._decide(key, observed)
         unscraped = not self._scraper.has_order(key)
         self._note(key, desired)
         if unscraped and self._scraper.has_order(key):
@@ -157,6 +163,8 @@ class Controller:
             self.slots.hold(key) if build.running else self.slots.request(key)
         else:
             self.slots.release(key)
+        if not (build and build.follows_pod):
+            self.cache.pod_followers.discard(key)
         self._scraper.order(key, desired.serving.scrape if desired and desired.serving else {})
         if desired and desired.follows_nodes:
             self._node_followers.add(key)
@@ -168,7 +176,7 @@ class Controller:
         if uid is None:
             return []
         fields = f"involvedObject.uid={uid},type=Warning"
-        events = [event async for event in self._client.each(EVENT, family.key.namespace, fields=fields)]
+        events = await self._client.select(EVENT, family.key.namespace, fields)
         return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
     async def _report(self, family: Family, desired: Desired, writer: Writer) -> None:
@@ -180,7 +188,10 @@ class Controller:
             facts = {**facts, "keptDigests": sorted(kept)}
         status = with_verdict(facts, verdict, resource, time.time())
         if status != resource["status"]:
-            self.cache.put(MODEL, await self._client.set_status(resource, status))
+            entry = self.cache.put(MODEL, await self._client.set_status(resource, status), news=False)
+            # The answer may be the first to tell of an edit.
+            if entry and {**entry.read(), "status": resource["status"]} != resource:
+                self.queue.add(family.key)
         elif not writer.decided:
             return
         await announce(

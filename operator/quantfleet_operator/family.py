@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from quantfleet_operator.cluster.cache import Cache, Entry
 from quantfleet_operator.cluster.kinds import CONFIG_MAP, JOB, MODEL, POD, WORKLOADS, Kind
@@ -35,7 +36,8 @@ class Family:
         found = [slim for entry, slim in self.members.values() if entry.kind in kinds]
         return [slim[part] for slim in found if part in slim] if part else found
 
-    def observed(self, nodes: list[KubeObject], now: float) -> Observed:
+    def observed(self, nodes: list[KubeObject], now: float, **surroundings: Any) -> Observed:
+        """`surroundings` are the other fields of `Observed` that no member holds."""
         return Observed(
             resource=self.resource,
             now=now,
@@ -45,4 +47,5 @@ class Family:
             workloads=self.slims(*WORKLOADS, part="workload"),
             pods=self.slims(POD, part="server"),
             nodes=nodes,
+            **surroundings,
         )

@@ -3,16 +3,17 @@
 A Job's message dies with its pod, and status may be lost or edited, so neither can be the record.
 """
 
-import json
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 from pydantic import Field
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, Stage
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.schema import Record
-from quantfleet_operator.naming import child_metadata, child_name
+from quantfleet_operator.naming import child_metadata, child_name, sorted_json
 
 LEDGER_KEY = "ledger.json"
 LEDGER_SUFFIX = "ledger"
@@ -52,14 +53,15 @@ class Ledger(Record):
     """The serving plan's memory."""
 
 
+@lru_cache(maxsize=64)
 def read_ledger(text: str | None) -> Ledger:
     """A garbled ledger is a lost one: the stages run again, and find their results in the cache."""
     try:
-        document = json.loads(text or "")
+        document = msgspec.json.decode(text or "")
         version = document["formatVersion"]
         if version == _FORMAT_VERSION:
             return Ledger.model_validate(document)
-    except (ValueError, KeyError, TypeError):
+    except (msgspec.DecodeError, ValueError, KeyError, TypeError):
         return Ledger()
     raise Failure(
         Cause.UNKNOWN_FORMAT,
@@ -69,7 +71,7 @@ def read_ledger(text: str | None) -> Ledger:
 
 
 def ledger_text(ledger: Ledger) -> str:
-    return json.dumps(ledger.as_dict(), sort_keys=True, separators=(",", ":"))
+    return sorted_json(ledger.as_dict()).decode()
 
 
 def ledger_object(model: QuantizedModel, text: str) -> dict[str, Any]:

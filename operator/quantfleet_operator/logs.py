@@ -32,5 +32,3 @@ def configure(log_format: str, level: str) -> None:
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("quantfleet_operator").setLevel(level.upper())
-    # Below this level kopf logs a line for each event.
-    logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.root.level))

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import gc
 import os
+import signal
+import sys
 import uuid
 from collections.abc import Callable, Coroutine, Sequence
 from importlib import metadata
@@ -10,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import uvloop
 import yaml
 from aiohttp import web
 from pydantic import ValidationError
@@ -20,6 +24,7 @@ from quantfleet_operator.cluster.client import ApiError, Client, load_configurat
 from quantfleet_operator.cluster.kinds import MODEL
 from quantfleet_operator.cluster.lease import Lease
 from quantfleet_operator.cluster.watches import Watches
+from quantfleet_operator.cluster.wire import DEEPEST_NESTING
 from quantfleet_operator.controller import Controller
 from quantfleet_operator.scraper import Scraper
 from quantfleet_operator.settings import Settings
@@ -28,7 +33,11 @@ from quantfleet_operator.settings import Settings
 def run(settings_file: Path | None, namespaces: Sequence[str]) -> None:
     settings = load_settings(settings_file)
     logs.configure(settings.log_format, settings.log_level)
-    asyncio.run(_operate(settings, sorted(set(namespaces))))
+    sys.setrecursionlimit(sys.getrecursionlimit() + DEEPEST_NESTING)
+    # Nearly all garbage is decoded JSON, which has no cycles, so the collector may come seldom.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    uvloop.run(_operate(settings, sorted(set(namespaces))))
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -54,6 +63,9 @@ def load_settings(path: Path | None) -> Settings:
 
 
 async def _operate(settings: Settings, namespaces: Sequence[str]) -> None:
+    told_to_stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
     async with contextlib.AsyncExitStack() as stack:
         client = Client(await load_configuration())
         stack.push_async_callback(client.close)
@@ -66,23 +78,25 @@ async def _operate(settings: Settings, namespaces: Sequence[str]) -> None:
         )
         controller = Controller(client, Scraper(await stack.enter_async_context(session)), settings)
         watches = Watches(client, controller.cache, namespaces)
-        duties = [watches.keep_audited(), controller.run(lambda: client.may_write() and watches.current())]
+        duties = [watches.run(), controller.run(lambda: client.may_write() and watches.current())]
         if settings.lease:
             # The kubelet runs one container of a pod at a time, so a restarted one may lead on at once.
             lease = Lease(client, settings.lease, os.environ.get("POD_NAME") or str(uuid.uuid4()))
             client.may_write = lease.held
             duties.append(lease.run())
             stack.push_async_callback(lease.release)
-        _export(controller, client.may_write, watches.current)
+        page = _export(controller, client.may_write, watches.current)
         if settings.http_port is not None:
-            runner = web.AppRunner(probes.application(watches.current), access_log=None)
+            runner = web.AppRunner(
+                probes.application(watches.current, watches.in_touch, page), access_log=None
+            )
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.TCPSite(runner, settings.http_host or None, settings.http_port).start()
-        await _until_first_ends(controller, *duties, watches.run())
+        await _until_first_ends(controller, *duties, told_to_stop.wait())
 
 
-async def _until_first_ends(controller: Controller, *duties: Coroutine[Any, Any, None]) -> None:
+async def _until_first_ends(controller: Controller, *duties: Coroutine[Any, Any, object]) -> None:
     tasks = [asyncio.create_task(duty) for duty in duties]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     await controller.drain()
@@ -97,8 +111,7 @@ async def _require_access(client: Client, namespaces: Sequence[str]) -> None:
     scopes: Sequence[str | None] = namespaces or [None]
     try:
         for namespace in scopes:
-            async for _ in client.each(MODEL, namespace, fields="metadata.name=-", metadata_only=True):
-                pass
+            await client.select(MODEL, namespace, "metadata.name=-")
     except ApiError as error:
         if error.stale:
             message = "the cluster has no QuantizedModel CRD; run `quantfleet crd | kubectl apply -f -`"
@@ -106,12 +119,13 @@ async def _require_access(client: Client, namespaces: Sequence[str]) -> None:
         raise Failure(Cause.INVALID_SPEC, f"cannot list QuantizedModels: {error}") from None
 
 
-def _export(controller: Controller, leads: Callable[[], bool], sees_cluster: Callable[[], bool]) -> None:
+def _export(
+    controller: Controller, leads: Callable[[], bool], sees_cluster: Callable[[], bool]
+) -> Callable[[], bytes]:
+    """Returns what makes the metrics page."""
     metrics.LEADER.set_function(leads)
     metrics.SEES_CLUSTER.set_function(sees_cluster)
     metrics.QUEUE_DEPTH.set_function(lambda: len(controller.queue) if leads() else 0)
     metrics.BUILDS_RUNNING.set_function(lambda: controller.slots.running if leads() else 0)
     metrics.BUILDS_QUEUED.set_function(lambda: controller.slots.queued if leads() else 0)
-    metrics.REGISTRY.register(
-        metrics.ModelCollector(lambda: (entry.read() for entry in controller.cache.all(MODEL) if leads()))
-    )
+    return lambda: metrics.page(entry.read() for entry in controller.cache.all(MODEL) if leads())

@@ -1,11 +1,9 @@
 """The operator's Prometheus metrics."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
@@ -25,6 +23,7 @@ RECONCILE_SECONDS = Histogram(
 )
 RECONCILE_ERRORS = Counter("reconcile_errors", "Reconciles that failed", **_OURS)
 WRITES = Counter("writes", "Writes sent to the API server", ["kind"], **_OURS)
+LISTS = Counter("lists", "Full lists, at the start and after a watch broke", ["kind"], **_OURS)
 BUILDS = Counter("builds", "Builds that ended, or will be retried", ["outcome"], **_OURS)
 ROLLOUTS = Counter("rollouts", "Rollouts that ended", ["outcome"], **_OURS)
 
@@ -35,31 +34,38 @@ for _outcome in ("completed", "failed"):
     ROLLOUTS.labels(_outcome)
 
 
-class ModelCollector(Collector):
-    """Reads each resource's status when scraped, so a deleted resource leaves no series behind."""
+_MODEL_GAUGES = {
+    "status": "1, with the phase and the Ready condition's reason",
+    "replicas": "Serving pods that exist",
+    "ready_replicas": "Serving pods that take traffic",
+    "gate_score_percent": "The latest gate's scores",
+}
 
-    def __init__(self, resources: Callable[[], Iterable[dict[str, Any]]]) -> None:
-        self._resources = resources
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        def family(name: str, description: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(
-                f"quantfleet_model_{name}", description, labels=("namespace", "model", *labels)
-            )
+def page(resources: Iterable[dict[str, Any]]) -> bytes:
+    """Reads each resource's status when scraped, so a deleted resource leaves no series behind.
 
-        state = family("status", "1, with the phase and the Ready condition's reason", "phase", "reason")
-        replicas = family("replicas", "Serving pods that exist")
-        ready = family("ready_replicas", "Serving pods that take traffic")
-        scores = family("gate_score_percent", "The latest gate's scores", "metric", "precision")
-        for resource in self._resources():
-            who, status = (
-                (resource["metadata"]["namespace"], resource["metadata"]["name"]),
-                resource["status"],
-            )
-            reason = next((c["reason"] for c in status.get("conditions", ()) if c["type"] == "Ready"), "")
-            state.add_metric((*who, status.get("phase", "Pending"), reason), 1)
-            replicas.add_metric(who, status.get("replicas", 0))
-            ready.add_metric(who, status.get("readyReplicas", 0))
-            for precision in ("float", "quantized") if "gate" in status else ():
-                scores.add_metric((*who, status["gate"]["metric"], precision), status["gate"][precision])
-        yield from (state, replicas, ready, scores)
+    Their lines are written here, because the library would stop the event loop for a second at 10,000.
+    """
+    series: dict[str, list[str]] = {name: [] for name in _MODEL_GAUGES}
+    for resource in resources:
+        metadata, status = resource["metadata"], resource["status"]
+        who = f'namespace="{metadata["namespace"]}",model="{metadata["name"]}"'
+        reason = next((c["reason"] for c in status.get("conditions", ()) if c["type"] == "Ready"), "")
+        state = f"phase={_quoted(status.get('phase', 'Pending'))},reason={_quoted(reason)}"
+        series["status"].append(f"{{{who},{state}}} 1")
+        series["replicas"].append(f"{{{who}}} {status.get('replicas', 0)}")
+        series["ready_replicas"].append(f"{{{who}}} {status.get('readyReplicas', 0)}")
+        for precision in ("float", "quantized") if (gate := status.get("gate")) else ():
+            which = f'metric={_quoted(gate["metric"])},precision="{precision}"'
+            series["gate_score_percent"].append(f"{{{who},{which}}} {gate[precision]}")
+    parts = [generate_latest(REGISTRY)]
+    for short, lines in series.items():
+        name = f"quantfleet_model_{short}"
+        head = f"# HELP {name} {_MODEL_GAUGES[short]}\n# TYPE {name} gauge"
+        parts.append(f"\n{name}".join([head, *lines]).encode() + b"\n")
+    return b"".join(parts)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") + '"'

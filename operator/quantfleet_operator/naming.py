@@ -5,6 +5,8 @@ import json
 import re
 from typing import Any, NamedTuple
 
+import msgspec
+
 from quantfleet_api import API_VERSION, GROUP, KIND
 from quantfleet_api.resource import QuantizedModel
 
@@ -18,6 +20,10 @@ STAGE_LABEL = f"{GROUP}/stage"
 
 _LONGEST = 63
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+_settled_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+sorted_json = msgspec.json.Encoder(order="sorted").encode
+"""Ten times as fast as what `short_hash` uses. For text whose respelling would cost one write at most."""
 
 
 class Key(NamedTuple):
@@ -29,8 +35,7 @@ class Key(NamedTuple):
 
 def short_hash(value: Any, length: int = 10) -> str:
     """Of anything JSON. Names in running clusters depend on it, so it must never change."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:length]
+    return hashlib.sha256(_settled_json(value).encode()).hexdigest()[:length]
 
 
 def _fitted(name: str, room: int) -> str:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
+import msgspec
 from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause, Failure
@@ -12,6 +14,7 @@ from quantfleet_operator.builds.job import build_id, simulated
 from quantfleet_operator.builds.plan import BuildInputs, BuildPlan, gated_artifact, plan_build
 from quantfleet_operator.conditions import Verdict, stalled
 from quantfleet_operator.ledger import Build, Ledger, ledger_object, ledger_text, read_ledger
+from quantfleet_operator.naming import sorted_json
 from quantfleet_operator.reasons import Reason
 from quantfleet_operator.serving.contract import KubeObject, ServingInputs, ServingPlan
 from quantfleet_operator.serving.fleet import live_pods
@@ -56,7 +59,7 @@ class Desired:
 
 def reconcile(observed: Observed, settings: Settings) -> Desired:
     try:
-        model = _parsed(observed.resource)
+        model = _parsed(sorted_json({**observed.resource, "status": {}}))
         ledger = read_ledger(observed.ledger)
     except Failure as failure:
         return Desired(stalled(failure.cause.value, failure.message), unplanned_facts(observed))
@@ -86,9 +89,10 @@ def unplanned_facts(observed: Observed) -> KubeObject:
     return {**observed.resource["status"], "replicas": len(pods), "readyReplicas": ready}
 
 
-def _parsed(resource: KubeObject) -> QuantizedModel:
+@lru_cache(maxsize=256)
+def _parsed(resource: bytes) -> QuantizedModel:
     try:
-        return QuantizedModel.model_validate({**resource, "status": {}})
+        return QuantizedModel.model_validate(msgspec.json.decode(resource))
     except ValidationError as error:
         found = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise Failure(Cause.INVALID_SPEC, found) from None

@@ -2,10 +2,11 @@
 
 import asyncio
 
+from quantfleet_operator.clock import until_beat
 from quantfleet_operator.naming import Key
 
-_REST_SECONDS = 0.1
-"""A key that changed while it was worked on waits this long, so a burst costs one more reconcile."""
+_SHORTEST_SLEEP = 0.1
+_AFTER_THE_WATCHES = 0.01
 _LONGEST_BACKOFF = 60
 
 
@@ -43,7 +44,8 @@ class WorkQueue:
             backoff = min(0.25 * 2**failures, _LONGEST_BACKOFF)
             wake_after = backoff if wake_after is None else min(wake_after, backoff)
         if wake_after is not None:
-            self._alarms[key] = loop.call_later(max(wake_after, _REST_SECONDS), self.add, key)
+            self._alarms[key] = loop.call_later(max(wake_after, _SHORTEST_SLEEP), self.add, key)
         self._busy.remove(key)
         if key in self._wanted:
-            loop.call_later(_REST_SECONDS, self._ready.put_nowait, key)
+            # Mostly our own writes changed it, and what they set off comes with the next beat.
+            loop.call_later(until_beat() + _AFTER_THE_WATCHES, self._ready.put_nowait, key)

@@ -7,12 +7,12 @@ from http import HTTPStatus
 from quantfleet_api import KIND
 from quantfleet_operator.cluster.cache import Cache, Entry, controller_of, key_of
 from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.drift import APPLIED_ANNOTATION, body_of, satisfies, stamped
+from quantfleet_operator.cluster.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
 from quantfleet_operator.cluster.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
 from quantfleet_operator.conditions import Verdict, stalled
 from quantfleet_operator.family import Family
 from quantfleet_operator.ledger import LEDGER_KEY
-from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL, short_hash
+from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL
 from quantfleet_operator.reasons import Reason
 from quantfleet_operator.reconcile import Desired
 from quantfleet_operator.serving.contract import KubeObject, ServingPlan
@@ -57,7 +57,8 @@ class Writer:
         if orphans:
             await self._require_alive()
         with self._reporting(_title(desired.ledger)):
-            await self._store_ledger(desired.ledger)
+            # A build's plan is final, but a rollout may take its next step from what it has just noted.
+            await self._store_ledger(desired.ledger, news=bool(desired.serving and desired.serving.memory))
         if self.obstacle:
             return
         # Every other kind gets its owner when it is next written.
@@ -70,7 +71,7 @@ class Writer:
             await self._delete(self._family.members[JOB, name][0])
         if desired.build and desired.build.create:
             with self._reporting(_title(desired.build.create)):
-                await self._create(JOB, desired.build.create)
+                await self._create(JOB, desired.build.create, news=False)
         if desired.serving:
             await self._serve(desired.serving)
 
@@ -97,23 +98,22 @@ class Writer:
             if unwanted or (kind is POD and name in plan.delete_pods):
                 await self._delete(entry)
 
-    async def _store_ledger(self, ledger: KubeObject) -> None:
+    async def _store_ledger(self, ledger: KubeObject, *, news: bool) -> None:
         member = self._family.members.get((CONFIG_MAP, ledger["metadata"]["name"]))
         text = ledger["data"][LEDGER_KEY]
         if member is None:
-            await self._create(CONFIG_MAP, ledger)
+            await self._create(CONFIG_MAP, ledger, news=news)
         elif member[1]["text"] != text or member[0].owner != self._uid:
             # The version is the one that this decision was made from.
             metadata = {**ledger["metadata"], "resourceVersion": str(member[0].version)}
-            self._cache.put(
-                CONFIG_MAP, await self._client.replace(CONFIG_MAP, {**ledger, "metadata": metadata})
-            )
+            stored = await self._client.replace(CONFIG_MAP, {**ledger, "metadata": metadata})
+            self._cache.put(CONFIG_MAP, stored, news=news)
         self._cache.lost_ledgers.pop(self._family.key, None)
         self.decided = text != self._family.ledger
 
-    async def _create(self, kind: Kind, obj: KubeObject) -> None:
+    async def _create(self, kind: Kind, obj: KubeObject, *, news: bool) -> None:
         try:
-            self._cache.put(kind, await self._client.create(kind, obj))
+            self._cache.put(kind, await self._client.create(kind, obj), news=news)
         except ApiError as error:
             if error.status == HTTPStatus.CONFLICT:
                 await self._require_absent(kind, obj)
@@ -130,7 +130,7 @@ class Writer:
             obj = {**obj, "metadata": {**obj["metadata"], "uid": member[0].uid}}
         live = await self._client.apply(kind, obj)
         if entry := self._cache.put(kind, live):
-            entry.accepted = short_hash(body_of(live))
+            entry.accepted = stamp_of(body_of(live))
 
     async def _require_absent(self, kind: Kind, obj: KubeObject) -> None:
         name = obj["metadata"]["name"]
@@ -194,4 +194,4 @@ def _in_place(entry: Entry, live: KubeObject, wanted: KubeObject) -> bool:
     if stamp != wanted["metadata"]["annotations"][APPLIED_ANNOTATION]:
         return False
     # What an admission webhook changed, or someone added to a list, no further apply would undo.
-    return satisfies(live, body_of(wanted)) or entry.accepted == short_hash(live)
+    return entry.accepted == stamp_of(live) or satisfies(live, body_of(wanted))

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from hack.host import ROOT
 from quantfleet_api.crd import crd
@@ -127,7 +128,7 @@ def test_alerts_use_only_metrics_that_exist():
     metrics_in_rules = set(
         re.findall(r"quantfleet_\w+", json.dumps(one(rendered(EVERYTHING), "PrometheusRule")))
     )
-    families = [*metrics.REGISTRY.collect(), *metrics.ModelCollector(list).collect()]
+    families = text_string_to_metric_families(metrics.page([]).decode())
     assert {name.removesuffix("_total") for name in metrics_in_rules} <= {family.name for family in families}
 
 

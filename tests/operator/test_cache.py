@@ -2,7 +2,8 @@ import pytest
 
 from quantfleet_operator.cluster.cache import Cache
 from quantfleet_operator.cluster.drift import satisfies
-from quantfleet_operator.cluster.kinds import NODE, SERVICE
+from quantfleet_operator.cluster.kinds import NODE, POD, SERVICE
+from quantfleet_operator.naming import STAGE_LABEL, Key
 
 
 def service(version, port=80, uid="u"):
@@ -34,6 +35,53 @@ def test_the_late_deletion_of_a_predecessor_spares_its_replacement():
     cache.put(SERVICE, service(12, uid="new"))
     cache.deleted(SERVICE, service(11))
     assert port_in(cache) == 80
+
+
+def test_a_list_spares_what_we_wrote_while_it_was_read():
+    cache = Cache(lambda _: None)
+    began = cache.tick()
+    cache.put(SERVICE, service(12, port=81))
+    assert cache.sweep(SERVICE, None, set(), 10, began) == []
+    cache.put(SERVICE, service(9), began)
+    assert port_in(cache) == 81
+
+
+def test_a_late_answer_does_not_revive_what_a_newer_list_lacked():
+    cache = Cache(lambda _: None)
+    cache.sweep(SERVICE, "team", set(), 11, cache.tick())
+    cache.put(SERVICE, service(10))
+    assert port_in(cache) is None
+
+
+def test_a_list_of_one_namespace_leaves_the_others_alone():
+    cache = Cache(lambda _: None)
+    cache.put(SERVICE, service(9))
+    cache.sweep(SERVICE, "other", set(), 11, cache.tick())
+    cache.put(SERVICE, service(10, port=81))
+    assert port_in(cache) == 81
+
+
+@pytest.mark.parametrize(
+    ("state", "followed", "wakes"),
+    [
+        ({"waiting": {"reason": "ContainerCreating"}}, False, False),
+        ({"running": {}}, False, False),
+        ({"running": {}}, True, True),
+        ({"waiting": {"reason": "ErrImagePull"}}, False, True),
+    ],
+)
+def test_a_jobs_pod_wakes_its_build_when_in_trouble_or_awaited(state, followed, wakes):
+    woken, pod = [], service(1)
+    pod["metadata"]["labels"][STAGE_LABEL] = "prepare"
+    pod |= {
+        "spec": {"containers": []},
+        "status": {"containerStatuses": [{"name": "prepare", "state": state}]},
+    }
+    cache = Cache(woken.append)
+    if followed:
+        cache.pod_followers.add(Key("team", "a"))
+    cache.put(POD, pod)
+    assert bool(woken) is wakes
 
 
 def test_a_nodes_heartbeat_wakes_nothing_and_a_new_device_does():

@@ -41,7 +41,6 @@ def test_troubleshooting_has_a_row_for_every_reason_and_for_no_other():
 
 
 def test_observability_has_a_row_for_every_metric_and_alert():
-    families = [*metrics.REGISTRY.collect(), *metrics.ModelCollector(list).collect()]
-    names = {f.name + ("_total" if f.type == "counter" else "") for f in families if "quantfleet" in f.name}
+    names = set(re.findall(r"^# TYPE (quantfleet\w+)(?<!_created) ", metrics.page([]).decode(), re.MULTILINE))
     alerts = re.findall(r"alert: (\w+)", (ROOT / "charts/quantfleet/files/alerts.yaml").read_text())
     assert first_column("observability.md") == {*names, *alerts}

@@ -128,6 +128,20 @@ def test_a_killed_leaders_build_is_finished_by_the_standby(rig, team, cabled):
     assert team.runs == BUILD * 2
 
 
+def test_a_resource_nested_deeper_than_python_reads_does_not_blind_the_operator(rig, team):
+    deep = '{"a":' * 2000 + "1" + "}" * 2000
+    team.create("deep", suspend=True)
+    patch = '{"spec":{"serving":{"affinity":{"podAffinity":' + deep + "}}}}"
+    assert team.kubectl("patch", "qm/deep", "--type=merge", f"--patch={patch}").strip().endswith("patched")
+    try:
+        rig.operator.stop()
+        rig.operator.start()
+        team.create("second")
+        team.until("Serving", "second")
+    finally:
+        team.kubectl("delete", "qm/deep")
+
+
 def test_a_pod_killed_at_each_stage_costs_only_that_stage(rig, team):
     for stage in BUILD:
         team.script(stage, RUNNING)

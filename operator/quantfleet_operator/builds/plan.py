@@ -56,6 +56,8 @@ class BuildPlan:
     running: str | None = None
     """The one unfinished Job that should exist."""
     wants_slot: bool = False
+    follows_pod: bool = False
+    """Whether even an uneventful change of the Job's pod would change this plan."""
     wake_after: float | None = None
 
 
@@ -92,7 +94,7 @@ def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
         )
     outcome = outcome_of(stage, job, pod, inputs.now)
     if outcome is None:
-        return replace(_running(build, stage, name), wake_after=POD_LAG_SECONDS / 3)
+        return replace(_running(build, stage, name), follows_pod=True, wake_after=POD_LAG_SECONDS / 3)
     if isinstance(outcome, Problem):
         return plan_build(_with_problem(build, outcome, job, inputs), inputs)
     return plan_build(_with_result(build, stage, outcome, job, inputs), inputs)
@@ -133,6 +135,7 @@ def _starting(build: Build, stage: Stage, job: KubeObject, inputs: BuildInputs) 
         reason=blocker.reason.value,
         message=blocker.message,
         troubled=True,
+        follows_pod=True,
         # A pod that cannot start must not keep other builds waiting.
         wants_slot=blocker.reason is Reason.JOB_UNSCHEDULABLE and age < _SCHEDULING_SECONDS,
     )

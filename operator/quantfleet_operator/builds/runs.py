@@ -6,6 +6,7 @@ from quantfleet_operator.serving.contract import KubeObject
 
 # A Job whose pod is stuck on a lost node gets FailureTarget, and may never get Failed.
 _ENDINGS = ("Complete", "Failed", "FailureTarget")
+_USUAL_WAITS = (None, "ContainerCreating", "PodInitializing")
 
 
 def slim_job(job: KubeObject) -> KubeObject:
@@ -23,6 +24,12 @@ def slim_job(job: KubeObject) -> KubeObject:
         "ended": ending and ending.get("lastTransitionTime", metadata["creationTimestamp"]),
         "timedOut": bool(ending and ending.get("reason") == "DeadlineExceeded"),
     }
+
+
+def uneventful(pod: KubeObject) -> bool:
+    """Whether a slim pod is on its usual way. Its Job's end, or a timer, then wakes the build in time."""
+    waits_for = pod.get("waiting", {}).get("reason")
+    return waits_for in _USUAL_WAITS and pod.keys().isdisjoint(("unschedulable", "disrupted"))
 
 
 def slim_job_pod(pod: KubeObject) -> KubeObject:

@@ -6,18 +6,21 @@ less memory than dicts, and makes "did anything that matters change?" one compar
 """
 
 import itertools
-import json
+import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+import msgspec
+
 from quantfleet_api import GROUP
-from quantfleet_operator.builds.runs import slim_job, slim_job_pod
+from quantfleet_operator.builds.runs import slim_job, slim_job_pod, uneventful
 from quantfleet_operator.cluster.drift import body_of
 from quantfleet_operator.cluster.kinds import CONFIG_MAP, JOB, MODEL, NODE, POD, WORKLOADS, Kind
 from quantfleet_operator.ledger import LEDGER_KEY
-from quantfleet_operator.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label
+from quantfleet_operator.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label, sorted_json
 from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.serving.node_list import NodeList
 from quantfleet_operator.serving.slim import slim_node, slim_pod, slim_workload
 
 NODES = Key("", "")
@@ -25,7 +28,8 @@ NODES = Key("", "")
 
 _WORTH_COMPRESSING = 3000
 """Workloads and ledgers repeat a pod template, and would be most of the memory."""
-_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+_decode = msgspec.json.Decoder().decode
+_NO_GRAVE = (0, 0)
 
 
 @dataclass(slots=True)
@@ -38,15 +42,15 @@ class Entry:
     owner: str | None
     """The UID of its controller."""
     packed: bytes
+    fingerprint: int
+    """Of the text before it was compressed."""
     tick: int
     """Orders this sighting against the start of a list."""
     accepted: str | None = None
     """A hash of the body that the API server made of our last apply."""
 
     def read(self) -> KubeObject:
-        slim: KubeObject = json.loads(
-            self.packed if self.packed.startswith(b"{") else zlib.decompress(self.packed)
-        )
+        slim: KubeObject = _decode(self.packed if self.packed[:1] == b"{" else zlib.decompress(self.packed))
         return slim
 
 
@@ -69,13 +73,17 @@ class Cache:
         self._on_change = on_change
         self._entries: dict[Kind, dict[tuple[str, str], Entry]] = {}
         self._families: dict[Key, dict[str, Entry]] = {}
-        self._nodes: list[KubeObject] | None = None
-        self._ticks = itertools.count()
-        # The last version of each deleted object, by UID, so that a late event cannot revive it.
-        self._graves: dict[str, int] = {}
-        self._older_graves: dict[str, int] = {}
+        self._nodes: NodeList | None = None
+        self._ticks = itertools.count(1)
+        # Nothing older than these may come in, so that a late event or answer revives no deleted object:
+        # the version of each kind's last list, and the last version and tick of what was deleted, by UID.
+        self._listed: dict[tuple[Kind, str | None], int] = {}
+        self._graves: dict[str, tuple[int, int]] = {}
+        self._older_graves: dict[str, tuple[int, int]] = {}
         self.lost_ledgers: dict[Key, Entry] = {}
         """Deleted ledgers, until the next reconcile has put them back."""
+        self.pod_followers: set[Key] = set()
+        """Those that are woken by any change of a Job's pod, and not by its troubles alone."""
 
     def tick(self) -> int:
         return next(self._ticks)
@@ -90,32 +98,70 @@ class Cache:
         """In an order that does not depend on when each was seen."""
         return sorted(self._families.get(key, {}).values(), key=lambda entry: entry.name)
 
-    def nodes(self) -> list[KubeObject]:
+    def nodes(self) -> NodeList:
         if self._nodes is None:
-            self._nodes = [entry.read() for entry in self.family(NODES)]
+            self._nodes = NodeList(entry.read() for entry in self.family(NODES))
         return self._nodes
 
-    def put(self, kind: Kind, obj: KubeObject, *, rewind: bool = False) -> Entry | None:
-        """`rewind` admits an older version, as a cluster restored from a backup has."""
+    def put(self, kind: Kind, obj: KubeObject, list_began: int = 0, *, news: bool = True) -> Entry | None:
+        """A list overrules all that was seen before the tick at which it began, whatever the versions:
+        those of a cluster restored from a backup go back. What is no `news` wakes nobody."""
         metadata = obj["metadata"]
-        name, uid, version = metadata["name"], metadata["uid"], int(metadata["resourceVersion"])
-        place = (metadata.get("namespace", ""), name)
+        namespace, name, uid = metadata.get("namespace", ""), metadata["name"], metadata["uid"]
+        version = int(metadata["resourceVersion"])
         entries = self._entries.setdefault(kind, {})
-        old = entries.get(place)
-        newest = max(old.version if old else 0, self._graves.get(uid, 0), self._older_graves.get(uid, 0))
-        if (version <= newest and not rewind) or (key := key_of(kind, obj)) is None:
+        old = entries.get((namespace, name))
+        if old and (old.uid, old.version) == (uid, version):
+            return old
+        grave = self._graves.get(uid) or self._older_graves.get(uid, _NO_GRAVE)
+        if grave[1] < list_began:
+            self._graves.pop(uid, None)
+            self._older_graves.pop(uid, None)
+        elif version <= grave[0]:
+            return old
+        if old and old.tick > list_began and version < old.version:
+            return old
+        listed = self._listed.get((kind, None)) or self._listed.get((kind, namespace), 0)
+        if (version <= listed and not list_began) or (key := key_of(kind, obj)) is None:
             return old
         if old and (old.uid, old.key) != (uid, key):
             self.remove(old)
             old = None
-        owner, packed = controller_of(obj).get("uid"), _packed(_slim(kind, obj))
-        entry = Entry(
-            kind, key, name, uid, version, owner, packed, self.tick(), old.accepted if old else None
-        )
-        entries[place] = self._families.setdefault(key, {})[uid] = entry
-        if old is None or (old.packed, old.owner) != (packed, owner):
+        return self._file(kind, key, obj, old, news)
+
+    def _file(self, kind: Kind, key: Key, obj: KubeObject, old: Entry | None, news: bool) -> Entry:
+        metadata, owner, slim = obj["metadata"], controller_of(obj).get("uid"), _slim(kind, obj)
+        text = sorted_json(slim)
+        version, fingerprint = int(metadata["resourceVersion"]), hash(text)
+        if old and (old.fingerprint, old.owner) == (fingerprint, owner):
+            old.version, old.tick = version, self.tick()
+            return old
+        # A large fleet repeats these strings a dozen times for each resource.
+        key = Key(sys.intern(key.namespace), sys.intern(key.label))
+        name, uid, owner = sys.intern(metadata["name"]), metadata["uid"], owner and sys.intern(owner)
+        accepted = old.accepted if old else None
+        entry = Entry(kind, key, name, uid, version, owner, _packed(text), fingerprint, self.tick(), accepted)
+        self._entries[kind][key.namespace, name] = self._families.setdefault(key, {})[uid] = entry
+        routine = kind is POD and "build" in slim and uneventful(slim["build"])
+        if news and (not routine or key in self.pod_followers):
             self._changed(key)
         return entry
+
+    def sweep(
+        self, kind: Kind, namespace: str | None, uids: Container[str], version: int, list_began: int
+    ) -> list[Entry]:
+        """Ends a list: removes and returns what it lacked, except for what we have created since."""
+        self._listed[kind, namespace] = version
+        gone = [
+            entry
+            for entry in self.all(kind)
+            if entry.uid not in uids
+            and namespace in (None, entry.key.namespace)
+            and (entry.tick < list_began or entry.version <= version)
+        ]
+        for entry in gone:
+            self.remove(entry)
+        return gone
 
     def deleted(self, kind: Kind, obj: KubeObject) -> None:
         """For a watch's DELETED, which also means that an object lost our labels."""
@@ -124,14 +170,14 @@ class Cache:
         entry = self.find(kind, metadata.get("namespace", ""), metadata["name"])
         if entry and entry.uid == metadata["uid"] and entry.version <= version:
             self.remove(entry)
-        self._graves[metadata["uid"]] = version
+        self._graves[metadata["uid"]] = version, self.tick()
 
     def remove(self, entry: Entry) -> None:
         family = self._families.get(entry.key, {})
         if (current := family.pop(entry.uid, None)) is None:
             return
         del self._entries[entry.kind][entry.key.namespace, entry.name]
-        self._graves[entry.uid] = current.version
+        self._graves[entry.uid] = current.version, self.tick()
         if entry.kind is CONFIG_MAP and current.owner in family:
             self.lost_ledgers[entry.key] = current
         if entry.kind is MODEL:
@@ -149,9 +195,13 @@ class Cache:
         self._on_change(key)
 
 
-def _packed(slim: KubeObject) -> bytes:
-    text = _encode(slim).encode()
-    return zlib.compress(text, 1) if len(text) > _WORTH_COMPRESSING else text
+def _packed(text: bytes) -> bytes:
+    if len(text) <= _WORTH_COMPRESSING:
+        # The encoder's buffer is up to half as large again as its text.
+        return bytes(memoryview(text))
+    # Setting up the default tables would take longer than compressing.
+    compressor = zlib.compressobj(1, wbits=13, memLevel=5)
+    return compressor.compress(text) + compressor.flush()
 
 
 def _slim(kind: Kind, obj: KubeObject) -> KubeObject:

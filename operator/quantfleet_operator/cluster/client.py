@@ -1,27 +1,38 @@
-"""Requests to the API server, with plain dicts: the client's typed models would cost 30 MB."""
+"""Requests to the API server, with plain dicts. The `kubernetes` client only supplies the credentials."""
 
-import json
+import asyncio
+import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 from urllib.parse import urlencode
 from urllib.request import getproxies
 
 import aiohttp
+import msgspec
 import yaml
 from kubernetes.aio import client, config
+from kubernetes.aio.client.rest import RESTClientObject
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_operator import metrics
+from quantfleet_operator.clock import until_beat
 from quantfleet_operator.cluster.kinds import LEASE, MODEL, Kind
+from quantfleet_operator.cluster.wire import Page, read_change, read_object, read_page
 from quantfleet_operator.serving.contract import KubeObject
 
 REQUEST_SECONDS = 10
 """The Lease counts on no write staying in flight for longer."""
 
+_WATCH_SECONDS = 20
+SILENCE_SECONDS = _WATCH_SECONDS + 5
+"""The API server is asked to end each watch sooner, so a connection that is silent this long is dead."""
+
 _JSON = "application/json"
-_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_PAGE = 500
+_PAGE = 250
+_BUFFER_BYTES = 1 << 20
+_BRIEF = aiohttp.ClientTimeout(total=REQUEST_SECONDS, ceil_threshold=REQUEST_SECONDS + 1)
+_LASTING = aiohttp.ClientTimeout(connect=REQUEST_SECONDS, sock_read=SILENCE_SECONDS)
 
 
 class ApiError(Exception):
@@ -47,40 +58,75 @@ async def load_configuration() -> client.Configuration:
     # The library raises TypeError for an empty file.
     except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
         raise Failure(Cause.INVALID_SPEC, f"no cluster to run in ({error}); set KUBECONFIG") from None
-    # Trusting the environment costs a thread hop for each request, so only a proxy is worth it.
-    configuration.client_session_kwargs = {"trust_env": "https" in getproxies()}
     return configuration
 
 
 class Client:
     def __init__(self, configuration: client.Configuration) -> None:
-        self.configuration = configuration
         self.may_write: Callable[[], bool] = lambda: True
-        self._api = client.ApiClient(configuration)
+        self._configuration = configuration
+        self._session = aiohttp.ClientSession(
+            # Each watch holds a connection, and there may be many namespaces.
+            connector=aiohttp.TCPConnector(limit=0, ssl=RESTClientObject(configuration).ssl_context),
+            read_bufsize=_BUFFER_BYTES,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=configuration.proxy,
+            # Trusting the environment costs a thread hop for each request, so only a proxy is worth it.
+            trust_env="https" in getproxies(),
+        )
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._session.close()
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> KubeObject | None:
         try:
-            return await self._send("GET", kind.path(namespace, name))
+            return read_object(await self._send("GET", kind.path(namespace, name)))
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
 
-    async def each(
-        self, kind: Kind, namespace: str | None, *, fields: str | None = None, metadata_only: bool = False
-    ) -> AsyncIterator[KubeObject]:
-        query = {"limit": _PAGE, "labelSelector": kind.selector, "fieldSelector": fields}
+    async def select(self, kind: Kind, namespace: str | None, fields: str) -> list[KubeObject]:
+        pages = self.pages(kind, namespace, fields, _BRIEF)
+        return [read_object(item) async for page in pages for item in page.items or ()]
+
+    async def pages(
+        self, kind: Kind, namespace: str | None, fields: str = "", patience: aiohttp.ClientTimeout = _LASTING
+    ) -> AsyncIterator[Page]:
+        """All of one instant, which is no earlier than this call."""
+        query = {"limit": _PAGE, "fieldSelector": fields}
         while True:
-            path = f"{kind.path(namespace)}?{urlencode({k: v for k, v in query.items() if v})}"
-            page = await self._send("GET", path, accept=_METADATA_ONLY if metadata_only else _JSON)
-            for item in page["items"] or ():
-                yield item
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
+            data = await self._send("GET", _collection(kind, namespace, query), patience=patience)
+            with _as_api_error():
+                page = read_page(data)
+            yield page
+            if not page.metadata.rest:
                 return
+            query["continue"] = page.metadata.rest
+
+    async def watch(
+        self, kind: Kind, namespace: str | None, version: str
+    ) -> AsyncIterator[list[tuple[str, KubeObject]]]:
+        """The changes after `version`, gathered by the beat. An empty first batch says that it is open."""
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        with _as_api_error():
+            async with await self._open("GET", _collection(kind, namespace, query), _LASTING) as response:
+                yield []
+                rest = b""
+                while chunk := await response.content.readany():
+                    # A watch that is behind waits for no beat.
+                    await asyncio.sleep(until_beat() if len(chunk) < _BUFFER_BYTES // 4 else 0)
+                    *lines, rest = b"".join((rest, chunk, response.content.read_nowait())).split(b"\n")
+                    changes = [read_change(line) for line in lines]
+                    if changes and changes[-1][0] == "ERROR":
+                        status = changes[-1][1]
+                        raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
+                    yield changes
 
     async def create(self, kind: Kind, obj: KubeObject) -> KubeObject:
         return await self._write(kind, "POST", kind.path(obj["metadata"]["namespace"]), obj)
@@ -110,28 +156,6 @@ class Client:
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         return await self._write(kind, "DELETE", kind.path(namespace, name), options)
 
-    def session(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
-        """A session for kopf that reaches the API server as this client does."""
-
-        async def authorize(
-            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-        ) -> aiohttp.ClientResponse:
-            request.headers.update(await self._authorization())
-            request.server_hostname = self.configuration.tls_server_name
-            return await send(request)
-
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._api.rest_client.ssl_context),
-            middlewares=(authorize, middleware),
-            proxy=self.configuration.proxy,
-            **self.configuration.client_session_kwargs,
-        )
-
-    async def _authorization(self) -> dict[str, str]:
-        """Asked for each request, because tokens rotate."""
-        settings = await self.configuration.auth_settings()
-        return {entry["key"]: entry["value"] for entry in settings.values() if entry["value"]}
-
     async def _write(
         self, kind: Kind, method: str, path: str, body: object, content_type: str = _JSON
     ) -> KubeObject:
@@ -139,29 +163,63 @@ class Client:
         if kind is not LEASE and not self.may_write():
             raise ApiError(0, "this replica does not hold the Lease")
         metrics.WRITES.labels(kind.name).inc()
-        return await self._send(method, path, body, content_type=content_type)
+        return read_object(await self._send(method, path, msgspec.json.encode(body), content_type))
 
     async def _send(
-        self, method: str, path: str, body: object = None, *, accept: str = _JSON, content_type: str = _JSON
-    ) -> KubeObject:
-        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": "quantfleet"}
-        try:
-            response = await self._api.call_api(
-                method,
-                self.configuration.host + path,
-                headers | await self._authorization(),
-                body,
-                _request_timeout=aiohttp.ClientTimeout(
-                    total=REQUEST_SECONDS, ceil_threshold=REQUEST_SECONDS + 1
-                ),
-            )
-            data = await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, f"the API server did not answer: {str(error) or 'timed out'}") from None
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        content_type: str = _JSON,
+        patience: aiohttp.ClientTimeout = _BRIEF,
+    ) -> bytes:
+        with _as_api_error():
+            response = await self._open(method, path, patience, body, content_type)
+            return await response.read()
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        patience: aiohttp.ClientTimeout,
+        body: bytes | None = None,
+        content_type: str = _JSON,
+    ) -> aiohttp.ClientResponse:
+        headers = {
+            "Accept": _JSON,
+            "Accept-Encoding": "identity",
+            "Content-Type": content_type,
+            "User-Agent": "quantfleet",
+        }
+        # Asked for each request, because tokens rotate.
+        credentials = await self._configuration.auth_settings()
+        response = await self._session.request(
+            method,
+            self._configuration.host + path,
+            data=body,
+            headers=headers
+            | {entry["key"]: entry["value"] for entry in credentials.values() if entry["value"]},
+            timeout=patience,
+            server_hostname=self._configuration.tls_server_name,
+        )
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise ApiError(response.status, _message_in(data))
-        document: KubeObject = json.loads(data)
-        return document
+            raise ApiError(response.status, _message_in(await response.read()))
+        return response
+
+
+@contextlib.contextmanager
+def _as_api_error() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError) as error:
+        raise ApiError(0, f"the API server did not answer: {str(error) or 'timed out'}") from None
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"the API server's answer cannot be read: {error}") from None
+
+
+def _collection(kind: Kind, namespace: str | None, query: dict[str, object]) -> str:
+    query = {**query, "labelSelector": kind.selector}
+    return f"{kind.path(namespace)}?{urlencode({name: value for name, value in query.items() if value})}"
 
 
 def _path_of(kind: Kind, obj: KubeObject) -> str:
@@ -170,6 +228,6 @@ def _path_of(kind: Kind, obj: KubeObject) -> str:
 
 def _message_in(data: bytes) -> str:
     try:
-        return str(json.loads(data)["message"])
-    except (ValueError, KeyError, TypeError):
+        return str(msgspec.json.decode(data)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
         return data[:200].decode(errors="replace").strip()

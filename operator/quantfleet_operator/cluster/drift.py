@@ -1,11 +1,12 @@
 """Whether a live object still is what was applied, judged without a request and after a restart too."""
 
+import hashlib
 from typing import Any
 
 from kubernetes.utils.quantity import parse_quantity
 
 from quantfleet_api import GROUP
-from quantfleet_operator.naming import short_hash
+from quantfleet_operator.naming import sorted_json
 from quantfleet_operator.serving.contract import KubeObject
 
 APPLIED_ANNOTATION = f"{GROUP}/applied"
@@ -14,8 +15,12 @@ APPLIED_ANNOTATION = f"{GROUP}/applied"
 _QUANTITIES = ("requests", "limits")
 
 
+def stamp_of(obj: KubeObject) -> str:
+    return hashlib.sha256(sorted_json(obj)).hexdigest()[:16]
+
+
 def stamped(wanted: KubeObject) -> KubeObject:
-    annotations = {**wanted["metadata"].get("annotations", {}), APPLIED_ANNOTATION: short_hash(wanted, 16)}
+    annotations = {**wanted["metadata"].get("annotations", {}), APPLIED_ANNOTATION: stamp_of(wanted)}
     return {**wanted, "metadata": {**wanted["metadata"], "annotations": annotations}}
 
 

@@ -1,152 +1,126 @@
-"""Feeds the cache from kopf, and knows whether the cache can be trusted.
+"""Fills the cache by listing and watching, and knows whether the cache can be trusted.
 
-kopf tells a handler neither that a watch is down, nor that it listed again and skipped the
-deletions in between. Both show in its requests, so it gets a session that reports them here.
+A watch that the API server ends in good order goes on from its last version. After any other end the
+kind is listed again, which finds what was deleted meanwhile, and a cluster restored from a backup.
 """
 
 import asyncio
 import logging
+import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
-from urllib.parse import urlsplit
+from http import HTTPStatus
 
-import aiohttp
-import kopf
-
+from quantfleet_operator import metrics
 from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.client import ApiError, Client
+from quantfleet_operator.cluster.client import SILENCE_SECONDS, ApiError, Client
 from quantfleet_operator.cluster.kinds import WATCHED, Kind
-from quantfleet_operator.cluster.kopf_setup import WATCH_SECONDS, NoMemories, kopf_settings, selector_of
+from quantfleet_operator.cluster.wire import read_object
 from quantfleet_operator.serving.contract import KubeObject
 
 logger = logging.getLogger(__name__)
 
-_DEAD_SECONDS = WATCH_SECONDS + 8
-_AUDIT_SECONDS = 300
-"""A list after a gap is audited at once. This round is for whatever else could go wrong."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 5.0
+_GRAVE_SECONDS = 300
 
 
-@dataclass
-class _Watch:
-    kind: Kind
-    namespace: str | None
-    opened: float | None = None
-    lists: int = 1
-    audited_lists: int = 0
-
-    @property
-    def open(self) -> bool:
-        return self.opened is not None and time.monotonic() - self.opened < _DEAD_SECONDS
+class Watch:
+    def __init__(self, client: Client, cache: Cache, kind: Kind, namespace: str | None) -> None:
+        self._client = client
+        self._cache = cache
+        self._kind = kind
+        self._namespace = namespace
+        self._version: str | None = None
+        """Where to go on from. Without one, the kind must be listed."""
+        self._heard: float | None = None
+        self._following = False
 
     @property
-    def trusted(self) -> bool:
-        return self.open and self.audited_lists == self.lists
+    def in_touch(self) -> bool:
+        return self._heard is not None and time.monotonic() - self._heard < SILENCE_SECONDS
+
+    @property
+    def current(self) -> bool:
+        return self._following and self.in_touch
+
+    async def run(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                self._version = self._version or await self._list()
+                began = time.monotonic()
+                await self._follow(self._version)
+            except ApiError as error:
+                self._heard, self._following = None, False
+                # A list is the last thing that an overloaded API server needs.
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                    self._version = None
+                level = logging.INFO if error.status == HTTPStatus.GONE else logging.WARNING
+                logger.log(level, "Lost sight of %s: %s", self._kind.plural, error)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            else:
+                pause = _FIRST_PAUSE
+                # A proxy may end each watch as soon as it begins.
+                await asyncio.sleep(began + _FIRST_PAUSE - time.monotonic())
+
+    async def _list(self) -> str:
+        metrics.LISTS.labels(self._kind.name).inc()
+        began, listed = self._cache.tick(), set()
+        async for page in self._client.pages(self._kind, self._namespace):
+            self._heard = time.monotonic()
+            for obj in map(read_object, page.items or ()):
+                listed.add(obj["metadata"]["uid"])
+                self._admit(obj, began)
+        version = page.metadata.version
+        for entry in self._cache.sweep(self._kind, self._namespace, listed, int(version), began):
+            name = "/".join(filter(None, (entry.key.namespace, entry.name)))
+            logger.info("%s %s was deleted unseen", self._kind.name, name)
+        return version
+
+    async def _follow(self, version: str) -> None:
+        async for changes in self._client.watch(self._kind, self._namespace, version):
+            self._heard, self._following = time.monotonic(), True
+            latest = {obj["metadata"].get("uid"): (change, obj) for change, obj in changes}
+            for change, obj in latest.values():
+                if change == "DELETED":
+                    self._cache.deleted(self._kind, obj)
+                elif change != "BOOKMARK":
+                    self._admit(obj)
+            if changes:
+                self._version = changes[-1][1]["metadata"]["resourceVersion"]
+        self._heard = time.monotonic()
+
+    def _admit(self, obj: KubeObject, list_began: int = 0) -> None:
+        """Anyone can put our labels on an object, and one that cannot be read must not stop the rest."""
+        try:
+            self._cache.put(self._kind, obj, list_began)
+        except Exception:
+            place = (obj["metadata"].get("namespace"), obj["metadata"]["name"])
+            logger.exception("Ignoring %s %s/%s", self._kind.name, *place)
 
 
 class Watches:
     def __init__(self, client: Client, cache: Cache, namespaces: Sequence[str]) -> None:
-        self._client = client
         self._cache = cache
-        self._namespaces = namespaces
-        prefix = urlsplit(client.configuration.host).path.rstrip("/")
-        scopes: Sequence[str | None] = namespaces or [None]
-        self._watches = {
-            prefix + kind.path(namespace): _Watch(kind, namespace if kind.namespaced else None)
+        self._watches = [
+            Watch(client, cache, kind, namespace)
             for kind in WATCHED
-            for namespace in scopes
-        }
+            for namespace in (namespaces if namespaces and kind.namespaced else [None])
+        ]
+
+    def in_touch(self) -> bool:
+        """Whether every kind is being watched or listed. Listing a large fleet takes a while."""
+        return all(watch.in_touch for watch in self._watches)
 
     def current(self) -> bool:
         """Whether every watch is alive, and nothing that it missed is left in the cache."""
-        return all(watch.trusted for watch in self._watches.values())
+        return all(watch.current for watch in self._watches)
 
     async def run(self) -> None:
-        """Until SIGTERM or SIGINT, which kopf handles. It raises if a watch ends for good."""
-        registry = kopf.OperatorRegistry()
-        for kind in WATCHED:
-            self._register(kind, registry)
+        await asyncio.gather(self._forget_graves(), *(watch.run() for watch in self._watches))
 
-        @kopf.on.login(registry=registry)
-        async def login(**_: Any) -> kopf.AiohttpSession:
-            session = self._client.session(self._observe)
-            return kopf.AiohttpSession(server=self._client.configuration.host, aiohttp_session=session)
-
-        await kopf.operator(
-            registry=registry,
-            settings=kopf_settings(),
-            memories=NoMemories(),
-            standalone=True,
-            clusterwide=not self._namespaces,
-            namespaces=self._namespaces,
-        )
-
-    async def keep_audited(self) -> None:
-        next_round = time.monotonic() + _AUDIT_SECONDS
+    async def _forget_graves(self) -> None:
         while True:
-            await asyncio.sleep(1 if self.current() else 0.1)
-            if everything := time.monotonic() >= next_round:
-                next_round = time.monotonic() + _AUDIT_SECONDS
-                self._cache.forget_old_graves()
-            for watch in self._watches.values():
-                if watch.open and (everything or not watch.trusted):
-                    try:
-                        await self._audit(watch)
-                    except ApiError as error:
-                        logger.warning("Could not list %s: %s", watch.kind.plural, error)
-                        await asyncio.sleep(1)
-
-    def _register(self, kind: Kind, registry: kopf.OperatorRegistry) -> None:
-        @kopf.on.event(*selector_of(kind), id=kind.plural, registry=registry)
-        async def on_event(event: Any, **_: Any) -> None:
-            if event["type"] == "DELETED":
-                self._cache.deleted(kind, event["object"])
-            else:
-                self._admit(kind, event["object"])
-
-    def _admit(self, kind: Kind, obj: KubeObject, *, rewind: bool = False) -> None:
-        """Anyone can put our labels on an object, and one that cannot be read must not stop the rest."""
-        try:
-            self._cache.put(kind, obj, rewind=rewind)
-        except Exception:
-            metadata = obj["metadata"]
-            logger.exception("Ignoring %s %s/%s", kind.name, metadata.get("namespace"), metadata["name"])
-
-    async def _observe(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        watch = self._watches.get(request.url.path)
-        if watch is None:
-            return await send(request)
-        if "watch" not in request.url.query:
-            watch.opened, watch.lists = None, watch.lists + 1
-            return await send(request)
-        opened = None
-        try:
-            response = await send(request)
-            opened = time.monotonic() if response.ok else None
-            return response
-        finally:
-            watch.opened = opened
-
-    async def _audit(self, watch: _Watch) -> None:
-        """Lists names and versions, and mends the cache where it differs and has heard nothing since."""
-        kind, lists, start = watch.kind, watch.lists, self._cache.tick()
-        live = {}
-        async for item in self._client.each(kind, watch.namespace, metadata_only=True):
-            metadata = item["metadata"]
-            live[metadata.get("namespace", ""), metadata["name"]] = int(metadata["resourceVersion"])
-        for cached in self._cache.all(kind):
-            place = (cached.key.namespace, cached.name)
-            if place not in live and cached.tick < start and watch.namespace in (None, place[0]):
-                logger.info("%s %s was deleted unseen", kind.name, "/".join(filter(None, place)))
-                self._cache.remove(cached)
-        for place, version in live.items():
-            entry = self._cache.find(kind, *place)
-            if entry is None or (entry.version != version and entry.tick < start):
-                obj = await self._client.get(kind, *place)
-                if obj is not None:
-                    untouched = entry is not None and self._cache.find(kind, *place) is entry
-                    self._admit(kind, obj, rewind=untouched)
-        watch.audited_lists = lists
+            await asyncio.sleep(_GRAVE_SECONDS)
+            self._cache.forget_old_graves()

@@ -1,7 +1,7 @@
 """Reads pods and nodes into the abstract groups that `move` works on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from quantfleet_api.devices import REVISION_LABEL
@@ -10,7 +10,8 @@ from quantfleet_operator.serving.contract import KubeObject, ServingInputs
 from quantfleet_operator.serving.health import Trouble, finished, refused_pods, state_of, trouble_of
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census
-from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility
+from quantfleet_operator.serving.node_list import eligible
+from quantfleet_operator.serving.nodes import Eligibility, allocatable
 from quantfleet_operator.serving.silence import silent_troubles
 
 _STUCK_SECONDS = 15
@@ -62,7 +63,7 @@ def any_stopping(inputs: ServingInputs) -> bool:
 
 def observe(allotment: Allotment, count: int, pods: Sequence[KubeObject], inputs: ServingInputs) -> Seen:
     revision = allotment.revision
-    nodes = eligibility(revision.template["spec"], revision.device, inputs.nodes)
+    nodes = eligible(revision.template["spec"], revision.device, inputs.nodes)
     found = sorted((_replica(pod, nodes) for pod in pods), key=lambda replica: replica.state)
     if revision.every_node:
         by_node = {replica.node: replica for replica in found}
@@ -109,8 +110,8 @@ def placed(groups: Sequence[Group]) -> int:
 
 def capacity(groups: Sequence[Group]) -> int:
     """How many replicas the nodes could hold, if nothing else used their devices."""
-    room: Counter[str | None] = Counter(r.node for group in groups for r in group.replicas if r.placed)
+    room: Mapping[str, int] = Counter(r.node or "" for group in groups for r in group.replicas if r.placed)
     for group in groups:
-        for node, count in group.nodes.items():
-            room[node] = max(room[node], count)
+        larger = {node: count for node, count in room.items() if count > group.nodes.get(node, 0)}
+        room = {**group.nodes, **larger}
     return sum(room.values())

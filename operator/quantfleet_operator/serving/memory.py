@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict, Field, ValidationError
 
 from quantfleet_api import GROUP
+from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_api.schema import Record
 from quantfleet_operator.serving.analysis import Counts
 from quantfleet_operator.serving.contract import KubeObject
@@ -64,7 +65,9 @@ class Memory(Record):
 def recall(stored: Mapping[str, Any], workloads: Sequence[KubeObject], running: set[str]) -> Memory:
     """`running` names the revisions that have pods. A workload with none may be the cache's ghost."""
     memory = _read(Memory, stored) if stored else None
-    found = [(allotment, w) for w in workloads if (allotment := _allotment_of(w))]
+    known = memory.allotments if memory else {}
+    unknown = (w for w in workloads if w["metadata"]["labels"].get(REVISION_LABEL) not in known)
+    found = [(allotment, w) for w in unknown if (allotment := _allotment_of(w))]
     if memory is None:
         memory = Memory(held=None if found else 0, replicas=max((a.replicas for a, _ in found), default=0))
         # Both are marked if the operator stopped between two applies; the one taking over is larger.

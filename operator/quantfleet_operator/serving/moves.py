@@ -146,7 +146,8 @@ class _Board:
             for replica in self.of[other]
             if replica.placed
         }
-        nodes = sorted(group.nodes, key=lambda node: (node not in rank, rank.get(node), node))
+        choices = group.nodes if group.pinned else ()
+        nodes = sorted(choices, key=lambda node: (node not in rank, rank.get(node), node))
         self.grow(group, width - len(self.of[group]), nodes)
 
     def retire_strays(self) -> None:

@@ -1,11 +1,10 @@
 """The Service, the disruption budget and one workload per revision."""
 
-import json
 from collections.abc import Sequence
 
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.serving import count_of
-from quantfleet_operator.naming import child_metadata, child_name, service_name, serving_labels
+from quantfleet_operator.naming import child_metadata, child_name, service_name, serving_labels, sorted_json
 from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.memory import (
     NO_NODE,
@@ -55,7 +54,7 @@ def disruption_budget(model: QuantizedModel, written_off: int) -> KubeObject:
 def workload(model: QuantizedModel, allotment: Allotment, memory: Memory) -> KubeObject:
     revision = allotment.revision
     labels = revision_labels(model, revision.name)
-    annotations = {REVISION_ANNOTATION: json.dumps(revision.as_dict(), sort_keys=True, separators=(",", ":"))}
+    annotations = {REVISION_ANNOTATION: sorted_json(revision.as_dict()).decode()}
     if revision.name == memory.stable:
         annotations[STABLE_ANNOTATION] = "true"
         if memory.verdict:

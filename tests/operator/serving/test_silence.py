@@ -35,13 +35,15 @@ class Stuck:
                 kind, {**obj, "metadata": {"uid": kind.name, **obj["metadata"], "resourceVersion": "1"}}
             )
         self.family = Family.of(cache, Key("team", "resnet"))
-        self.complaints = Complaints(SimpleNamespace(each=self.each))
+        self.complaints = Complaints(SimpleNamespace(select=self.select))
 
-    async def each(self, _kind, _namespace, fields):
+    async def select(self, _kind, _namespace, fields):
         self.lists += 1
-        for kind, (reason, message) in self.events.items():
-            if f"uid={kind}," in fields:
-                yield {"metadata": {"resourceVersion": "1"}, "reason": reason, "message": message}
+        return [
+            {"metadata": {"resourceVersion": "1"}, "reason": reason, "message": message}
+            for kind, (reason, message) in self.events.items()
+            if f"uid={kind}," in fields
+        ]
 
     def plan(self, after):
         now = self.world.now + after
