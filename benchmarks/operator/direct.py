@@ -1,27 +1,33 @@
-"""The peer: a bare `kubernetes.aio` client that sends as many writes of each kind, and decides nothing."""
+"""The peer: a bare `kubernetes.aio` client that sends as many writes of each kind, and decides nothing.
+
+It watches nothing and reads nothing first, and sends in one burst over open connections, which is the
+cheapest way to send. The operator's own client is timed too, to show how much of the gain is its.
+"""
 
 import asyncio
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
+import uvloop
 from kubernetes.aio import client, config
 
 from benchmarks.operator.api import Api, KubeObject
 from hack.testbed.instance import Instance
-from quantfleet_operator.cluster.kinds import EVENT, WATCHED
+from quantfleet_operator.cluster.client import Client
+from quantfleet_operator.cluster.kinds import EVENT, WATCHED, Kind
 
 _SAMPLE = 400
 """Writes sent of each kind. Their cost is scaled to the operator's count."""
 _AT_ONCE = 16
 
 
-def direct_seconds(instance: Instance, writes: Mapping[str, int]) -> float:
-    api, total = Api(instance), 0.0
+def direct_seconds(instance: Instance, namespace: str, writes: Mapping[str, int]) -> tuple[float, float]:
+    """The CPU time of the peer, and of the operator's own client."""
+    api, direct, own = Api(instance), 0.0, 0.0
     for kind in (kind for kind in (*WATCHED, EVENT) if kind.name in writes):
-        obj = api.items(kind, "team-0", f"limit=1&labelSelector={kind.selector or ''}")[0]
-        path = kind.path("team-0", obj["metadata"]["name"])
+        obj = api.items(kind, namespace, f"limit=1&labelSelector={kind.selector or ''}")[0]
         metadata = {
             key: value
             for key, value in obj["metadata"].items()
@@ -29,26 +35,48 @@ def direct_seconds(instance: Instance, writes: Mapping[str, int]) -> float:
         }
         body = {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
         with instance.network():
-            total += writes[kind.name] * asyncio.run(_seconds_each(instance.kubeconfig, path, body))
-    return total
+            direct += writes[kind.name] * asyncio.run(_directly(instance.kubeconfig, kind, body))
+            own += writes[kind.name] * uvloop.run(_through_our_client(instance.kubeconfig, kind, body))
+    return direct, own
 
 
-async def _seconds_each(kubeconfig: Path, path: str, body: KubeObject) -> float:
+async def _configuration(kubeconfig: Path) -> client.Configuration:
     configuration = client.Configuration()
     await config.load_kube_config(str(kubeconfig), client_configuration=configuration)
     configuration.client_session_kwargs = {"trust_env": False}
+    return configuration
+
+
+async def _directly(kubeconfig: Path, kind: Kind, body: KubeObject) -> float:
+    configuration = await _configuration(kubeconfig)
     token = (await configuration.auth_settings())["BearerToken"]["value"]
     headers = {"authorization": token, "Content-Type": "application/merge-patch+json"}
+    url = configuration.host + kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
 
     async with client.ApiClient(configuration) as api:
 
-        async def send(count: int) -> None:
-            for _ in range(count):
-                response = await api.call_api("PATCH", configuration.host + path, headers, body)
-                answer = json.loads(await response.read())
-                assert response.status == 200, answer
+        async def send() -> None:
+            response = await api.call_api("PATCH", url, headers, body)
+            answer = json.loads(await response.read())
+            assert response.status == 200, answer
 
-        await asyncio.gather(*(send(1) for _ in range(_AT_ONCE)))
-        before = time.thread_time()
-        await asyncio.gather(*(send(_SAMPLE // _AT_ONCE) for _ in range(_AT_ONCE)))
-        return (time.thread_time() - before) / _SAMPLE
+        return await _seconds_each(send)
+
+
+async def _through_our_client(kubeconfig: Path, kind: Kind, body: KubeObject) -> float:
+    ours, metadata = Client(await _configuration(kubeconfig)), body["metadata"]
+    try:
+        return await _seconds_each(lambda: ours.merge(kind, metadata["namespace"], metadata["name"], body))
+    finally:
+        await ours.close()
+
+
+async def _seconds_each(send: Callable[[], Awaitable[object]]) -> float:
+    async def repeat(count: int) -> None:
+        for _ in range(count):
+            await send()
+
+    await asyncio.gather(*(repeat(1) for _ in range(_AT_ONCE)))
+    before = time.thread_time()
+    await asyncio.gather(*(repeat(_SAMPLE // _AT_ONCE) for _ in range(_AT_ONCE)))
+    return (time.thread_time() - before) / _SAMPLE

@@ -45,13 +45,15 @@ def request_of(pod: KubeObject) -> KubeObject:
 
 
 class Kubelet:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, *, leases: bool = True) -> None:
+        """Without `leases`, the controllers must be told to wait for a silent node."""
+        self.nodes: list[str] = []
         self.scripts: dict[tuple[str, str], list[KubeObject]] = defaultdict(list)
         """By namespace and stage, the container states of the next pods. Any further pod succeeds."""
         self.runs: dict[str, list[str]] = defaultdict(list)
         """By namespace, the stage of each Job's pod that reached a node."""
         self._api = api
-        self._nodes: list[str] = []
+        self._leases = leases
         self._seen: set[tuple[str, bool]] = set()
         self._stop = threading.Event()
 
@@ -71,7 +73,7 @@ class Kubelet:
         self._api.create(
             LEASE, {"metadata": {"namespace": "kube-node-lease", "name": name}, **self._renewal()}
         )
-        self._nodes.append(name)
+        self.nodes.append(name)
 
     def report_node(self, name: str) -> None:
         self._api.patch(NODE, None, f"{name}/status", {"status": {"conditions": [self._node_ready()]}})
@@ -110,7 +112,7 @@ class Kubelet:
 
     def _beat(self) -> None:
         while not self._stop.wait(10):
-            for name in self._nodes:
+            for name in self.nodes if self._leases else ():
                 with contextlib.suppress(Problem):
                     self._api.patch(LEASE, "kube-node-lease", name, self._renewal())
 

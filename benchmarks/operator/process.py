@@ -40,18 +40,19 @@ class Operator:
         folder.mkdir(parents=True, exist_ok=True)
         self.log = folder / "operator.log"
         self.kubeconfig = folder / "kubeconfig"
+        self.settings = folder / "settings.yaml"
         self.port = next(_ports)
         self._instance = instance
         self._name = folder.name
         self._process: subprocess.Popen[bytes] | None = None
 
         settings = yaml.safe_load(kube.get("configmap", f"{release}-operator")["data"]["settings.yaml"])
-        (folder / "settings.yaml").write_text(json.dumps(settings | {"httpPort": self.port}))
+        self.settings.write_text(json.dumps(settings | {"httpPort": self.port}))
         kubeconfig = json.loads(instance.kubeconfig.read_text())
         token = kube.kubectl("create", "token", f"{release}-operator", "--duration=24h").strip()
         kubeconfig["users"][0]["user"]["token"] = token
         self.kubeconfig.write_text(json.dumps(kubeconfig))
-        self._arguments = [f"--settings={folder}/settings.yaml", *(f"--namespace={n}" for n in namespaces)]
+        self._arguments = [f"--settings={self.settings}", *(f"--namespace={n}" for n in namespaces)]
 
     @property
     def pid(self) -> int:

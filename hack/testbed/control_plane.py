@@ -9,7 +9,7 @@ from hack.testbed.daemons import Daemons
 from hack.testbed.network import GATEWAY, SERVICES, node_address, pod_subnet
 
 
-def main(state: Path, nodes: int) -> None:
+def main(state: Path, nodes: int, controller_options: list[str]) -> None:
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
     _ip("link set lo up", "link add br0 type bridge", f"addr add {GATEWAY}/24 dev br0", "link set br0 up")
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
@@ -46,6 +46,7 @@ def main(state: Path, nodes: int) -> None:
         f"--service-account-private-key-file={key}",
         "--pvclaimbinder-sync-period=2s",
         f"--flex-volume-plugin-dir={state}/volume-plugins",
+        *controller_options,
     )
     daemons.start("kube-scheduler", "kube-scheduler", *client)
     if nodes:
@@ -72,4 +73,4 @@ def _ip(*commands: str) -> None:
 if __name__ == "__main__":
     if os.getpid() != 1:
         sys.exit("this changes mounts and routes, so only `hack/cluster up` may start it")
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

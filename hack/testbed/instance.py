@@ -81,7 +81,9 @@ class Instance:
         with self.network():
             return post(url, body)
 
-    def up(self, nodes: int, *, outlive_caller: bool = True) -> None:
+    def up(
+        self, nodes: int, *, outlive_caller: bool = True, controller_options: Collection[str] = ()
+    ) -> None:
         if reason := obstacle(nodes):
             raise Problem(reason)
         if self.running:
@@ -101,7 +103,7 @@ class Instance:
             write_pause_image(self.state / "pause.tar", PAUSE_IMAGE)
         for number in range(1, nodes + 1):
             containerd.copy_seed(self.state / f"node{number}")
-        self._start(nodes, outlive_caller)
+        self._start(nodes, outlive_caller, controller_options)
 
     def down(self) -> None:
         if not self.state.exists():
@@ -138,10 +140,10 @@ class Instance:
         # After a reboot the number may be another process's.
         return pid if _INIT in words and str(self.state) in words else None
 
-    def _start(self, nodes: int, outlive_caller: bool) -> None:
+    def _start(self, nodes: int, outlive_caller: bool, controller_options: Collection[str]) -> None:
         command = [] if outlive_caller else ["setpriv", "--pdeathsig=KILL"]
         command += ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        command += [sys.executable, "-m", _INIT, str(self.state), str(nodes)]
+        command += [sys.executable, "-m", _INIT, str(self.state), str(nodes), *controller_options]
         log = self.state / "log/init.log"
         with log.open("wb") as output:
             process = subprocess.Popen(

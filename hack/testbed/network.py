@@ -8,7 +8,7 @@ from pathlib import Path
 
 GATEWAY = "10.77.0.1"
 """The API server and DNS. Pods reach any server that listens on this address."""
-SERVICES = "10.79.0.0/20"
+SERVICES = "10.79.0.0/16"
 API_SERVICE = "10.79.0.1"
 PODS = "10.78.0.0/16"
 
