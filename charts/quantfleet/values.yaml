@@ -80,6 +80,8 @@ store:
   # How long the bundled store keeps what no resource needs, such as cached stages.
   retention: 7d
   cleanupInterval: 1h
+  # The most that one namespace may keep in the bundled store, such as 20Gi. Empty means no limit.
+  quota: ""
   resources:
     requests: {cpu: 100m, memory: 192Mi}
   nodeSelector: {}

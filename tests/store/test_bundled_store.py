@@ -53,6 +53,7 @@ def bundled_store(control_plane, folder, cleanup_interval):
         command += [
             f"--registry-port={free_port()}",
             "--retention=0s",
+            "--quota=20Mi",
             f"--cleanup-interval={cleanup_interval}",
         ]
         environment = {**os.environ, "KUBECONFIG": str(control_plane.kubeconfig)}
@@ -113,6 +114,19 @@ class TestTenants:
         assert requests.post(uploads, data=mount, headers=headers).status_code == 202
         assert not store.client(teams[1]).has_blob(blob)
         assert requests.get(f"{store.url}/v2/_catalog", headers=headers).status_code == 403
+
+    def test_a_namespace_at_its_quota_is_told_so_and_stops_no_other(
+        self, control_plane, store, teams, tmp_path
+    ):
+        first, second = (write(tmp_path / name, {"weights": os.urandom(12 << 20)}) for name in "ab")
+        greedy = store.client(control_plane.new_namespace("greedy"))
+        digest = greedy.push(first, "first")
+        failure = refusal(greedy.push, second, "second")
+        assert failure.cause is Cause.STORE_UNAVAILABLE
+        assert "raise the chart's store.quota" in failure.message
+        assert not store.holds((second / "weights").read_bytes())
+        greedy.pull(digest, tmp_path / "out")
+        store.client(teams[1]).push(second, "second")
 
     def test_a_corrupt_blob_is_mended_by_the_next_push(self, store, teams, digest, tmp_path):
         client = store.client(teams[0])

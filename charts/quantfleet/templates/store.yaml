@@ -42,6 +42,7 @@ spec:
             - --host=
             - --retention={{ .Values.store.retention }}
             - --cleanup-interval={{ .Values.store.cleanupInterval }}
+            - --quota={{ .Values.store.quota }}
           ports:
             - name: http
               containerPort: 5000

@@ -15,6 +15,7 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 from kubernetes.aio import client, config
+from kubernetes.utils.quantity import parse_quantity
 
 from quantfleet_api import GROUP, PLURAL, VERSION
 from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE
@@ -23,6 +24,7 @@ from quantfleet_operator.store.cleanup import Cleanup
 from quantfleet_operator.store.disk import RegistryDisk
 from quantfleet_operator.store.door import Door
 from quantfleet_operator.store.pushes import Pushes
+from quantfleet_operator.store.quota import Quota
 
 log = logging.getLogger("quantfleet_operator.store")
 
@@ -78,9 +80,8 @@ async def _serve(args: Namespace, scratch: Path) -> int:
     )
     async with client.ApiClient() as api, upstream:
         cluster = _Cluster(api)
-        door = web.AppRunner(
-            Door(disk, Callers(cluster.review), pushes, upstream).application(), access_log=None
-        )
+        callers, quota = Callers(cluster.review), Quota(disk, args.quota)
+        door = web.AppRunner(Door(disk, callers, pushes, quota, upstream).application(), access_log=None)
         await door.setup()
         await web.TCPSite(door, args.host or None, args.port).start()
         registry = await disk.start()
@@ -103,6 +104,13 @@ def _seconds(text: str) -> int:
     return int(text[:-1]) * _UNITS[text[-1]]
 
 
+def _bytes(text: str) -> int | None:
+    try:
+        return int(parse_quantity(text)) if text else None
+    except ValueError:
+        raise ArgumentTypeError(f"{text} is not a size such as 500Mi or 20Gi") from None
+
+
 def main() -> int:
     parser = ArgumentParser(description="QuantFleet's bundled store")
     parser.add_argument("--data", type=Path, required=True)
@@ -111,6 +119,7 @@ def main() -> int:
     parser.add_argument("--registry-port", type=int, default=5001, help="on loopback")
     parser.add_argument("--retention", type=_seconds, required=True)
     parser.add_argument("--cleanup-interval", type=_seconds, required=True)
+    parser.add_argument("--quota", type=_bytes, help="for each namespace; none when empty")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     with tempfile.TemporaryDirectory() as scratch:
         return asyncio.run(_serve(parser.parse_args(), Path(scratch)))

@@ -42,6 +42,15 @@ class RegistryDisk:
         for link in self._revisions(repository).glob("*/link"):
             yield f"sha256:{link.parent.name}", link.stat().st_mtime
 
+    def bytes_of(self, repository: str) -> int:
+        """Its blobs, whether or not another repository shares them, and its unfinished uploads."""
+        folder, total = self._root / "repositories" / repository, 0
+        links = (*folder.glob("_layers/sha256/*"), *self._revisions(repository).glob("*"))
+        for file in (*(self._blob(link.name) / "data" for link in links), *folder.glob("_uploads/*/data")):
+            with suppress(FileNotFoundError):
+                total += file.stat().st_size
+        return total
+
     def mark_needed(self, repository: str, digest: str) -> None:
         link = self._revisions(repository) / digest.removeprefix("sha256:") / "link"
         if link.exists():
@@ -50,8 +59,7 @@ class RegistryDisk:
 
     def discard_blob(self, digest: str) -> None:
         """The registry never overwrites a blob, so a corrupt one must go before a push can mend it."""
-        name = digest.removeprefix("sha256:")
-        shutil.rmtree(self._root / "blobs/sha256" / name[:2] / name, ignore_errors=True)
+        shutil.rmtree(self._blob(digest.removeprefix("sha256:")), ignore_errors=True)
 
     async def sweep(self) -> None:
         """Removes the blobs that no manifest names. Must not run during a push."""
@@ -60,6 +68,9 @@ class RegistryDisk:
         )
         if code := await process.wait():
             raise OSError(f"{_PROGRAM} garbage-collect exited with {code}")
+
+    def _blob(self, name: str) -> Path:
+        return self._root / "blobs/sha256" / name[:2] / name
 
     def _revisions(self, repository: str) -> Path:
         return self._root / "repositories" / repository / "_manifests/revisions/sha256"

@@ -12,6 +12,7 @@ from quantfleet_api.jobs import STORE_TOKEN_HEADER
 from quantfleet_operator.store.callers import Callers
 from quantfleet_operator.store.disk import RegistryDisk
 from quantfleet_operator.store.pushes import Pushes
+from quantfleet_operator.store.quota import OverQuota, Quota
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,17 @@ _RESPONSE_HEADERS = (
 
 class Door:
     def __init__(
-        self, disk: RegistryDisk, callers: Callers, pushes: Pushes, session: aiohttp.ClientSession
+        self,
+        disk: RegistryDisk,
+        callers: Callers,
+        pushes: Pushes,
+        quota: Quota,
+        session: aiohttp.ClientSession,
     ) -> None:
         self._disk = disk
         self._callers = callers
         self._pushes = pushes
+        self._quota = quota
         self._session = session
 
     def application(self) -> web.Application:
@@ -68,7 +75,18 @@ class Door:
             return _error(403, "DENIED", f"this token does not allow {request.method}")
         # A writer's reads count too: it skips a blob that it has just seen.
         async with self._pushes.request() if caller.may_write else nullcontext():
-            return await self._forward(request, caller.namespace, route["blob"])
+            if request.method in _READS:
+                return await self._forward(request, caller.namespace, route["blob"])
+            return await self._write(request, caller.namespace)
+
+    async def _write(self, request: web.Request, repository: str) -> web.StreamResponse:
+        try:
+            async with self._quota.room_for(repository, request.content_length if request.body_exists else 0):
+                return await self._forward(request, repository, None)
+        except OverQuota as refusal:
+            # A client that is cut off while it sends would never read why.
+            await request.release()
+            return _error(507, "DENIED", str(refusal))
 
     async def _forward(self, request: web.Request, repository: str, blob: str | None) -> web.StreamResponse:
         # A POST's query or form could mount a blob from another namespace's repository.
