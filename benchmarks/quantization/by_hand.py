@@ -19,7 +19,7 @@ from quantfleet_runtime.tensors import Tensors
 
 Recipe = Callable[[Path, Path, Sequence[Tensors]], None]
 
-_ROUNDS = 7
+_ROUNDS = 25
 
 
 class Reader:

@@ -99,6 +99,9 @@ class Quantization(Section):
     smoothing: bool | None = None
     """Whether activation outliers are scaled down, and the weights of the next matrix product scaled up
     to match. Searched when unset. CPU only."""
+    bias_correction: bool | None = None
+    """Whether each layer's bias makes up for the mean error of its rounded weights. It does when unset.
+    CPU only."""
     operator_types: list[_Name] | None = Field(default=None, min_length=1, max_length=64)
     """The ONNX operators to quantize, such as MatMul and Conv. Searched when unset. CPU only."""
     include_nodes: list[_Name] | None = Field(default=None, min_length=1, max_length=1024)

@@ -621,6 +621,10 @@ spec:
                     type: boolean
                     description: Whether activation outliers are scaled down, and the weights of the next matrix
                       product scaled up to match. Searched when unset. CPU only.
+                  biasCorrection:
+                    type: boolean
+                    description: Whether each layer's bias makes up for the mean error of its rounded weights. It
+                      does when unset. CPU only.
                   operatorTypes:
                     type: array
                     items:

@@ -14,6 +14,7 @@ from onnx.external_data_helper import load_external_data_for_model
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.calibration.histogram import Histogram
+from quantfleet_runtime.calibration.means import ChannelMeans
 from quantfleet_runtime.calibration.padding import Mask, real_positions, unpadded_rows
 from quantfleet_runtime.calibration.statistics import Statistics, TensorStatistics
 from quantfleet_runtime.cpus import cpu_limit
@@ -68,12 +69,13 @@ class _Observer:
             for node in graph.node
             if node.op_type in ("MatMul", "Attention") and node.input[1] in constants
         } & wanted
+        self._means = ChannelMeans(graph.node, constants, wanted)
         counted = wanted - (self._rectified.keys() - self._by_channel)
         self._results = {output.name for output in graph.output}
         graph.output.extend(
             onnx.ValueInfoProto(name=name)
             for name in produced
-            if name in counted and name not in self._results
+            if (name in counted or name in self._means) and name not in self._results
         )
         self._session = _open(model, path.parent)
         self._fetched = [out.name for out in self._session.get_outputs() if out.type in _FLOATS]
@@ -94,9 +96,10 @@ class _Observer:
         for name, tensor in (*row.items(), *zip(self._fetched, outputs, strict=True)):
             if name in self._results and np.isnan(tensor).any():
                 raise Failure(Cause.CALIBRATION_FAILED, f'"{name}" holds NaN; fix or remove the row')
+            values = tensor if real is None else real_positions(tensor, real)
+            self._means.add(name, tensor, values)
             if name not in self._histograms:
                 continue
-            values = tensor if real is None else real_positions(tensor, real)
             self._histograms[name].add(values)
             if name in self._by_channel and values.size and values.shape[-1] == tensor.shape[-1]:
                 flat = values.reshape(-1, values.shape[-1])
@@ -108,9 +111,12 @@ class _Observer:
         found = {}
         for name in self._wanted:
             if name in self._histograms:
-                found[name] = TensorStatistics.of(self._histograms[name], self._channels.get(name))
+                histogram = self._histograms[name]
             elif self._rectified.get(name) in self._histograms:
-                found[name] = TensorStatistics.of(self._histograms[self._rectified[name]].rectified())
+                histogram = self._histograms[self._rectified[name]].rectified()
+            else:
+                continue
+            found[name] = TensorStatistics.of(histogram, self._channels.get(name), self._means.of(name))
         return Statistics(found)
 
 

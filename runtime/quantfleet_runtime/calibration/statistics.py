@@ -23,9 +23,13 @@ class TensorStatistics:
     """The minimum and the maximum, then their moving averages."""
     channels: NDArray[Any]
     """For the input of a matrix product, a row of each channel's minimum and one of its maximum."""
+    means: NDArray[Any]
+    """For the input of a layer, each channel's mean."""
 
     @classmethod
-    def of(cls, histogram: Histogram, channels: NDArray[Any] | None = None) -> "TensorStatistics":
+    def of(
+        cls, histogram: Histogram, channels: NDArray[Any] | None = None, means: NDArray[Any] | None = None
+    ) -> "TensorStatistics":
         keys = np.flatnonzero(histogram.counts)
         extremes = [histogram.low, histogram.high, histogram.average_low, histogram.average_high]
         return cls(
@@ -33,6 +37,7 @@ class TensorStatistics:
             histogram.counts[keys],
             np.array(extremes if len(keys) else [0.0] * 4),
             np.empty((2, 0), np.float32) if channels is None else channels,
+            np.empty(0, np.float32) if means is None else means,
         )
 
     def distribution(self) -> Distribution:

@@ -111,9 +111,9 @@ def _against_dynamic(spec: BuildSpec) -> str:
             f"{', '.join(supported)}, or use approach: Static",
         ),
         (
-            blockwise and options.has("per_channel", "reduce_range", "min_real_range"),
-            "weightType: dynamic 4-bit weights are scaled in blocks; remove perChannel, reduceRange and "
-            "minRealRange",
+            blockwise and options.has("per_channel", "reduce_range", "min_real_range", "bias_correction"),
+            "weightType: dynamic 4-bit weights are scaled in blocks; remove perChannel, reduceRange, "
+            "minRealRange and biasCorrection",
         ),
     )
 

@@ -20,7 +20,7 @@ from onnxruntime.quantization.quant_utils import QuantizationMode, add_infer_met
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
-from quantfleet_runtime.quantization import rewrites
+from quantfleet_runtime.quantization import bias_correction, rewrites, stem
 from quantfleet_runtime.quantization.graph import FloatGraph, graphs_in, save
 from quantfleet_runtime.quantization.recipe import Recipe
 from quantfleet_runtime.quantization.selection import select
@@ -42,25 +42,26 @@ _FLOAT8_SPREAD = 100.06 / 448
 _INT32_LIMIT = np.iinfo(np.int32).max
 
 
-def rewritten(
-    graph: FloatGraph, recipe: Recipe, statistics: Statistics
-) -> tuple[onnx.ModelProto, set[str], dict[str, Range]]:
-    """The float graph as the quantizer gets it, the nodes to quantize, and their tensors' ranges."""
+def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> rewrites.Rewritten:
     nodes = select(graph, recipe, statistics)
-    selected = {node.name for node in nodes}
-    model = graph.copy()
-    ranges = {}
+    means = {name: tensor.means for name, tensor in statistics.tensors.items() if tensor.means.size}
+    draft = rewrites.Rewritten(graph.copy(), {node.name for node in nodes}, {}, means)
     if recipe.static:
         touched = {name for node in nodes for name in (*node.input, *node.output)}
-        ranges = statistics.ranges(recipe.method, recipe.symmetric, recipe.percentile, only=touched)
+        draft.ranges = statistics.ranges(recipe.method, recipe.symmetric, recipe.percentile, only=touched)
     if recipe.options.smoothing:
-        ranges |= rewrites.smooth(model, graph, selected, statistics)
-    return model, selected, ranges
+        rewrites.smooth(draft, graph, statistics)
+    return draft
 
 
 def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Path) -> list[str]:
     """Writes the quantized model, and returns warnings."""
-    model, selected, ranges = rewritten(graph, recipe, statistics)
+    draft, options = rewritten(graph, recipe, statistics), recipe.options
+    if recipe.has_fast_convolutions:
+        stem.fold_pixels(draft, graph, spared=[override.tensor for override in options.overrides or ()])
+    model, selected, ranges = draft.model, draft.selected, draft.ranges
+    means = draft.means if options.bias_correction else {}
+    layers = bias_correction.correctable(model, graph, selected, means, static=recipe.static)
     try:
         with _quietly():
             if recipe.blockwise:
@@ -77,6 +78,7 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
             f'quantization: ONNX Runtime cannot apply the recipe "{recipe.name}" to this model: {error}; '
             "change the options, or exclude the node that it names",
         ) from error
+    bias_correction.correct(model, layers)
     warnings = _bias_warnings(model)
     save(model, path)
     return warnings

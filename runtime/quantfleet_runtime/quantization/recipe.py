@@ -9,12 +9,13 @@ from quantfleet_runtime.quantization.saturation import EXACT_PRODUCTS
 
 FOUR_BITS = ("Int4", "UInt4")
 
+_DISABLED = "optimization.disable_specified_optimizers"
+# The first would round the weights of a layer that is kept in float between two quantized ones, and with
+# one scale for all channels. The second makes a kernel that is slower than the two that it replaces.
+_HARMFUL = "WeightBiasQuantization;SkipLayerNormFusion"
 # The CPU has no float8 kernels to fuse into, and these two rewrites would take a float8 tensor for one
 # that cuts off at zero.
-_UNFUSED = {
-    "session.disable_quant_qdq": "1",
-    "optimization.disable_specified_optimizers": "ReluQuantRewrite;ClipQuantRewrite",
-}
+_UNFUSED = {"session.disable_quant_qdq": "1", _DISABLED: f"{_HARMFUL};ReluQuantRewrite;ClipQuantRewrite"}
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,21 @@ class Recipe:
         """Dynamic 4-bit weights have a scale for each block, and an operator of their own."""
         return not self.static and self.options.weight_type in FOUR_BITS
 
+    @property
+    def has_fast_convolutions(self) -> bool:
+        """That kernel takes 8-bit activations and symmetric Int8 weights."""
+        options = self.options
+        return (
+            self.static
+            and (options.weight_type, options.activation_type) in (("Int8", "UInt8"), ("Int8", "Int8"))
+            and options.symmetric_weights is not False
+        )
+
     def but(self, **options: Any) -> "Recipe":
         return replace(self, options=self.options.model_copy(update=options))
 
     def execution(self) -> Execution:
-        config = _UNFUSED if self.options.weight_type == "Float8" else EXACT_PRODUCTS
+        config = _UNFUSED if self.options.weight_type == "Float8" else {**EXACT_PRODUCTS, _DISABLED: _HARMFUL}
         return Execution(session_config=config, independent_rows=self.static)
 
     def as_written(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,26 @@ _OUTLIER = 6
 """Times the median channel's peak. Below this, smoothing gains too little for its extra node."""
 
 
-def smooth(
-    model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], statistics: Statistics
-) -> dict[str, Range]:
+@dataclass
+class Rewritten:
+    """The float graph as the quantizer gets it."""
+
+    model: onnx.ModelProto
+    selected: set[str]
+    """The nodes to quantize."""
+    ranges: dict[str, Range]
+    means: dict[str, NDArray[Any]]
+    """Of each channel of the layers' inputs."""
+
+
+def smooth(draft: Rewritten, graph: FloatGraph, statistics: Statistics) -> None:
     """Divides each input channel of a layer by the root of its peak, and multiplies its weights by the
-    same, so that both share an outlier. Returns the ranges of the scaled inputs.
+    same, so that both share an outlier.
 
     As in SmoothQuant, small weights take more of it. Large ones do not take less: in a feed-forward block
     the loudest channels have the largest weights too, and would become louder still.
     """
+    model, selected = draft.model, draft.selected
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in model.graph.node:
@@ -38,7 +50,7 @@ def smooth(
             private = len(graph.consumers[node.input[1]]) == 1 and len(weights[node.input[1]].dims) == 2
             if private and tensor and _has_outliers(tensor.channels):
                 readers[node.input[0]].append(node)
-    ranges, added = {}, {}
+    added = {}
     for source, layers in readers.items():
         matrices = [numpy_helper.to_array(weights[layer.input[1]]) for layer in layers]
         channels = statistics.tensors[source].channels
@@ -54,9 +66,10 @@ def smooth(
                 numpy_helper.from_array(matrix * factors[:, None], layer.input[1])
             )
             layer.input[0] = scaled
-        ranges[scaled] = (float((channels[0] / factors).min()), float((channels[1] / factors).max()))
+        draft.ranges[scaled] = (float((channels[0] / factors).min()), float((channels[1] / factors).max()))
+        if source in draft.means:
+            draft.means[scaled] = draft.means[source] / factors
     insert_before(model, {name: [node] for name, node in added.items()})
-    return ranges
 
 
 def isolate(

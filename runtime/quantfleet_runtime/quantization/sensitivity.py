@@ -63,7 +63,8 @@ def measure(
     path: Path,
 ) -> dict[str, float]:
     """The mean distance by layer, largest first, for as many of `layers` as there is time for."""
-    model, _, ranges = rewritten(graph, recipe, statistics)
+    draft = rewritten(graph, recipe, statistics)
+    model, ranges = draft.model, draft.ranges
     nodes = {node.name: node for node in model.graph.node if node.name in layers}
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     weights = {name: numpy_helper.to_array(tensors[node.input[1]]) for name, node in nodes.items()}

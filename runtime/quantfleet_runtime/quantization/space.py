@@ -136,6 +136,7 @@ def _defaults(spec: BuildSpec, approach: str) -> Recipe:
         chosen["per_channel"] = not float8 and (
             approach == "Dynamic" or options.symmetric_weights is not False
         )
+        chosen["bias_correction"] = True
         # Seven-bit weights run at full speed on every x86 CPU, so they are tried first.
         chosen["reduce_range"] = weight_type == "Int8" and options.activation_type in (None, "UInt8", "Int8")
     if not options.has("include_nodes"):
