@@ -15,6 +15,8 @@ FORMAT_VERSION = 1
 
 JOB_COMMAND = ("python", "-m", "quantfleet_runtime.job")
 REQUEST_VARIABLE = "QUANTFLEET_REQUEST"
+CPUS_VARIABLE = "QUANTFLEET_REQUESTED_CPUS"
+"""The CPUs that a Job which compiles kernels has requested, rounded up. With no limit it sees the node's."""
 TERMINATION_LOG = "/dev/termination-log"
 
 MOUNT_ROOT = "/mnt/quantfleet"

@@ -1,7 +1,15 @@
 """The Job that runs one stage of a build."""
 
 from quantfleet_api import GROUP, REBUILD_ANNOTATION
-from quantfleet_api.jobs import BUILD_STAGES, JOB_COMMAND, MOUNT_ROOT, REQUEST_VARIABLE, JobRequest, Stage
+from quantfleet_api.jobs import (
+    BUILD_STAGES,
+    CPUS_VARIABLE,
+    JOB_COMMAND,
+    MOUNT_ROOT,
+    REQUEST_VARIABLE,
+    JobRequest,
+    Stage,
+)
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.data import mounted
 from quantfleet_api.spec.root import Spec
@@ -122,6 +130,9 @@ def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
         "securityContext": container_security_context(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    if (spec.target, stage) == ("RNGD", "quantize"):
+        requested = {"resourceFieldRef": {"resource": "requests.cpu"}}
+        container["env"] = [{"name": CPUS_VARIABLE, "valueFrom": requested}]
     pod = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,

@@ -6,7 +6,7 @@ import pytest
 
 from quantfleet_api.devices import LEGACY_RESOURCE, RNGD_RESOURCE
 from quantfleet_api.failures import Cause
-from quantfleet_api.jobs import StageResult
+from quantfleet_api.jobs import CPUS_VARIABLE, StageResult
 from quantfleet_api.llm_server import ENGINE_STARTS_METRIC, TOKEN_LATENCY_METRIC
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_api.spec.serving import Analysis
@@ -261,4 +261,6 @@ def test_jobs_have_the_tools_the_time_and_the_named_bundle():
     assert "/mnt/quantfleet/secret/s3" in [mount["mountPath"] for mount in prepare["volumeMounts"]]
     assert prepare["resources"] == quantize["resources"] == large
     assert job("quantize", SIMULATED)["template"]["spec"]["containers"][0]["resources"] == {}
+    cpus = {"name": CPUS_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}}
+    assert cpus in quantize["env"]
     assert job("quantize")["activeDeadlineSeconds"] == 2 * 24 * 3600

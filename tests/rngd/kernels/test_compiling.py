@@ -3,9 +3,10 @@ import logging
 import pytest
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.jobs import CPUS_VARIABLE
 from quantfleet_runtime.stages import cache
 from quantfleet_runtime.store import open_store
-from quantfleet_runtime.targets.rngd.kernels import compile_kernels
+from quantfleet_runtime.targets.rngd import kernels
 from tests.support.llm_configs import LLAMA, saved_again
 
 
@@ -16,7 +17,7 @@ def compiled(tmp_path, plan_for, stand_in):
     def run(config=LLAMA, **options):
         store, output = open_store(str(tmp_path / "store")), tmp_path / "kernels.fxb"
         output.unlink(missing_ok=True)
-        compile_kernels(plan_for(config, **options), cache.StoreCache(store), tmp_path, output)
+        kernels.compile_kernels(plan_for(config, **options), cache.StoreCache(store), tmp_path, output)
         return output.read_bytes()
 
     return run
@@ -63,6 +64,14 @@ def test_a_failed_compilation_is_explained_and_not_cached(compiled, stand_in, sh
     stand_in.before("build", "")
     assert compiled() == stand_in.path.with_name("compiled.fxb").read_bytes()
     assert "--no-compiler-cache" in stand_in.calls("build")[1]
+
+
+@pytest.mark.parametrize(("requested", "workers"), [("4", 4), ("0", 1), ("200", 64), ("", 64)])
+def test_a_job_compiles_on_the_cpus_that_it_requested(compiled, stand_in, monkeypatch, requested, workers):
+    monkeypatch.setattr(kernels, "cpu_limit", lambda: 64)
+    monkeypatch.setenv(CPUS_VARIABLE, requested)
+    compiled()
+    assert f"--concurrency={workers}" in stand_in.calls("build")[0]
 
 
 def test_progress_is_logged_when_it_changes(compiled, caplog, monkeypatch):

@@ -80,6 +80,7 @@ def test_a_default_is_stated_because_the_kernels_have_another():
         ({**LLAMA, "hidden_act": "gelu"}, "gelu"),
         ({**LLAMA, "mlp_bias": True}, "mlp_bias"),
         ({**QWEN3, "attention_bias": True}, "attention_bias"),
+        ({**LLAMA, "partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({**LLAMA, "head_dim": 64}, "head_dim of 64"),
         ({**LLAMA, "rope_scaling": {"type": "linear", "factor": 2.0}}, "'linear'"),
         ({**QWEN3, "rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "'yarn'"),
@@ -103,6 +104,8 @@ def test_what_the_kernels_cannot_compute_is_refused_with_the_supported_models(co
         ({**LLAMA, "vocab_size": "many"}, "vocab_size"),
         ({**LLAMA, "rms_norm_eps": "small"}, "rms_norm_eps"),
         ({**LLAMA, "rope_scaling": {"rope_type": "llama3"}}, "factor"),
+        ({**QWEN3, "rope_theta": "1e6"}, "rope_theta"),
+        ({**MISTRAL, "num_key_value_heads": 0}, "num_key_value_heads"),
         (without(QWEN3, "eos_token_id"), "eos_token_id"),
     ],
 )

@@ -6,6 +6,7 @@ for every key that is left out. This module therefore asks transformers what the
 that outright, and drops the rest. What cannot be stated, it refuses.
 """
 
+import math
 from copy import deepcopy
 from typing import Any
 
@@ -74,17 +75,24 @@ def _as_transformers_reads(original: Config) -> Any:
     from transformers import AutoConfig  # Slow to import, and a model of another family is refused sooner.
 
     for key in ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "vocab_size"):
-        if type(original.get(key)) is not int or original[key] < 1:
-            raise _invalid(f"needs a positive whole number as {key}, and has {original.get(key)!r}")
+        _require_positive(key, original.get(key))
     try:
         meant = AutoConfig.for_model(
             **deepcopy({k: v for k, v in original.items() if k != "quantization_config"})
         )
     except Exception as error:  # Its validators raise types of several libraries.
         raise _invalid(f"is not one that transformers accepts: {' '.join(str(error).split())}") from error
+    for key in ("head_dim", "max_position_embeddings", "num_key_value_heads", "rms_norm_eps"):
+        _require_positive(key, getattr(meant, key))
+    _require_positive("rope_theta", meant.rope_parameters["rope_theta"])
     if meant.eos_token_id in (None, []):
         raise _invalid("has no eos_token_id, without which furiosa-llm does not start; add it")
     return meant
+
+
+def _require_positive(key: str, value: Any) -> None:
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise _invalid(f"needs a positive number as {key}, and has {value!r}")
 
 
 def _invalid(what: str) -> Failure:
@@ -119,6 +127,8 @@ def _head_size(meant: Any, family: Family) -> int:
 def _rope(meant: Any, family: Family) -> dict[str, Any]:
     rope = meant.rope_parameters
     kind, scaling = rope["rope_type"], None
+    if rope.get("partial_rotary_factor") not in (None, 1):
+        raise _not_implemented("a partial_rotary_factor")
     if family is LLAMA and kind == "llama3":
         scaling = {key: rope[key] for key in _LLAMA3_KEYS}
     elif kind != "default":

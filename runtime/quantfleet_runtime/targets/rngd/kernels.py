@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.jobs import CPUS_VARIABLE
 from quantfleet_runtime.cpus import cpu_limit
 from quantfleet_runtime.stages.context import Cache
 from quantfleet_runtime.targets.rngd.bundle import read_bundle
@@ -49,8 +51,14 @@ def architecture(plan: Plan) -> dict[str, Any]:
     }
 
 
+def _workers() -> int:
+    """Each takes a core and gigabytes of memory, so a Job must not start one for every core of its node."""
+    requested = os.environ.get(CPUS_VARIABLE, "")
+    return max(1, min(cpu_limit(), int(requested))) if requested.isdecimal() else cpu_limit()
+
+
 def _compile(fxb: Fxb, plan: Plan, work: Path, output: Path) -> None:
-    workers = cpu_limit()
+    workers = _workers()
     log.info(
         "Compiling kernels, %d at a time. This can take hours; fine-tunes will share the result", workers
     )
