@@ -57,11 +57,12 @@ def test_the_fastest_recipe_that_passes_wins_and_nothing_more_is_tried(easy, lat
     assert {layer.name for layer in built.result.search.sensitivity} == {"layer0", "layer1"}
 
 
-def test_of_two_about_equally_fast_the_more_accurate_wins(easy, latency):
-    latency["Dynamic"] = latency["Static"] * 1.03
+@pytest.mark.parametrize(("slower", "pays"), [(1.01, True), (1.045, False)])
+def test_of_two_about_equally_fast_the_more_accurate_wins_if_it_pays(easy, latency, slower, pays):
+    latency["Dynamic"] = latency["Static"] * slower
     candidates = graphs.build(easy).result.search.candidates
-    assert max(candidates, key=lambda c: c.agreement).chosen
-    assert not min(candidates, key=lambda c: c.relative_latency).chosen
+    assert max(candidates, key=lambda c: c.agreement).chosen == pays
+    assert min(candidates, key=lambda c: c.relative_latency).chosen != pays
 
 
 def test_a_model_slower_than_float_is_not_chosen_unless_asked_for(easy, latency):
@@ -141,3 +142,19 @@ def test_a_recipe_that_only_just_passes_on_the_tuning_rows_is_not_trusted():
     assert chance(1, 50) < chance(10, 500)
     assert chance(15, 500, gate_rows=200) < chance(15, 500)
     assert chance(15, 500, requireConfidence=True) < chance(15, 500)
+
+
+def trial(latency, distance, chance):
+    return trials.Trial(None, None, [], latency, [distance] * 100, chance=chance)
+
+
+def test_a_lucky_row_does_not_beat_closer_answers_at_the_same_speed():
+    lucky, closer = trial(0.3, 0.032, 0.83), trial(0.3, 0.023, 0.72)
+    assert closer.beats(lucky)
+    assert not lucky.beats(closer)
+    assert lucky.beats(trial(0.3, 0.023, 0.3))
+
+
+def test_slightly_closer_answers_do_not_pay_for_a_slower_model():
+    assert trial(0.3, 0.024, 0.75).beats(trial(0.312, 0.023, 0.77))
+    assert trial(0.312, 0.018, 0.77).beats(trial(0.3, 0.024, 0.75))

@@ -28,7 +28,10 @@ _LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0))
 """After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
 _HOPELESS = 0.02
 _INSURANCE = 1.12
-_SAME_ANSWERS = 0.02
+_LUCK = 0.25
+"""One or two borderline rows in a hundred move a chance this far. Distances are far steadier."""
+_DISTANCE_PER_LATENCY = 3
+"""Between recipes that are otherwise level, 1% more time must buy this many percent less distance."""
 
 
 @dataclass
@@ -63,12 +66,13 @@ class Trial:
         ratio = self.distance_over(other)
         # The chances may be wrong, so halving an error that could matter is worth a little speed.
         insures = not 0.5 < ratio < 2 and not (other if ratio < 1 else self).safe
-        if (
-            high > low * (_INSURANCE if insures else ABOUT_EQUAL)
-            and max(self.chance, other.chance) > _HOPELESS
-        ):
+        slower = self.latency / other.latency
+        level = 1 / ABOUT_EQUAL <= slower <= ABOUT_EQUAL and abs(self.chance - other.chance) < _LUCK
+        if max(self.chance, other.chance) <= _HOPELESS:
+            return ratio < 1
+        if not level and high > low * (_INSURANCE if insures else ABOUT_EQUAL):
             return self.merit > other.merit
-        return self.latency < other.latency if abs(ratio - 1) < _SAME_ANSWERS else ratio < 1
+        return ratio * slower**_DISTANCE_PER_LATENCY < 1
 
 
 @dataclass
