@@ -4,6 +4,7 @@ Samples stay raw (text, image bytes), so the gate scores through the very prepro
 server runs, and a thousand photos take megabytes rather than gigabytes.
 """
 
+import hashlib
 import io
 import json
 import zipfile
@@ -29,6 +30,17 @@ class Sample:
     label: Label | None = None
     origin: str = ""
     """Where a user finds it, such as "train.csv row 12"."""
+
+    def fingerprint(self) -> bytes:
+        """Equal for equal inputs, whatever the label and origin, and after a trip through a file."""
+        digest = hashlib.sha256()
+        for name, value in sorted(self.inputs.items()):
+            if isinstance(value, np.ndarray):
+                value = _npy(np.ascontiguousarray(value))
+            content = value if isinstance(value, bytes) else ascii(value).encode()
+            digest.update(ascii((name, len(content))).encode())
+            digest.update(content)
+        return digest.digest()
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,20 @@ def test_the_gate_gets_rows_that_nothing_else_used_and_its_minimum_first(tmp_pat
     assert not texts(prepared.gate()) & (texts(prepared.calibration()) | texts(prepared.tuning()))
 
 
+@pytest.mark.parametrize(("fewest", "overlaps"), [(10, False), (100, True)])
+def test_copies_of_calibration_rows_reach_the_gate_only_to_fill_its_minimum(
+    tmp_path, model, fewest, overlaps
+):
+    data = tmp_path / "t.csv"
+    data.write_text("text,label\n" + "".join(f"film {row % 40},{row % 2}\n" for row in range(120)))
+
+    prepared = run_prepare(tmp_path, model, data, calibration={"samples": 20}, gate={"minSamples": fewest})
+
+    assert len(prepared.gate()) >= fewest
+    assert bool(texts(prepared.gate()) & texts(prepared.calibration())) == overlaps
+    assert overlaps or not texts(prepared.gate()) & texts(prepared.tuning())
+
+
 def test_tuning_avoids_the_gates_rows_where_two_sources_overlap(tmp_path, model):
     gate = {"data": {"uri": str(table(tmp_path / "gate.csv", 50, start=50))}}
 

@@ -1,6 +1,5 @@
 """Whether the gate's rows can support a verdict at all."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Sequence
 
@@ -67,15 +66,5 @@ def _chance(metric: Metric, answers: Sequence[Answer], labels: Sequence[Label]) 
 
 def count_overlap(scored: Iterable[Sample], tuned_on: Iterable[Sample]) -> int:
     """By content, because a copy under another name is the same row."""
-    seen = {_fingerprint(sample) for sample in tuned_on}
-    return sum(_fingerprint(sample) in seen for sample in scored)
-
-
-def _fingerprint(sample: Sample) -> bytes:
-    digest = hashlib.sha256()
-    for name, value in sorted(sample.inputs.items()):
-        if isinstance(value, np.ndarray):
-            value = value.tobytes()
-        digest.update(repr((name, len(value))).encode())
-        digest.update(value if isinstance(value, bytes) else ascii(value).encode())
-    return digest.digest()
+    seen = {sample.fingerprint() for sample in tuned_on}
+    return sum(sample.fingerprint() in seen for sample in scored)

@@ -1,11 +1,7 @@
 """Sharing rows between calibration, tuning and the gate."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import BuildSpec
@@ -38,12 +34,7 @@ class Row:
 
     @classmethod
     def of(cls, position: int, sample: Sample) -> "Row":
-        hasher = hashlib.sha256()
-        for _, value in sorted(sample.inputs.items()):
-            if isinstance(value, np.ndarray):
-                value = value.tobytes()
-            hasher.update(value if isinstance(value, bytes) else json.dumps(value).encode())
-        return cls(position, sample.label is not None, hasher.digest())
+        return cls(position, sample.label is not None, sample.fingerprint())
 
 
 def gate_limit(spec: BuildSpec) -> int:
@@ -77,6 +68,10 @@ def split(
         warnings.append(f"the gate left out {unlabelled} of {len(offered)} rows, which have no label")
     size = len(usable)
     if gate_rows is None:
+        # A file may repeat its rows. Copies of calibration's serve only to reach the gate's minimum.
+        calibrated = {row.content for row in calibration}
+        usable.sort(key=lambda row: row.content in calibrated)
+        size = sum(row.content not in calibrated for row in usable)
         # The gate's minimum comes first; of what is left, tuning takes up to a third of all.
         size = max(spec.gate.min_samples, size - max(min(TUNING_ROWS, len(rest) // 3) - unlabelled, 0))
     gate = usable[: min(size, gate_limit(spec))]
