@@ -277,6 +277,15 @@ def test_the_reported_recipe_builds_the_same_bytes(text, approach):
     assert again.path.read_bytes() == first.path.read_bytes()
 
 
+def test_a_static_recipe_that_the_search_smoothed_can_be_written_into_a_manifest(tmp_path):
+    prepared = graphs.prepare(tmp_path, graphs.perceptron(outliers_at=[0, 1], layers=2), graphs.vectors)
+    first = graphs.build(prepared, approach="Static", excludeNodes=[])
+    recipe = first.result.recipe
+    assert (recipe["quantization"]["smoothing"], recipe["calibration"]["method"]) == (True, "MSE")
+    again = graphs.build(prepared, recipe["calibration"], **recipe["quantization"])
+    assert again.path.read_bytes() == first.path.read_bytes()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -294,7 +303,7 @@ def test_the_reported_recipe_builds_the_same_bytes(text, approach):
         ),
         ({"approach": "Auto", "subgraphs": True, "format": "QDQ"}, "subgraphs: .* and quantization.format"),
         ({"approach": "None", "perChannel": True}, "perChannel: has no effect"),
-        ({"smoothing": True, "calibration": {"method": "MSE"}}, "smoothing: rescales"),
+        ({"smoothing": True, "overrides": [{"tensor": "norm2", "max": 1.0}]}, "smoothing: rescales"),
         ({"excludeNodes": ["qurey"]}, 'no node is named "qurey".* nearest are query'),
         ({"operatorTypes": ["Matmul"]}, 'no operator "Matmul".* nearest are MatMul'),
         ({"operatorTypes": ["Conv"]}, "leave no node to quantize"),

@@ -5,7 +5,7 @@ Pooling averages other noise away, but not this. The correction costs nothing wh
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,15 +40,19 @@ def correctable(
 ) -> list[Layer]:
     """Call it before the quantizer, which takes the float weights away."""
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    described = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    sizes = {v.name: [size.dim_value for size in v.type.tensor_type.shape.dim[2:]] for v in described}
     layers = []
     for node in model.graph.node:
         if node.name not in selected or not graph.is_layer(node) or node.input[0] not in means:
             continue
         weight, bias = tensors[node.input[1]], _own_bias(graph, node)
         settings = {attribute.name: attribute for attribute in node.attribute}
-        scaled = any(settings[name].f != 1 for name in ("alpha", "beta") if name in settings)
         shared = len(graph.consumers[weight.name]) > 1
-        if bias is None or scaled or shared or (node.op_type != "Conv" and len(weight.dims) != 2):
+        if bias not in tensors or shared or (node.op_type != "Conv" and len(weight.dims) != 2):
+            continue
+        # The means are of real pixels. Where most taps fall on padding, correcting adds more than it removes.
+        if node.op_type == "Conv" and _share_of_real_taps(node, weight.dims[2:], sizes) < 0.5:
             continue
         outputs_first = node.op_type == "Conv" or ("transB" in settings and bool(settings["transB"].i))
         matrix = numpy_helper.to_array(weight)
@@ -78,6 +82,8 @@ def correct(quantized: onnx.ModelProto, layers: Collection[Layer]) -> None:
         )
         shift = _output_means((integers - zero) * scale, layer.input_means) - layer.output_means
         if (name := f"{layer.bias}_quantized") in tensors:
+            if tensors[name].data_type != onnx.TensorProto.INT32:
+                continue  # A quantized Add's operand fills its type, and has no room to move.
             # An integer operator's bias is at the product of its input's scale and its weights'.
             reader = readers[name]
             scales = reader.input[1:2] if reader.op_type == "DequantizeLinear" else reader.input[1:5:3]
@@ -90,13 +96,27 @@ def correct(quantized: onnx.ModelProto, layers: Collection[Layer]) -> None:
             _replace(tensors[layer.bias], read(layer.bias) - shift)
 
 
-def _own_bias(graph: FloatGraph, layer: onnx.NodeProto) -> str | None:
-    """Its third input, or what is added to a product right away. Never one that another node reads."""
+def _own_bias(graph: FloatGraph, layer: onnx.NodeProto) -> str:
+    """Its third input, or what is added to a product right away. Empty if another node reads it too."""
     readers = graph.consumers[layer.output[0]]
     names = layer.input[2:3] if layer.op_type in ("Conv", "Gemm", "Attention") else []
     if layer.op_type == "MatMul" and [reader.op_type for reader in readers] == ["Add"]:
         names = readers[0].input[:]
-    return next((name for name in names if graph.is_weight(name) and len(graph.consumers[name]) == 1), None)
+    return next((name for name in names if graph.is_weight(name) and len(graph.consumers[name]) == 1), "")
+
+
+def _share_of_real_taps(conv: onnx.NodeProto, kernel: Sequence[int], sizes: Mapping[str, list[int]]) -> float:
+    """An axis of unknown size counts as all real."""
+    settings = {attribute.name: attribute.ints for attribute in conv.attribute}
+    axes = zip(kernel, sizes.get(conv.input[0], ()), sizes.get(conv.output[0], ()), strict=False)
+    share = 1.0
+    for axis, (taps, size, outputs) in enumerate(axes):
+        if size > 0 and outputs > 0:
+            stride, dilation = (settings[n][axis] if n in settings else 1 for n in ("strides", "dilations"))
+            places = np.add.outer(np.arange(outputs) * stride, np.arange(taps) * dilation)
+            places -= settings["pads"][axis] if "pads" in settings else max(places.max() + 1 - size, 0) // 2
+            share *= float(np.mean((places >= 0) & (places < size)))
+    return share
 
 
 def _output_means(weight: NDArray[Any], input_means: NDArray[Any]) -> NDArray[np.float64]:

@@ -50,6 +50,10 @@ class FloatGraph:
         """Whether it looks up embeddings."""
         return node.op_type in TABLE_TYPES and any(self.is_weight(name) for name in node.input[:3])
 
+    def has_half_precision_layers(self) -> bool:
+        weights = (self.constants[node.input[1]] for node in self.all_nodes if self.is_layer(node))
+        return any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in weights)
+
     def require_float(self) -> None:
         if found := next((node for node in self.all_nodes if node.op_type in _QUANTIZED_TYPES), None):
             raise Failure(

@@ -82,9 +82,8 @@ def _against_static(spec: BuildSpec) -> str:
             "symmetricWeights: static kernels need one zero point for all channels; remove it or perChannel",
         ),
         (
-            options.smoothing and (options.overrides or spec.calibration.method not in ("Auto", "MinMax")),
-            "smoothing: rescales tensors and gives them min-max ranges; remove it, or quantization.overrides "
-            "and calibration.method",
+            options.smoothing and options.overrides,
+            "smoothing: rescales tensors and gives them min-max ranges; remove it, or quantization.overrides",
         ),
     )
 

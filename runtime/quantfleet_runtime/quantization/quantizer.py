@@ -67,7 +67,7 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
             if recipe.blockwise:
                 model = _blockwise(model, graph, recipe, selected)
             elif recipe.static:
-                model = _static(model, recipe, selected, ranges)
+                model = _static(model, graph, recipe, selected, ranges)
             else:
                 model = _dynamic(model, recipe, selected)
     except (Failure, MemoryError, OSError):
@@ -78,6 +78,7 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
             f'quantization: ONNX Runtime cannot apply the recipe "{recipe.name}" to this model: {error}; '
             "change the options, or exclude the node that it names",
         ) from error
+    _require_overrides_applied(model, recipe)
     bias_correction.correct(model, layers)
     warnings = _bias_warnings(model)
     save(model, path)
@@ -85,10 +86,12 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
 
 
 def _static(
-    model: onnx.ModelProto, recipe: Recipe, selected: set[str], ranges: dict[str, Range]
+    model: onnx.ModelProto, graph: FloatGraph, recipe: Recipe, selected: set[str], ranges: dict[str, Range]
 ) -> onnx.ModelProto:
     options = recipe.options
     overrides = _overrides(model, recipe, selected)
+    rewrites.separate_biases(model, graph, selected, spared=overrides)
+    rewrites.untie(model, graph, selected, spared=overrides)
     if options.format == "QDQ":
         ranges = ranges | rewrites.isolate(model, selected, ranges, spared=overrides)
     arguments = _arguments(recipe, selected)
@@ -220,6 +223,17 @@ def _overrides(model: onnx.ModelProto, recipe: Recipe, selected: set[str]) -> di
         }
         found[override.tensor] = [{key: value for key, value in settings.items() if value is not None}]
     return found
+
+
+def _require_overrides_applied(quantized: onnx.ModelProto, recipe: Recipe) -> None:
+    names = {tensor.name for tensor in quantized.graph.initializer}
+    for override in recipe.options.overrides or ():
+        if f"{override.tensor}_scale" not in names:
+            raise Failure(
+                Cause.UNSUPPORTED_OPTIONS,
+                f'quantization.overrides: "{override.tensor}" takes its scale from the tensor that it is '
+                "computed from, so its override would do nothing; override that tensor in its place",
+            )
 
 
 def _bias_warnings(model: onnx.ModelProto) -> list[str]:

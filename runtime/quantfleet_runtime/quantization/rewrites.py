@@ -97,12 +97,58 @@ def isolate(
     return copies
 
 
+def untie(
+    model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], spared: Collection[str]
+) -> None:
+    """Copies a weight for each way in which it is read. The quantizer rounds it once for all readers: for
+    those kept in float too, and by the channels of the first, which may be another's inputs."""
+    uses: defaultdict[str, dict[tuple[str, bool], list[onnx.NodeProto]]] = defaultdict(dict)
+    for node in model.graph.node:
+        if node.name in selected and (graph.is_layer(node) or node.op_type == "Gather"):
+            use = (node.op_type, _is_transposed(node))
+            uses[node.input[node.op_type != "Gather"]].setdefault(use, []).append(node)
+    for weight in [tensor for tensor in model.graph.initializer if tensor.name not in spared]:
+        groups = list(uses[weight.name].values())
+        has_other_readers = len(graph.consumers[weight.name]) > sum(map(len, groups))
+        for number, readers in enumerate(groups[0 if has_other_readers else 1 :], start=1):
+            copy = model.graph.initializer.add()
+            copy.CopyFrom(weight)
+            copy.name = f"{weight.name}_copy{number}"
+            for node in readers:
+                node.input[node.op_type != "Gather"] = copy.name
+
+
+def separate_biases(
+    model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], spared: Collection[str]
+) -> None:
+    """Gives each layer a bias of its own, with one value for each output. An integer bias is at its layer's
+    scales, and the quantizer would hand the first layer's to the next."""
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer if tensor.name not in spared}
+    for node in model.graph.node:
+        if node.name not in selected or node.op_type not in ("Conv", "Gemm") or not graph.is_layer(node):
+            continue
+        if len(node.input) < 3 or node.input[2] not in tensors:
+            continue
+        bias = numpy_helper.to_array(tensors[node.input[2]])
+        outputs_first = node.op_type == "Conv" or _is_transposed(node)
+        outputs = graph.constants[node.input[1]].dims[0 if outputs_first else 1]
+        is_one_row = bias.ndim < 2 or len(bias) == 1
+        if is_one_row and (bias.shape != (outputs,) or len(graph.consumers[node.input[2]]) > 1):
+            node.input[2] = f"{node.input[2]}_of_{node.name}"
+            own = np.broadcast_to(bias.ravel(), outputs)
+            model.graph.initializer.append(numpy_helper.from_array(own, node.input[2]))
+
+
 def insert_before(model: onnx.ModelProto, added: dict[str, list[onnx.NodeProto]]) -> None:
     """`added` is keyed by the name of the node that must follow."""
     nodes = model.graph.node
     for index in reversed(range(len(nodes))):
         for node in reversed(added.get(nodes[index].name, ())):
             nodes.insert(index, node)
+
+
+def _is_transposed(layer: onnx.NodeProto) -> bool:
+    return any(attribute.name == "transB" and attribute.i for attribute in layer.attribute)
 
 
 def _has_outliers(channels: NDArray[Any]) -> bool:

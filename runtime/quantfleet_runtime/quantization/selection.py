@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 import onnx
+from onnx import numpy_helper
 from onnxruntime.quantization.registry import QLinearOpsRegistry
 
 from quantfleet_api.failures import Cause, Failure
@@ -52,6 +53,8 @@ def select(graph: FloatGraph, recipe: Recipe, statistics: Statistics | None = No
     excluded = _named(graph, options.exclude_nodes, options.exclude_groups)
 
     def can_be_quantized(node: onnx.NodeProto) -> bool:
+        if _is_mishandled(graph, node, recipe):
+            return False
         if graph.is_layer(node) or graph.is_table(node):
             return True
         if not recipe.static:
@@ -66,6 +69,26 @@ def select(graph: FloatGraph, recipe: Recipe, statistics: Statistics | None = No
         and node.name not in excluded
         and can_be_quantized(node)
     ]
+
+
+def _is_mishandled(graph: FloatGraph, node: onnx.NodeProto, recipe: Recipe) -> bool:
+    """Whether ONNX Runtime would make a node that cannot run, or one that computes something else."""
+    if node.op_type == "Gemm":
+        return any(a.name in ("alpha", "beta") and a.f != 1 for a in node.attribute)
+    if node.op_type == "MatMul" and graph.is_layer(node):
+        return bool(recipe.options.per_channel) and len(graph.constants[node.input[1]].dims) != 2
+    # It drops a Clip and lets the range do the clipping, but every range includes zero.
+    return node.op_type == "Clip" and not _lets_zero_through(graph, node)
+
+
+def _lets_zero_through(graph: FloatGraph, clip: onnx.NodeProto) -> bool:
+    bounds = {attribute.name: attribute.f for attribute in clip.attribute}
+    for end, name in zip(("min", "max"), clip.input[1:], strict=False):
+        if name in graph.constants:
+            bounds[end] = numpy_helper.to_array(graph.constants[name], str(graph.path.parent)).item()
+        elif name:
+            return False
+    return bool(bounds.get("min", 0) <= 0 <= bounds.get("max", 0))
 
 
 def _touches_mask(node: onnx.NodeProto, statistics: Statistics) -> bool:

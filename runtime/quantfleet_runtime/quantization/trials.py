@@ -131,6 +131,12 @@ class Trials:
             engine = OnnxEngine(trial.folder / MODEL, recipe.execution().session_config, threads=1)
             answers = self.tuning.answers(engine, 0, _LOOKS[0][0])
         except Failure as failure:
+            if self.graph.has_half_precision_layers():
+                raise Failure(
+                    Cause.UNSUPPORTED_MODEL,
+                    f'model: its layers are float16, on which the CPU cannot run the recipe "{recipe.name}"; '
+                    "give the float32 model",
+                ) from failure
             raise Failure(
                 Cause.UNSUPPORTED_OPTIONS,
                 f'quantization: the CPU cannot run the recipe "{recipe.name}" ({failure.message}); change '

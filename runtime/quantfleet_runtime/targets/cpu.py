@@ -161,7 +161,7 @@ def _nothing_to_quantize(graph: FloatGraph) -> Failure:
     )
     return Failure(
         Cause.UNSUPPORTED_OPTIONS,
-        "quantization: the options leave no node to quantize (the model's operators with weights: "
+        "quantization: the options leave no node to quantize (the model's layers with integer kernels: "
         f"{', '.join(layers) or 'none'}); change the approach, operatorTypes or the nodes named",
     )
 
