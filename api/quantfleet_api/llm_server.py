@@ -4,6 +4,7 @@ The engine is furiosa-llm or our simulation of it, and listens on loopback alone
 the pod's traffic, and passes it on only while the engine has passed its self-check.
 """
 
+from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.spec.server import Server
 
 PULL_COMMAND = ("python", "-m", "quantfleet_runtime.llm_serving", "pull")
@@ -44,7 +45,9 @@ def drain_seconds(options: Server) -> int:
     return -(-with_defaults(options).request_timeout_milliseconds // 1000)
 
 
-def engine_arguments(artifact: str, name: str, options: Server, port: int = ENGINE_PORT) -> list[str]:
+def engine_arguments(
+    artifact: str, name: str, summary: ArtifactSummary, options: Server, port: int = ENGINE_PORT
+) -> list[str]:
     """For either engine. Each value is joined to its flag, so that none can be read as another flag."""
     arguments = [
         f"{artifact}/{CHECKPOINT_FOLDER}",
@@ -56,6 +59,8 @@ def engine_arguments(artifact: str, name: str, options: Server, port: int = ENGI
         # Unless it is given a list, furiosa-llm fetches any URL that a chat names as an image.
         "--allowed-media-domains=none.invalid",
     ]
+    if summary.language_model:  # The kernels may take more than the spec allows.
+        arguments.append(f"--max-model-len={summary.language_model.max_model_length}")
     if options.has("max_batch_size"):
         arguments.append(f"--max-concurrency={options.max_batch_size}")
     if options.tool_call_parser:

@@ -15,6 +15,7 @@ from quantfleet_api.spec.server import Server
 from quantfleet_operator.settings import Images
 from quantfleet_runtime.llm_serving.simulator import protocol
 from quantfleet_runtime.llm_serving.simulator.metrics import EngineMetrics
+from tests.operator.serving.parts import artifact
 
 pytestmark = pytest.mark.rngd
 
@@ -45,7 +46,7 @@ def test_its_own_parser_takes_our_command_line(packages):
     options = Server.model_validate(
         {"maxBatchSize": 4, "toolCallParser": "hermes", "reasoningParser": "qwen3"}
     )
-    arguments = llm_server.engine_arguments("/a", "chat", options)
+    arguments = llm_server.engine_arguments("/a", "chat", artifact("good", rngds=1).summary, options)
     parsed = json.loads(subprocess.check_output([sys.executable, "-c", _PARSE, packages, *arguments]))
     expected = {
         "model": "/a/checkpoint",
@@ -53,6 +54,7 @@ def test_its_own_parser_takes_our_command_line(packages):
         "served_model_name": "chat",
         "host": "127.0.0.1",
         "max_concurrency": 4,
+        "max_model_len": 4096,
         "enable_auto_tool_choice": True,
         "allowed_media_domains": ["none.invalid"],
     }

@@ -100,7 +100,9 @@ def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings)
         "image": image,
         "imagePullPolicy": settings.images.pull_policy,
         "command": list(command),
-        "args": llm_server.engine_arguments(llm_server.ARTIFACT_FOLDER, model.metadata.name, options),
+        "args": llm_server.engine_arguments(
+            llm_server.ARTIFACT_FOLDER, model.metadata.name, summary, options
+        ),
         "env": [literal_env(name, value) for name, value in variables.items()],
         "resources": {"requests": requests},
         # The kubelet cannot reach loopback, and the sidecar knows more than the engine's own route.

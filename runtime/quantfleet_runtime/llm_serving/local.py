@@ -11,6 +11,7 @@ from pathlib import Path
 from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
+from quantfleet_runtime.artifact import read_info
 from quantfleet_runtime.llm_serving.sidecar import require_language_model, run_sidecar
 from quantfleet_runtime.serving.listening import bind
 
@@ -35,10 +36,11 @@ def serve(
             "--grpc-port, threads and workers do not apply to a language model; remove them",
         )
     require_language_model(artifact, simulate=simulate)
+    summary = read_info(artifact).summary
     with bind(host, port) as listener:
         with bind(llm_server.ENGINE_HOST, 0) as spare:
             engine_port = spare.getsockname()[1]
-        arguments = llm_server.engine_arguments(str(artifact.resolve()), name, options, engine_port)
+        arguments = llm_server.engine_arguments(str(artifact.resolve()), name, summary, options, engine_port)
         # In a session of its own, or Ctrl-C would stop it under the requests that are being finished.
         engine = subprocess.Popen(
             [*_command(simulate), *arguments],

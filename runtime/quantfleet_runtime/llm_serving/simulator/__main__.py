@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--served-model-name", required=True)
     parser.add_argument("--host", required=True)
     parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--max-model-len", type=int, required=True)
     parser.add_argument("--max-concurrency", type=int, default=8)
     for flag in ("--fxb", "--allowed-media-domains", "--tool-call-parser", "--reasoning-parser"):
         parser.add_argument(flag)
@@ -31,16 +32,11 @@ def main() -> None:
 
     import torch
 
-    from quantfleet_runtime.artifact import read_info
     from quantfleet_runtime.llm_serving.simulator.api import Api
     from quantfleet_runtime.llm_serving.simulator.generation import Generator
 
     torch.set_num_threads(min(torch.get_num_threads(), cpu_limit()))
-    facts = read_info(args.checkpoint.parent).summary.language_model
-    assert facts is not None
-    generator = Generator(
-        args.checkpoint, args.served_model_name, facts.max_model_length, args.max_concurrency
-    )
+    generator = Generator(args.checkpoint, args.served_model_name, args.max_model_len, args.max_concurrency)
     application = Api(generator, args.served_model_name)
     uvicorn.run(application, host=args.host, port=args.port, lifespan="off", ws="none", log_level="warning")
 
