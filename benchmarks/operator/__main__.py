@@ -62,7 +62,7 @@ def running_bench(nodes: int) -> Iterator[Bench]:
         instance = Instance(Path(folder) / "cluster")
         try:
             instance.up(0, outlive_caller=False, controller_options=_CONTROLLER_OPTIONS)
-            install_chart(instance, "jobs.maxConcurrent=16")
+            install_chart(instance, "jobs.maxConcurrent=32")
             api, operator = Api(instance), Operator(instance, Path(folder) / "operator")
             with Kubelet(api, leases=False) as kubelet, ThreadPoolExecutor(4) as pool:
                 list(pool.map(kubelet.add_node, (f"node-{number}" for number in range(nodes))))

@@ -1,14 +1,6 @@
-"""Kubernetes timestamps, as seconds since the epoch and back, and the beat that work is gathered by."""
+"""Kubernetes timestamps, as seconds since the epoch and back."""
 
-import time
 from datetime import datetime, timezone
-
-_BEAT_SECONDS = 0.25
-
-
-def until_beat() -> float:
-    """Changes come in bursts. Taken together they need fewer reconciles, and each finds the CPU warm."""
-    return _BEAT_SECONDS - time.monotonic() % _BEAT_SECONDS
 
 
 def seconds_of(timestamp: str) -> float:

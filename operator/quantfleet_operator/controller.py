@@ -43,7 +43,7 @@ class Controller:
         self._working = asyncio.Event()
         self._stopping = False
         self._busy = 0
-        self.queue = WorkQueue()
+        self.queue = WorkQueue(client.beat)
         self.cache = Cache(self._on_change)
         self.slots = Slots(settings.max_concurrent_builds, self.queue.add)
 

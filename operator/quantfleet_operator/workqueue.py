@@ -2,7 +2,7 @@
 
 import asyncio
 
-from quantfleet_operator.clock import until_beat
+from quantfleet_operator.beat import Beat
 from quantfleet_operator.naming import Key
 
 _SHORTEST_SLEEP = 0.1
@@ -11,7 +11,8 @@ _LONGEST_BACKOFF = 60
 
 
 class WorkQueue:
-    def __init__(self) -> None:
+    def __init__(self, beat: Beat) -> None:
+        self._beat = beat
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
         self._wanted: set[Key] = set()
         self._busy: set[Key] = set()
@@ -48,4 +49,4 @@ class WorkQueue:
         self._busy.remove(key)
         if key in self._wanted:
             # Mostly our own writes changed it, and what they set off comes with the next beat.
-            loop.call_later(until_beat() + _AFTER_THE_WATCHES, self._ready.put_nowait, key)
+            loop.call_later(self._beat.until_next() + _AFTER_THE_WATCHES, self._ready.put_nowait, key)

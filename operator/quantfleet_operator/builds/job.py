@@ -15,6 +15,7 @@ from quantfleet_api.spec.data import mounted
 from quantfleet_api.spec.root import Spec
 from quantfleet_operator.containers import container_security_context, literal_env, pod_security_context
 from quantfleet_operator.ledger import Build
+from quantfleet_operator.memo import remembered
 from quantfleet_operator.naming import (
     BUILD_LABEL,
     COMPONENT_LABEL,
@@ -41,6 +42,7 @@ def simulated(spec: Spec, settings: Settings) -> bool:
     return settings.simulate_npus and spec.target != "CPU"
 
 
+@remembered
 def build_id(model: QuantizedModel, settings: Settings) -> str:
     """Holds no image and no default, so that an upgrade rebuilds nothing."""
     token = model.metadata.annotations.get(REBUILD_ANNOTATION, "")
@@ -56,6 +58,7 @@ def job_name(model: QuantizedModel, build: Build, stage: Stage) -> str:
     return child_name(model, stage, short_hash([build.id, build.attempt], 8))
 
 
+@remembered
 def options_hash(spec: Spec) -> str:
     return short_hash(spec.jobs.as_written())
 

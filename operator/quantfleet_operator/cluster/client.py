@@ -16,7 +16,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_operator import metrics
-from quantfleet_operator.clock import until_beat
+from quantfleet_operator.beat import Beat
 from quantfleet_operator.cluster.kinds import LEASE, MODEL, Kind
 from quantfleet_operator.cluster.wire import Page, read_change, read_object, read_page
 from quantfleet_operator.serving.contract import KubeObject
@@ -64,6 +64,7 @@ async def load_configuration() -> client.Configuration:
 class Client:
     def __init__(self, configuration: client.Configuration) -> None:
         self.may_write: Callable[[], bool] = lambda: True
+        self.beat = Beat()
         self._configuration = configuration
         self._session = aiohttp.ClientSession(
             # Each watch holds a connection, and there may be many namespaces.
@@ -120,12 +121,13 @@ class Client:
                 rest = b""
                 while chunk := await response.content.readany():
                     # A watch that is behind waits for no beat.
-                    await asyncio.sleep(until_beat() if len(chunk) < _BUFFER_BYTES // 4 else 0)
+                    await asyncio.sleep(self.beat.until_next() if len(chunk) < _BUFFER_BYTES // 4 else 0)
                     *lines, rest = b"".join((rest, chunk, response.content.read_nowait())).split(b"\n")
                     changes = [read_change(line) for line in lines]
                     if changes and changes[-1][0] == "ERROR":
                         status = changes[-1][1]
                         raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
+                    self.beat.count(len(changes))
                     yield changes
 
     async def create(self, kind: Kind, obj: KubeObject) -> KubeObject:

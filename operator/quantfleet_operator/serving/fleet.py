@@ -10,8 +10,8 @@ from quantfleet_operator.serving.contract import KubeObject, ServingInputs
 from quantfleet_operator.serving.health import Trouble, finished, refused_pods, state_of, trouble_of
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census
-from quantfleet_operator.serving.node_list import eligible
-from quantfleet_operator.serving.nodes import Eligibility, allocatable
+from quantfleet_operator.serving.node_list import advertised, eligible
+from quantfleet_operator.serving.nodes import Eligibility
 from quantfleet_operator.serving.silence import silent_troubles
 
 _STUCK_SECONDS = 15
@@ -99,9 +99,7 @@ def awaits_device(seen: Seen, inputs: ServingInputs) -> bool:
     """Whether it is for want of an NPU, and not through its selectors alone, that no node is eligible."""
     if seen.group.nodes or not seen.group.device:
         return False
-    return bool(seen.nodes.deviceless) or not any(
-        allocatable(node, seen.group.device) for node in inputs.nodes
-    )
+    return bool(seen.nodes.deviceless) or not advertised(seen.group.device, inputs.nodes)
 
 
 def placed(groups: Sequence[Group]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from quantfleet_operator.naming import sorted_json
 from quantfleet_operator.serving.contract import KubeObject
-from quantfleet_operator.serving.nodes import Eligibility, eligibility, required_terms
+from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility, required_terms
 
 _MOST_ANSWERS = 128
 
@@ -15,6 +15,14 @@ class NodeList(list[KubeObject]):
     def __init__(self, nodes: Iterable[KubeObject]) -> None:
         super().__init__(nodes)
         self.answers: dict[bytes, Eligibility] = {}
+        self.advertised: dict[str, bool] = {}
+
+
+def advertised(resource: str, nodes: Sequence[KubeObject]) -> bool:
+    known = nodes.advertised if isinstance(nodes, NodeList) else {}
+    if resource not in known:
+        known[resource] = any(allocatable(node, resource) for node in nodes)
+    return known[resource]
 
 
 def eligible(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]) -> Eligibility:

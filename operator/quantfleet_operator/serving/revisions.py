@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 
+from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.schema import Record
+from quantfleet_operator.memo import remembered
 from quantfleet_operator.naming import short_hash
 from quantfleet_operator.serving.contract import GatedArtifact, KubeObject, ServingInputs
-from quantfleet_operator.serving.nodes import allocatable, eligibility
+from quantfleet_operator.serving.node_list import advertised, eligible
 from quantfleet_operator.serving.targets import TARGETS
 from quantfleet_operator.serving.template import pod_template
+from quantfleet_operator.settings import Settings
 
 
 class Revision(Record):
@@ -21,8 +24,13 @@ class Revision(Record):
 
 def wanted_revision(inputs: ServingInputs, artifact: GatedArtifact, in_use: Collection[str]) -> Revision:
     """`in_use` names the devices that the revisions so far ask for."""
-    model, settings = inputs.model, inputs.settings
-    device = _choose_device(inputs, artifact, in_use)
+    return _revision(inputs.model, artifact, inputs.settings, _choose_device(inputs, artifact, in_use))
+
+
+@remembered
+def _revision(
+    model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None
+) -> Revision:
     every_node = model.spec.serving.placement == "EveryNode"
     name = short_hash([pod_template(model, artifact, settings, device, ""), every_node])
     template = pod_template(model, artifact, settings, device, name)
@@ -49,13 +57,13 @@ def _choose_device(inputs: ServingInputs, artifact: GatedArtifact, in_use: Colle
     if len(choices) <= 1:
         return next(iter(choices), None)
     kept = [name for name in in_use if name in choices]
-    advertised = [name for name in choices if any(allocatable(node, name) for node in inputs.nodes)]
-    if kept and advertised in ([], kept[:1]):
+    offered = [name for name in choices if advertised(name, inputs.nodes)]
+    if kept and offered in ([], kept[:1]):
         return kept[0]
     room = {}
-    for name in advertised:
+    for name in offered:
         pod = pod_template(inputs.model, artifact, inputs.settings, name, "")["spec"]
-        room[name] = sum(eligibility(pod, name, inputs.nodes).slots.values())
+        room[name] = sum(eligible(pod, name, inputs.nodes).slots.values())
     usable = [name for name in kept if room.get(name)] or [name for name in room if room[name]]
     if usable:
         return max(usable, key=room.__getitem__)
