@@ -107,6 +107,8 @@ class Controller:
             finally:
                 self._busy -= 1
             self.queue.done(key, wake_after, failed=failed)
+            # A reconcile that writes nothing never waits, and thousands in a row would cost the Lease.
+            await asyncio.sleep(0)
 
     async def _reconcile(self, key: Key) -> tuple[float | None, bool]:
         """When to come back, and whether to back off."""

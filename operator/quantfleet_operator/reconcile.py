@@ -137,6 +137,8 @@ def _superseded(job: KubeObject, build: BuildPlan) -> bool:
 
 
 def _follows_nodes(model: QuantizedModel, serving: ServingPlan) -> bool:
+    if not (serving.memory or serving.attempted):
+        return False
     counted_on_cpus = model.spec.target == "CPU" and model.spec.serving.placement != "EveryNode"
     return serving.state != "Settled" or not counted_on_cpus
 
