@@ -8,6 +8,7 @@ import signal
 import sys
 import uuid
 from collections.abc import Callable, Coroutine, Sequence
+from http import HTTPStatus
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -108,15 +109,18 @@ async def _until_first_ends(controller: Controller, *duties: Coroutine[Any, Any,
 
 
 async def _require_access(client: Client, namespaces: Sequence[str]) -> None:
+    """One namespace is enough to start with. The watches report the others."""
     scopes: Sequence[str | None] = namespaces or [None]
-    try:
-        for namespace in scopes:
+    for namespace in scopes:
+        try:
             await client.select(MODEL, namespace, "metadata.name=-")
-    except ApiError as error:
-        if error.stale:
-            message = "the cluster has no QuantizedModel CRD; run `quantfleet crd | kubectl apply -f -`"
-            raise Failure(Cause.TOOL_MISSING, message) from None
-        raise Failure(Cause.INVALID_SPEC, f"cannot list QuantizedModels: {error}") from None
+            return
+        except ApiError as error:
+            if error.stale:
+                message = "the cluster has no QuantizedModel CRD; run `quantfleet crd | kubectl apply -f -`"
+                raise Failure(Cause.TOOL_MISSING, message) from None
+            if error.status != HTTPStatus.FORBIDDEN or namespace == scopes[-1]:
+                raise Failure(Cause.INVALID_SPEC, f"cannot list QuantizedModels: {error}") from None
 
 
 def _export(
@@ -125,6 +129,7 @@ def _export(
     """Returns what makes the metrics page."""
     metrics.LEADER.set_function(leads)
     metrics.SEES_CLUSTER.set_function(sees_cluster)
+    metrics.NAMESPACES_LEFT_OUT.set_function(lambda: len(controller.cache.closed))
     metrics.QUEUE_DEPTH.set_function(lambda: len(controller.queue) if leads() else 0)
     metrics.BUILDS_RUNNING.set_function(lambda: controller.slots.running if leads() else 0)
     metrics.BUILDS_QUEUED.set_function(lambda: controller.slots.queued if leads() else 0)

@@ -12,6 +12,7 @@ _OURS: dict[str, Any] = {"namespace": "quantfleet", "subsystem": "operator", "re
 
 LEADER = Gauge("leader", "1 if this replica may write", **_OURS)
 SEES_CLUSTER = Gauge("sees_cluster", "1 if every watch is alive and the cache is complete", **_OURS)
+NAMESPACES_LEFT_OUT = Gauge("namespaces_left_out", "Listed namespaces that may not be read", **_OURS)
 QUEUE_DEPTH = Gauge("queue_depth", "Resources that wait to be reconciled", **_OURS)
 BUILDS_RUNNING = Gauge("builds_running", "Builds that hold a slot", **_OURS)
 BUILDS_QUEUED = Gauge("builds_queued", "Builds that wait for a slot", **_OURS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -9,10 +10,13 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import Configuration
 
+from quantfleet_api.failures import Failure
 from quantfleet_operator.cluster.cache import Cache
 from quantfleet_operator.cluster.client import Client
-from quantfleet_operator.cluster.kinds import SERVICE
-from quantfleet_operator.cluster.watches import Watch
+from quantfleet_operator.cluster.kinds import MODEL, SERVICE
+from quantfleet_operator.cluster.watches import Watch, Watches
+from quantfleet_operator.main import _require_access
+from quantfleet_operator.naming import Key
 
 
 def service(name, version):
@@ -110,3 +114,74 @@ def test_an_object_that_cannot_be_read_costs_only_itself():
     odd = service("odd", 4)
     odd["metadata"]["ownerReferences"] = 1
     assert after(page(10, odd, service("a", 5)))[2] == {"a": 5}
+
+
+@asynccontextmanager
+async def two_namespaces(forbidden):
+    """Each has a Service, and answers 403 to the paths that contain a word of `forbidden`."""
+
+    async def answer(request):
+        if any(word in request.path for word in forbidden):
+            return web.json_response({"message": "forbidden"}, status=403)
+        if "watch" in request.query:
+            return web.Response()
+        if not request.path.endswith("/services"):
+            return web.Response(text=page(10))
+        namespace = request.path.split("/")[-2]
+        obj = service("a", 5)
+        obj["metadata"] |= {"namespace": namespace, "uid": namespace}
+        return web.Response(text=page(10, obj))
+
+    application = web.Application()
+    application.router.add_get("/{path:.*}", answer)
+    async with TestServer(application) as server:
+        client = Client(Configuration(host=str(server.make_url(""))))
+        try:
+            yield client
+        finally:
+            await client.close()
+
+
+async def until(check):
+    deadline = time.monotonic() + 30
+    while not check():
+        assert time.monotonic() < deadline
+        await asyncio.sleep(0.02)
+
+
+@pytest.mark.parametrize("lost", ["/gone/", "/gone/pods"])
+def test_a_namespace_that_may_not_be_read_stops_no_other_and_comes_back(lost):
+    async def run():
+        forbidden, woken, gone = set(), [], Key("gone", "a")
+        cache = Cache(woken.append)
+        async with two_namespaces(forbidden) as client:
+            watches = Watches(client, cache, ["gone", "team"])
+            running = asyncio.create_task(watches.run())
+            await until(watches.current)
+            woken.clear()
+
+            forbidden.add(lost)
+            await until(lambda: not cache.family(gone))
+            assert watches.current() and watches.in_touch() and cache.family(Key("team", "a"))
+            assert set(woken) == {gone}
+
+            forbidden.add("/team/")
+            await until(lambda: not watches.current())
+
+            woken.clear()
+            forbidden.clear()
+            await until(lambda: watches.current() and not cache.closed)
+            assert cache.family(gone) and gone in woken
+            running.cancel()
+
+    asyncio.run(run())
+
+
+def test_the_operator_starts_if_it_may_read_one_of_its_namespaces():
+    async def start(*forbidden):
+        async with two_namespaces([MODEL.path(name) for name in forbidden]) as client:
+            await _require_access(client, ["gone", "team"])
+
+    asyncio.run(start("gone"))
+    with pytest.raises(Failure, match="cannot list QuantizedModels: forbidden"):
+        asyncio.run(start("gone", "team"))

@@ -13,6 +13,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} cannot watch the cluster."
+      - alert: QuantFleetNamespaceLeftOut
+        expr: max(quantfleet_operator_namespaces_left_out) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator may not read a namespace in watchNamespaces. Its log names it.
       - alert: QuantFleetReconcileErrors
         expr: sum(increase(quantfleet_operator_reconcile_errors_total[5m])) > 0
         for: 15m

@@ -84,6 +84,8 @@ class Cache:
         """Deleted ledgers, until the next reconcile has put them back."""
         self.pod_followers: set[Key] = set()
         """Those that are woken by any change of a Job's pod, and not by its troubles alone."""
+        self.closed: dict[str, set[Kind]] = {}
+        """Namespaces with kinds that may not be read. Half a family would mislead, so they show none."""
 
     def tick(self) -> int:
         return next(self._ticks)
@@ -96,6 +98,8 @@ class Cache:
 
     def family(self, key: Key) -> list[Entry]:
         """In an order that does not depend on when each was seen."""
+        if key.namespace in self.closed:
+            return []
         return sorted(self._families.get(key, {}).values(), key=lambda entry: entry.name)
 
     def nodes(self) -> NodeList:
@@ -163,6 +167,19 @@ class Cache:
             self.remove(entry)
         return gone
 
+    def close(self, kind: Kind, namespace: str) -> None:
+        if namespace not in self.closed:
+            self._changed_all(namespace)
+        self.closed.setdefault(namespace, set()).add(kind)
+        self.sweep(kind, namespace, (), 0, self.tick())
+
+    def reopen(self, kind: Kind, namespace: str) -> None:
+        if self.closed.get(namespace) == {kind}:
+            del self.closed[namespace]
+            self._changed_all(namespace)
+        elif namespace in self.closed:
+            self.closed[namespace].discard(kind)
+
     def deleted(self, kind: Kind, obj: KubeObject) -> None:
         """For a watch's DELETED, which also means that an object lost our labels."""
         metadata = obj["metadata"]
@@ -188,6 +205,11 @@ class Cache:
 
     def forget_old_graves(self) -> None:
         self._graves, self._older_graves = {}, self._graves
+
+    def _changed_all(self, namespace: str) -> None:
+        for key in self._families:
+            if key.namespace == namespace:
+                self._changed(key)
 
     def _changed(self, key: Key) -> None:
         if key == NODES:

@@ -2,6 +2,9 @@
 
 A watch that the API server ends in good order goes on from its last version. After any other end the
 kind is listed again, which finds what was deleted meanwhile, and a cluster restored from a backup.
+
+A listed namespace takes the operator's rights with it when it is deleted. It is then left out, and
+tried again, so that it stops no other.
 """
 
 import asyncio
@@ -43,6 +46,10 @@ class Watch:
     def current(self) -> bool:
         return self._following and self.in_touch
 
+    @property
+    def left_out(self) -> bool:
+        return self._namespace in self._cache.closed
+
     async def run(self) -> None:
         pause = _FIRST_PAUSE
         while True:
@@ -55,14 +62,22 @@ class Watch:
                 # A list is the last thing that an overloaded API server needs.
                 if error.status != HTTPStatus.TOO_MANY_REQUESTS:
                     self._version = None
-                level = logging.INFO if error.status == HTTPStatus.GONE else logging.WARNING
-                logger.log(level, "Lost sight of %s: %s", self._kind.plural, error)
+                self._report(error)
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:
                 pause = _FIRST_PAUSE
                 # A proxy may end each watch as soon as it begins.
                 await asyncio.sleep(began + _FIRST_PAUSE - time.monotonic())
+
+    def _report(self, error: ApiError) -> None:
+        if error.status != HTTPStatus.FORBIDDEN or self._namespace is None:
+            level = logging.INFO if error.status == HTTPStatus.GONE else logging.WARNING
+            logger.log(level, "Lost sight of %s: %s", self._kind.plural, error)
+            return
+        if not self.left_out:
+            logger.warning("Leaving out namespace %s until it may be read: %s", self._namespace, error)
+        self._cache.close(self._kind, self._namespace)
 
     async def _list(self) -> str:
         metrics.LISTS.labels(self._kind.name).inc()
@@ -81,6 +96,8 @@ class Watch:
     async def _follow(self, version: str) -> None:
         async for changes in self._client.watch(self._kind, self._namespace, version):
             self._heard, self._following = time.monotonic(), True
+            if self._namespace:
+                self._cache.reopen(self._kind, self._namespace)
             latest = {obj["metadata"].get("uid"): (change, obj) for change, obj in changes}
             for change, obj in latest.values():
                 if change == "DELETED":
@@ -103,6 +120,7 @@ class Watch:
 class Watches:
     def __init__(self, client: Client, cache: Cache, namespaces: Sequence[str]) -> None:
         self._cache = cache
+        self._namespaces = namespaces
         self._watches = [
             Watch(client, cache, kind, namespace)
             for kind in WATCHED
@@ -111,11 +129,13 @@ class Watches:
 
     def in_touch(self) -> bool:
         """Whether every kind is being watched or listed. Listing a large fleet takes a while."""
-        return all(watch.in_touch for watch in self._watches)
+        return all(watch.in_touch or watch.left_out for watch in self._watches)
 
     def current(self) -> bool:
         """Whether every watch is alive, and nothing that it missed is left in the cache."""
-        return all(watch.current for watch in self._watches)
+        if self._namespaces and len(self._cache.closed) == len(self._namespaces):
+            return False
+        return all(watch.current or watch.left_out for watch in self._watches)
 
     async def run(self) -> None:
         await asyncio.gather(self._forget_graves(), *(watch.run() for watch in self._watches))
