@@ -21,7 +21,8 @@ from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_operator import logs, metrics, probes
-from quantfleet_operator.cluster.client import ApiError, Client, load_configuration
+from quantfleet_operator.cluster.client import ApiError, Client
+from quantfleet_operator.cluster.credentials import load_configuration
 from quantfleet_operator.cluster.kinds import MODEL
 from quantfleet_operator.cluster.lease import Lease
 from quantfleet_operator.cluster.watches import Watches

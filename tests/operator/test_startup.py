@@ -1,9 +1,11 @@
 import asyncio
+import json
 
 import pytest
 
 from quantfleet_api.failures import Failure
-from quantfleet_operator.cluster.client import load_configuration
+from quantfleet_operator.cluster import credentials
+from quantfleet_operator.cluster.credentials import load_configuration
 from quantfleet_operator.main import load_settings
 
 
@@ -31,3 +33,34 @@ def test_a_missing_or_broken_kubeconfig_is_explained(tmp_path, monkeypatch, text
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     with pytest.raises(Failure, match="set KUBECONFIG"):
         asyncio.run(load_configuration())
+
+
+def test_a_kubeconfigs_token_is_renewed_and_a_later_change_of_context_is_ignored(tmp_path, monkeypatch):
+    def write_kubeconfig(host):
+        document = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": host}}],
+            "users": [{"name": "u", "user": {"tokenFile": str(token)}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(document))
+
+    async def sent(configuration):
+        await configuration.auth_settings()
+        await asyncio.sleep(0.1)
+        return configuration.host, (await configuration.auth_settings())["BearerToken"]["value"]
+
+    async def run():
+        configuration = await load_configuration()
+        write_kubeconfig("http://127.0.0.1:2")
+        token.unlink()
+        assert await sent(configuration) == ("http://127.0.0.1:1", "Bearer first")
+        token.write_text("second")
+        assert await sent(configuration) == ("http://127.0.0.1:1", "Bearer second")
+
+    token = tmp_path / "token"
+    token.write_text("first")
+    write_kubeconfig("http://127.0.0.1:1")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    monkeypatch.setattr(credentials, "_RENEW_SECONDS", 0)
+    asyncio.run(run())

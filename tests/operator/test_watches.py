@@ -12,8 +12,8 @@ from kubernetes.aio.client import Configuration
 
 from quantfleet_api.failures import Failure
 from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.client import Client
-from quantfleet_operator.cluster.kinds import MODEL, SERVICE
+from quantfleet_operator.cluster.client import ApiError, Client
+from quantfleet_operator.cluster.kinds import LEASE, MODEL, SERVICE
 from quantfleet_operator.cluster.watches import Watch, Watches
 from quantfleet_operator.main import _require_access
 from quantfleet_operator.naming import Key
@@ -87,7 +87,9 @@ def test_a_watch_that_ends_in_good_order_goes_on_from_its_bookmark():
     ) == (True, ["list", "list+more", "10", "20"], {"a": 13})
 
 
-@pytest.mark.parametrize("end", [changes(("ERROR", {"metadata": {}, "code": 410})), 503, "<html>\n"])
+@pytest.mark.parametrize(
+    "end", [changes(("ERROR", {"metadata": {}, "code": 410})), 503, "<html>\n", "<html>"]
+)
 def test_after_any_other_end_a_list_finds_what_was_deleted(end):
     first, second = page(10, service("a", 5), service("b", 6)), page(30, service("a", 5))
     assert after(first, end, second) == (False, ["list", "10", "list", "30"], {"a": 5})
@@ -162,7 +164,9 @@ def test_a_namespace_that_may_not_be_read_stops_no_other_and_comes_back(lost):
 
             forbidden.add(lost)
             await until(lambda: not cache.family(gone))
-            assert watches.current() and watches.in_touch() and cache.family(Key("team", "a"))
+            assert watches.current()
+            assert watches.in_touch()
+            assert cache.family(Key("team", "a"))
             assert set(woken) == {gone}
 
             forbidden.add("/team/")
@@ -171,7 +175,8 @@ def test_a_namespace_that_may_not_be_read_stops_no_other_and_comes_back(lost):
             woken.clear()
             forbidden.clear()
             await until(lambda: watches.current() and not cache.closed)
-            assert cache.family(gone) and gone in woken
+            assert cache.family(gone)
+            assert gone in woken
             running.cancel()
 
     asyncio.run(run())
@@ -185,3 +190,25 @@ def test_the_operator_starts_if_it_may_read_one_of_its_namespaces():
     asyncio.run(start("gone"))
     with pytest.raises(Failure, match="cannot list QuantizedModels: forbidden"):
         asyncio.run(start("gone", "team"))
+
+
+def test_an_object_that_cannot_be_decoded_costs_only_itself():
+    listed = page(10, service("odd", 4) | {"spec": "huge"}, service("a", 5)).replace('"huge"', "1e999")
+    assert after(listed)[2] == {"a": 5}
+
+
+def test_a_proxys_page_in_place_of_an_object_is_an_error_that_the_lease_outlives():
+    async def answer(_):
+        return web.Response(text="<html>")
+
+    async def run():
+        application = web.Application()
+        application.router.add_route("*", "/{path:.*}", answer)
+        async with TestServer(application) as server:
+            client = Client(Configuration(host=str(server.make_url(""))))
+            for request in (client.get(LEASE, "team", "a"), client.replace(LEASE, service("a", 1))):
+                with pytest.raises(ApiError, match="cannot be read"):
+                    await request
+            await client.close()
+
+    asyncio.run(run())

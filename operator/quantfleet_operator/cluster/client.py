@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 from urllib.parse import urlencode
@@ -10,11 +9,9 @@ from urllib.request import getproxies
 
 import aiohttp
 import msgspec
-import yaml
-from kubernetes.aio import client, config
+from kubernetes.aio import client
 from kubernetes.aio.client.rest import RESTClientObject
 
-from quantfleet_api.failures import Cause, Failure
 from quantfleet_operator import metrics
 from quantfleet_operator.beat import Beat
 from quantfleet_operator.cluster.kinds import LEASE, MODEL, Kind
@@ -48,19 +45,6 @@ class ApiError(Exception):
         return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
-async def load_configuration() -> client.Configuration:
-    configuration = client.Configuration()
-    try:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
-            config.load_incluster_config(client_configuration=configuration)
-        else:
-            await config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=configuration)
-    # The library raises TypeError for an empty file.
-    except (config.ConfigException, OSError, TypeError, yaml.YAMLError) as error:
-        raise Failure(Cause.INVALID_SPEC, f"no cluster to run in ({error}); set KUBECONFIG") from None
-    return configuration
-
-
 class Client:
     def __init__(self, configuration: client.Configuration) -> None:
         self.may_write: Callable[[], bool] = lambda: True
@@ -81,7 +65,7 @@ class Client:
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> KubeObject | None:
         try:
-            return read_object(await self._send("GET", kind.path(namespace, name)))
+            return _read(await self._send("GET", kind.path(namespace, name)))
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
@@ -89,7 +73,7 @@ class Client:
 
     async def select(self, kind: Kind, namespace: str | None, fields: str) -> list[KubeObject]:
         pages = self.pages(kind, namespace, fields, _BRIEF)
-        return [read_object(item) async for page in pages for item in page.items or ()]
+        return [_read(item) async for page in pages for item in page.items or ()]
 
     async def pages(
         self, kind: Kind, namespace: str | None, fields: str = "", patience: aiohttp.ClientTimeout = _LASTING
@@ -129,6 +113,8 @@ class Client:
                         raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
                     self.beat.count(len(changes))
                     yield changes
+                if rest:
+                    raise ApiError(0, "the watch ended in the middle of a line")
 
     async def create(self, kind: Kind, obj: KubeObject) -> KubeObject:
         return await self._write(kind, "POST", kind.path(obj["metadata"]["namespace"]), obj)
@@ -165,7 +151,7 @@ class Client:
         if kind is not LEASE and not self.may_write():
             raise ApiError(0, "this replica does not hold the Lease")
         metrics.WRITES.labels(kind.name).inc()
-        return read_object(await self._send(method, path, msgspec.json.encode(body), content_type))
+        return _read(await self._send(method, path, msgspec.json.encode(body), content_type))
 
     async def _send(
         self,
@@ -217,6 +203,11 @@ def _as_api_error() -> Iterator[None]:
         raise ApiError(0, f"the API server did not answer: {str(error) or 'timed out'}") from None
     except msgspec.DecodeError as error:
         raise ApiError(0, f"the API server's answer cannot be read: {error}") from None
+
+
+def _read(data: bytes | msgspec.Raw) -> KubeObject:
+    with _as_api_error():
+        return read_object(data)
 
 
 def _collection(kind: Kind, namespace: str | None, query: dict[str, object]) -> str:

@@ -14,6 +14,8 @@ import time
 from collections.abc import Sequence
 from http import HTTPStatus
 
+import msgspec
+
 from quantfleet_operator import metrics
 from quantfleet_operator.cluster.cache import Cache
 from quantfleet_operator.cluster.client import SILENCE_SECONDS, ApiError, Client
@@ -84,7 +86,12 @@ class Watch:
         began, listed = self._cache.tick(), set()
         async for page in self._client.pages(self._kind, self._namespace):
             self._heard = time.monotonic()
-            for obj in map(read_object, page.items or ()):
+            for item in page.items or ():
+                try:
+                    obj = read_object(item)
+                except msgspec.DecodeError as error:
+                    logger.warning("Ignoring a %s that cannot be decoded: %s", self._kind.name, error)
+                    continue
                 listed.add(obj["metadata"]["uid"])
                 self._admit(obj, began)
         version = page.metadata.version
