@@ -10,15 +10,15 @@ import openai
 import pytest
 import requests
 import torch
-from quantfleet_runtime.targets.rngd.checkpoint import load_tokenizer
-from quantfleet_runtime.targets.rngd.simulation import load_simulation
-from tests.support.language_models import FACTS, tiny_artifact
 
 from quantfleet_cli import output_folder
 from quantfleet_cli.main import main
 from quantfleet_operator.serving import analysis
 from quantfleet_runtime.store import open_store
+from quantfleet_runtime.targets.rngd.checkpoint import load_tokenizer
+from quantfleet_runtime.targets.rngd.simulation import load_simulation
 from tests.serving.running import eventually
+from tests.support.language_models import FACTS, tiny_artifact
 
 CHAT = [{"role": "user", "content": "The owl sleeps all day on a branch."}]
 
