@@ -23,12 +23,13 @@ from tests.serving.running import environment, eventually
 RIGHT, NEAR, WRONG = 7, 8, 9
 
 _LAUNCH = """
-import json, socket, sys
+import json, resource, socket, sys
 from pathlib import Path
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.llm_serving.sidecar import run_sidecar
 from quantfleet_runtime.serving.pod import run_container
 
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 folder, descriptor, port, self_check, options = json.loads(sys.argv[1])
 def work():
     run_sidecar(
@@ -57,6 +58,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         engine = self.server.engine
+        if self.path == "/metrics":
+            time.sleep(engine.metrics_seconds)
         engine.generated += engine.busy
         pages = {
             "/v1/models": json.dumps({"data": [{"id": "chat", "created": engine.created}]}),
@@ -69,7 +72,10 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         engine.headers = self.headers
         prompt = request["prompt"]
-        if prompt == [1, 2]:
+        if self.path.endswith("/"):  # As FastAPI does.
+            self._reply(307, "", location=f"http://{self.headers['host']}{self.path[:-1]}")
+        elif prompt == [1, 2]:
+            engine.held += not engine.checking.is_set()
             engine.checking.wait()
             self._reply(200, json.dumps({"choices": [{"token_ids": [engine.says]}]}))
         elif prompt == "fault":
@@ -83,9 +89,11 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._reply(200, json.dumps({"choices": [{"text": prompt}]}))
 
-    def _reply(self, status, text):
+    def _reply(self, status, text, location=None):
         with contextlib.suppress(OSError):
             self.send_response(status)
+            if location:
+                self.send_header("location", location)
             self.send_header("content-type", "application/json")
             self.send_header("content-length", len(text))
             self.end_headers()
@@ -115,7 +123,7 @@ class ScriptedEngine:
         self.checking = threading.Event()
         """Cleared, it holds the self-check's requests."""
         self.checking.set()
-        self.port = 0
+        self.port = self.held = self.metrics_seconds = 0
         self.start()
 
     def start(self):
@@ -133,7 +141,8 @@ class RunningSidecar:
         write_artifact(folder)
         self.folder = folder
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            self.address = listener.getsockname()
+            self.url = f"http://127.0.0.1:{self.address[1]}"
             settings = json.dumps([str(folder), listener.fileno(), engine.port, self_check, options])
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _LAUNCH, settings],

@@ -1,3 +1,7 @@
+import contextlib
+import http.client
+import re
+import socket
 import time
 
 import openai
@@ -49,6 +53,18 @@ def test_no_request_reaches_an_engine_before_its_self_check_nor_after_a_restart(
         engine.start()
 
 
+def test_a_slow_upload_does_not_reach_an_engine_that_restarted_meanwhile(engine, start):
+    sidecar, body = start().wait(), b'{"prompt": "hello"}'
+    with contextlib.closing(http.client.HTTPConnection(*sidecar.address, timeout=30)) as upload:
+        upload.request("POST", "/v1/completions", body[:5], {"content-length": str(len(body))})
+        eventually(lambda: re.search(r"pending_requests\S* 1", requests.get(f"{sidecar.url}/metrics").text))
+        engine.checking.clear()
+        engine.created = 2
+        sidecar.wait(503)
+        upload.send(body[5:])
+        assert upload.getresponse().status == 503
+
+
 def test_a_restart_between_two_looks_is_noticed_and_a_wrong_engine_ends_the_sidecar(engine, start):
     sidecar = start({"intervalSeconds": 3600}).wait()
     engine.says, engine.created = WRONG, 2
@@ -81,6 +97,33 @@ def test_a_busy_engine_stays_ready_and_a_hung_one_does_not(engine, start):
         time.sleep(0.05)
     engine.busy = False
     sidecar.wait(503)
+
+
+def test_a_busy_engine_that_is_slow_to_show_its_metrics_stays_ready(engine, start):
+    sidecar = start({"intervalSeconds": 1, "timeoutSeconds": 2}).wait()
+    engine.busy = True
+    engine.checking.clear()
+    eventually(lambda: engine.held)
+    engine.metrics_seconds = 5.2
+    until = time.monotonic() + 8
+    while time.monotonic() < until:
+        assert sidecar.status() == 200
+        time.sleep(0.1)
+
+
+def test_more_callers_than_the_soft_limit_of_open_files_leave_the_replica_ready(start):
+    sidecar = start().wait()
+    with contextlib.ExitStack() as callers:
+        for _ in range(150):
+            callers.enter_context(socket.create_connection(sidecar.address, timeout=30))
+        assert sidecar.complete("hello", timeout=30).choices[0].text == "hello"
+        assert sidecar.status() == 200
+
+
+def test_a_redirect_leads_back_to_the_address_that_the_caller_used(start):
+    url = start().wait().url
+    answer = requests.post(f"{url}/v1/completions/", json={"prompt": "x"}, allow_redirects=False)
+    assert (answer.status_code, answer.headers["location"]) == (307, "/v1/completions")
 
 
 def test_failures_are_counted_wherever_the_engine_hides_them(start):

@@ -11,6 +11,7 @@ from quantfleet_api.llm_server import ENGINE_HOST
 
 Header = tuple[bytes, bytes]
 
+HOST_HEADER = b"localhost"
 _CHUNK = 1 << 16
 
 
@@ -73,7 +74,7 @@ class Engine:
     ) -> AsyncIterator[Answer]:
         reader, writer = await asyncio.open_connection(ENGINE_HOST, self._port)
         try:
-            own = [(b"host", b"localhost"), (b"connection", b"close"), (b"content-length", b"%d" % len(body))]
+            own = [(b"host", HOST_HEADER), (b"connection", b"close"), (b"content-length", b"%d" % len(body))]
             lines = b"".join(b"%s: %s\r\n" % header for header in (*own, *headers))
             writer.writelines([b"%s %s HTTP/1.1\r\n%s\r\n" % (method.encode(), target, lines), body])
             answer = Answer(reader)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from quantfleet_runtime.llm_serving.engine import Engine, Header
+from quantfleet_runtime.llm_serving.engine import HOST_HEADER, Engine, Header
 from quantfleet_runtime.llm_serving.errors import error_event, openai_reply
 from quantfleet_runtime.serving.asgi import Send, send_reply
 from quantfleet_runtime.serving.errors import RequestError, Status
@@ -60,7 +60,12 @@ class Relay:
                 Status.FAILED if status >= 500 else Status.OVERLOADED if status == 429 else Status.INVALID
             )
         self._streaming = dict(headers).get(b"content-type", b"").startswith(b"text/event-stream")
-        kept = [header for header in headers if header[0] not in _NOT_TO_CALLER]
+        # A path that ends in a slash is redirected, to the engine's own idea of its address.
+        kept = [
+            (name, value.removeprefix(b"http://" + HOST_HEADER) if name == b"location" else value)
+            for name, value in headers
+            if name not in _NOT_TO_CALLER
+        ]
         self._started = True
         await self._send(
             {"type": "http.response.start", "status": status, "headers": kept + self._own_headers()}

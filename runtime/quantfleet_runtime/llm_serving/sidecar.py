@@ -95,6 +95,7 @@ class Sidecar:
         with Ticket(self.admission) as ticket:
             self._admit(scope)
             body = await read_body(receive, dict(scope["headers"]), ticket, self._max_bytes)
+            self._require_checked()  # A body may take longer to arrive than an engine to restart.
             await unless_caller_leaves(receive, relay.run(body))
             if relay.failure:
                 raise RequestError(relay.failure, "the engine gave no answer")
@@ -105,6 +106,9 @@ class Sidecar:
         # A browser's preflight carries no credentials.
         if self._token and scope["method"] != "OPTIONS":
             self._token.require(dict(scope["headers"]).get(b"authorization", b""))
+        self._require_checked()
+
+    def _require_checked(self) -> None:
         if not self._watch.passing:
             raise RequestError(
                 Status.UNAVAILABLE, "this replica's engine has not passed its self-check; retry"

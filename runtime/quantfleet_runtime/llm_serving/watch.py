@@ -152,12 +152,14 @@ class Watch:
             "stop": [],
             "stop_token_ids": [],
         }
-        generated = await self._generated()
+        generated = await self._generated(_PATIENCE_SECONDS)
         asking = asyncio.create_task(self._engine.post("/v1/completions", request))
         try:
             while not (await asyncio.wait([asking], timeout=self._options.timeout_seconds))[0]:
-                before, generated = generated, await self._generated()
-                if generated in (None, before):
+                # furiosa-llm tokenizes on its event loop, so under load even its metrics come late.
+                patience = _PATIENCE_SECONDS + self._options.timeout_seconds
+                before, generated = generated, await self._generated(patience)
+                if generated in (None, before) and not asking.done():
                     raise Failure(
                         Cause.SELF_CHECK_FAILED,
                         f"the engine has generated nothing for over {self._options.timeout_seconds} s; "
@@ -167,7 +169,7 @@ class Watch:
         finally:
             asking.cancel()
 
-    async def _generated(self) -> list[bytes] | None:
-        page = await self._engine.get("/metrics", _PATIENCE_SECONDS)
+    async def _generated(self, seconds: float) -> list[bytes] | None:
+        page = await self._engine.get("/metrics", seconds)
         name = GENERATED_TOKENS_METRIC.encode()
         return None if page is None else sorted(line for line in page.splitlines() if line.startswith(name))

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import resource
 import signal
 import socket
 import time
+from contextlib import suppress
 from types import FrameType
 from typing import Any, Protocol
 
@@ -53,6 +55,13 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _allow_every_file() -> None:
+    """Container runtimes may give a soft limit of 1,024, which a burst of callers uses up."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses its own hard limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 class HttpServer(uvicorn.Server):
     def __init__(self, application: Any, service: Drained, announcement: str, finish_seconds: int) -> None:
         super().__init__(
@@ -71,6 +80,7 @@ class HttpServer(uvicorn.Server):
                 timeout_graceful_shutdown=finish_seconds,
             )
         )
+        _allow_every_file()
         self._service = service
         self._announcement = announcement
         self._signalled_at = 0.0
