@@ -14,6 +14,8 @@ _START_SECONDS = 7200
 """Only the backstop for a hung start. A rollout's own deadline comes sooner."""
 _ENGINE_WAITS_SECONDS = UNROUTE_SECONDS + server.LINGER_SECONDS + 2
 """The engine takes no request after SIGTERM, so it gets the signal once the sidecar takes none."""
+_SOON = {"terminationGracePeriodSeconds": _ENGINE_WAITS_SECONDS + 20}
+"""A hung engine never finishes its requests, so the pod's grace period would only delay its restart."""
 _CPUS_PER_RNGD = 4
 _MIB = 2**20
 _ARTIFACT_MOUNT = {"name": SCRATCH_VOLUME, "mountPath": llm_server.ARTIFACT_FOLDER.rpartition("/")[0]}
@@ -106,8 +108,8 @@ def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings)
         "env": [literal_env(name, value) for name, value in variables.items()],
         "resources": {"requests": requests},
         # The kubelet cannot reach loopback, and the sidecar knows more than the engine's own route.
-        "startupProbe": probe(llm_server.CHECKED_PATH, 2, _START_SECONDS // 2, server.HTTP_PORT),
-        "livenessProbe": probe(llm_server.CHECKED_PATH, 10, 12, server.HTTP_PORT),
+        "startupProbe": probe(llm_server.CHECKED_PATH, 2, _START_SECONDS // 2, server.HTTP_PORT) | _SOON,
+        "livenessProbe": probe(llm_server.CHECKED_PATH, 10, 12, server.HTTP_PORT) | _SOON,
         "lifecycle": stop_after(_ENGINE_WAITS_SECONDS),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": security,

@@ -92,6 +92,11 @@ def test_a_stopping_pod_has_time_for_the_longest_request(server, seconds):
     assert waits["sidecar"] < waits["engine"] < pod["terminationGracePeriodSeconds"] - seconds < 30
 
 
+def test_a_hung_engine_is_restarted_without_that_time():
+    engine = pod_of(fleet())[1]["engine"]
+    assert engine["livenessProbe"]["terminationGracePeriodSeconds"] < 60
+
+
 def test_a_scratch_volume_takes_the_weights_off_the_nodes_disk():
     assert "ephemeral-storage" in pod_of(fleet())[1]["engine"]["resources"]["requests"]
     pod, containers = pod_of(fleet(scratch={"size": "200Gi", "storageClassName": "fast"}))
@@ -130,6 +135,16 @@ def test_without_the_opt_in_status_says_what_to_set_while_the_build_goes_on():
     assert "rngd.allowUnconfinedSeccomp=true" in desired.verdict.message
     assert desired.build.state == "Building"
     assert reconcile(observed, REAL).verdict.holds == "Reconciling"
+
+
+@pytest.mark.parametrize("seconds", [5, 20, 40])
+def test_an_opt_in_withdrawn_during_a_rollout_leaves_the_stable_revision_serving(seconds):
+    world = fleet(2, 8, rngds=4, replicas=4)
+    world.deliver("good-2", rngds=4).run(seconds)
+    world.settings = SETTINGS
+    world.run(300)
+    assert (world.plan.reason, world.ready()) == ("SeccompNotAllowed", {"good-1": 4})
+    assert world.fewest_ready >= 3
 
 
 def test_a_change_of_target_keeps_serving_through_every_obstacle_and_back():
