@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,7 +87,14 @@ def _generate(server: Served, args: Namespace) -> None:
         if args.output or args.json:
             print_data(answer, args.output)
         else:
-            print(answer["choices"][0]["message"]["content"] or "")
+            (choice,) = answer["choices"]
+            print(choice["message"].get("content") or "")
+            # A model that reasons first may use every token before its answer begins.
+            if choice["finish_reason"] == "length":
+                print(
+                    f"Cut off after {body['max_tokens']} tokens; for more, use --json with max_tokens",
+                    file=sys.stderr,
+                )
 
 
 def _predict(server: Served, args: Namespace) -> None:
