@@ -104,7 +104,7 @@ def test_no_part_of_a_stop_string_is_streamed(client):
 
 def test_sampling_follows_its_seed_and_its_limits(client):
     def sampled(**options):
-        return [choice.text for choice in complete(client, temperature=3, n=3, **options).choices]
+        return [choice.text for choice in complete(client, ["The owl"] * 3, temperature=3, **options).choices]
 
     assert sampled(seed=1) == sampled(seed=1) != sampled(seed=2)
     assert len(set(sampled(seed=1))) == 3
@@ -120,6 +120,9 @@ def test_sampling_follows_its_seed_and_its_limits(client):
         ({"model": "other"}, openai.NotFoundError, "this is 'fables'"),
         ({"max_tokens": 5000}, openai.BadRequestError, "maximum context length is 1024"),
         ({"temperature": -1}, openai.BadRequestError, "temperature"),
+        ({"n": 2}, openai.BadRequestError, "<= 1 - at `$.n`"),
+        ({"extra_body": {"top_k": 0}}, openai.BadRequestError, "use -1"),
+        ({"extra_body": {"repetition_penalty": 3}}, openai.BadRequestError, "repetition_penalty"),
         ({"prompt": [10**6]}, openai.BadRequestError, "token IDs must be"),
         ({"prompt": [[]]}, openai.BadRequestError, "empty"),
         ({"logprobs": 0}, openai.BadRequestError, "does not support logprobs"),

@@ -91,7 +91,7 @@ class Api:
         if isinstance(request, ChatRequest):
             most = request.max_completion_tokens or most
             prompts = [self._tokens(self._rendered(request), most, special=False)]
-        elif len(given := request.prompts()) * (request.n or 1) > _MOST_CHOICES:
+        elif len(given := request.prompts()) > _MOST_CHOICES:
             raise invalid(f"the simulation writes at most {_MOST_CHOICES} choices for one request")
         else:
             prompts = [self._tokens(prompt, most, special=True) for prompt in given]
@@ -153,9 +153,8 @@ class _Answer:
             await (self._stream if self._request.stream else self._whole)(pieces, send)
 
     async def _pieces(self) -> AsyncGenerator[tuple[int, Piece], None]:
-        choices = [prompt for prompt in self._prompts for _ in range(self._request.n or 1)]
         try:
-            for index, prompt in enumerate(choices):
+            for index, prompt in enumerate(self._prompts):
                 most = self._most or self._generator.max_length - len(prompt)
                 async with aclosing(self._generator.generate(prompt, most, self._request, index)) as pieces:
                     async for piece in pieces:

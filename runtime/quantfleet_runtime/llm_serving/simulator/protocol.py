@@ -1,4 +1,5 @@
-"""The requests that the simulator takes. As in furiosa-llm, a field that it does not know is ignored."""
+"""The requests that the simulator takes. As in furiosa-llm, a field that it does not know is ignored,
+and the limits of sampling are its own, so that what works here works on a device."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,12 +17,12 @@ class StreamOptions(Struct):
 class Request(Struct, kw_only=True):
     model: str
     max_tokens: _Count | None = None
-    n: Annotated[int, Meta(ge=1, le=16)] | None = None
+    n: Annotated[int, Meta(ge=1, le=1)] | None = None
     temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
     top_k: Annotated[int, Meta(ge=-1)] | None = None
     min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
-    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=2)] | None = None
     seed: int | None = None
     stop: str | Annotated[list[str], Meta(max_length=64)] | None = None
     stop_token_ids: list[int] | None = None
@@ -39,6 +40,8 @@ class Request(Struct, kw_only=True):
     structured_outputs: dict[str, Any] | None = None
 
     def require_simulated(self) -> None:
+        if self.top_k == 0:
+            raise invalid("furiosa-llm refuses a top_k of 0; use -1 for no limit")
         asked = {
             "logprobs": self.logprobs is not None and self.logprobs is not False,
             "prompt_logprobs": self.prompt_logprobs is not None,
