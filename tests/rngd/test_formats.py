@@ -169,3 +169,47 @@ def test_a_checkpoint_in_the_right_format_passes_through(built, family, tmp_path
     assert result.summary.gate == read_info(built[family]).summary.gate
     for file in given.iterdir():
         assert (tmp_path / "artifact/checkpoint" / file.name).read_bytes() == file.read_bytes(), file.name
+
+
+def test_a_shard_larger_than_the_machines_memory_is_read(tmp_path):
+    """transformers 5 saves shards of up to 50 GB. This one is 512 GiB, nearly all of it a hole."""
+    rows, width = 1 << 19, 1 << 19
+    header = json.dumps(
+        {
+            "hole": {"dtype": "BF16", "shape": [rows, width], "data_offsets": [0, 2 * rows * width]},
+            "last": {
+                "dtype": "F32",
+                "shape": [3, 2],
+                "data_offsets": [2 * rows * width, 2 * rows * width + 24],
+            },
+        }
+    ).encode()
+    values = torch.arange(6.0).reshape(3, 2)
+    with (tmp_path / "model.safetensors").open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.seek(2 * rows * width, 1)
+        file.write(values.numpy().tobytes())
+    checkpoint = Checkpoint(tmp_path)
+    assert [piece.tolist() for _, piece in checkpoint.rows("last", 2)] == [[[0, 1], [2, 3]], [[4, 5]]]
+    assert torch.equal(checkpoint.read("last"), values)
+
+
+@pytest.mark.parametrize("in_fp8", [False, True])
+@pytest.mark.parametrize("family", ["qwen3", "mistral"])
+def test_a_large_shard_is_split_so_that_memory_never_holds_it(built, family, in_fp8, tmp_path, monkeypatch):
+    monkeypatch.setattr("quantfleet_runtime.targets.rngd.convert._LARGEST_SHARD_BYTES", 150_000)
+    first, expected = built[family].parent, tensors_in(built[family] / "checkpoint")
+    calibration = {"data": {"uri": str(first / "calibration.jsonl")}, "samples": 16}
+    spec = rngd_spec(
+        built[family] / "checkpoint" if in_fp8 else first / "model",
+        first / "text.jsonl",
+        gate={"minTokens": 500, "maxTokens": 500},
+        **({"calibration": calibration} if family == "mistral" else {}),
+    )
+    assert build(spec, tmp_path / "store", tmp_path / "artifact").cause is None
+    written = tmp_path / "artifact/checkpoint"
+    assert max(shard.stat().st_size for shard in written.glob("*.safetensors")) < 155_000
+    places = json.loads((written / "model.safetensors.index.json").read_text())["weight_map"]
+    assert places.keys() == expected.keys()
+    for name, shard in places.items():
+        assert torch.equal(load_file(written / shard)[name].float(), expected[name].float())

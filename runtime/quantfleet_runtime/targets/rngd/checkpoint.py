@@ -34,22 +34,37 @@ class Entry:
     shard: Path
     stored_as: str
     shape: tuple[int, ...]
+    offset: int
+    """Of its first byte in the shard."""
 
     @property
     def dtype(self) -> torch.dtype | None:
         return _TYPES.get(self.stored_as)
 
 
+def _entries(shard: Path) -> dict[str, Entry]:
+    """safetensors checks the header, but does not tell where a tensor lies."""
+    with safe_open(shard, "pt", backend="pread") as checked, shard.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+        described = {name: header[name] for name in checked.keys()}  # noqa: SIM118
+    return {
+        name: Entry(shard, tensor["dtype"], tuple(tensor["shape"]), 8 + length + tensor["data_offsets"][0])
+        for name, tensor in described.items()
+    }
+
+
 class Checkpoint:
+    """Never maps a shard: Linux refuses to map one that is larger than the machine's memory, and every page
+    that was read would count as the process's own."""
+
     def __init__(self, folder: Path, field: str = "model") -> None:
         self.folder, self.field = folder, field
         self.shards = sorted(folder.glob("*.safetensors"))
         self.entries: dict[str, Entry] = {}
         for shard in self.shards:
             try:
-                with safe_open(shard, "pt") as file:
-                    slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-                    found = {n: Entry(shard, s.get_dtype(), tuple(s.get_shape())) for n, s in slices.items()}
+                found = _entries(shard)
             except SafetensorError as error:
                 with shard.open("rb") as start:
                     is_pointer = start.read(23) == b"version https://git-lfs"
@@ -75,7 +90,6 @@ class Checkpoint:
         return sum(shard.stat().st_size for shard in self.shards)
 
     def read(self, name: str) -> Tensor:
-        # Not mapped, or every page that was read would count as the process's memory.
         with safe_open(self.entries[name].shard, "pt", backend="pread") as file:
             return file.get_tensor(name)
 
@@ -84,13 +98,14 @@ class Checkpoint:
         entry = self.entries[name]
         count, width = entry.shape
         step = step or max(1, _CHUNK_ELEMENTS // (width * fp8.BLOCK)) * fp8.BLOCK
-        for start in range(0, count, step):
-            place = slice(start, min(start + step, count))
-            with safe_open(
-                entry.shard, "pt"
-            ) as file:  # Mapped anew, which gives the last piece's pages back.
-                piece = file.get_slice(name)[place].clone()
-            yield place, piece
+        # safetensors itself would read the whole tensor for each piece.
+        with entry.shard.open("rb") as file:
+            file.seek(entry.offset)
+            for start in range(0, count, step):
+                piece = torch.empty(min(step, count - start), width, dtype=_TYPES[entry.stored_as])
+                if file.readinto(piece.view(torch.uint8).numpy()) != piece.nbytes:
+                    raise self.invalid(f"{entry.shard.name} changed while it was read; build again")
+                yield slice(start, start + len(piece)), piece
 
     def skeleton(self, attention: str = "sdpa") -> Any:
         """transformers' model for this config, with no weights in it."""
@@ -160,7 +175,7 @@ class Checkpoint:
         if self.head == HEAD or HEAD not in self.entries:
             return
         pieces = zip(self.rows(HEAD), self.rows(EMBEDDING), strict=True)
-        alike = self.entries[HEAD].shape == self.entries[EMBEDDING].shape
+        alike = self.entries[HEAD].shape == self.entries[EMBEDDING].shape and self.entries[HEAD].dtype
         if not alike or not all(torch.equal(a.float(), b.float()) for (_, a), (_, b) in pieces):
             raise self.invalid(
                 f"{HEAD} differs from the embeddings; set tie_word_embeddings to false in {CONFIG}"

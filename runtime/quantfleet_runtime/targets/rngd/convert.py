@@ -1,6 +1,8 @@
 """Writes a checkpoint's weights in FP8. Memory holds one shard of the output, and a few rows of the input."""
 
 import logging
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -16,6 +18,8 @@ from quantfleet_runtime.targets.rngd.fp8 import BLOCK
 
 log = logging.getLogger(__name__)
 
+_LARGEST_SHARD_BYTES = 5 * 10**9
+"""transformers 4's limit. Version 5 saves up to 50 GB in one shard, which is more than a Job's memory."""
 _SCHEMES: dict[Format, QuantizationArgs] = {
     "block": QuantizationArgs(num_bits=8, type="float", strategy="block", block_structure=[BLOCK, BLOCK]),
     "channel": QuantizationArgs(num_bits=8, type="float", strategy="channel"),
@@ -29,26 +33,42 @@ def convert(source: Checkpoint, kind: Format, output: Path, *, already_quantized
     if kind == "block":
         _require_whole_blocks(source)
     output.mkdir(parents=True, exist_ok=True)
-    count = len(source.shards) + (kind == "static" and not already_quantized)
     weights = {f"{linear}.weight" for linear in source.linears}
-    for number, shard in enumerate(source.shards, 1):
-        log.info(
-            "%s shard %d of %d", "Checking" if already_quantized else "Quantizing", number, len(source.shards)
-        )
-        names = [name for name, entry in source.entries.items() if entry.shard == shard]
+    parts = list(_parts(source, weights))
+    count = len(parts) + (kind == "static" and not already_quantized)
+    for number, (shard, names) in enumerate(parts, 1):
+        log.info("%s shard %d of %d", "Checking" if already_quantized else "Quantizing", number, len(parts))
         tensors: dict[str, Tensor] = {}
         for name in names:
             if name in weights and not already_quantized:
                 scale = name.removesuffix("weight") + fp8.WEIGHT_SCALE[kind]
                 tensors[name], tensors[scale] = _quantized(source, name, kind)
-            elif not source.is_redundant(name):
+            else:
                 other = torch.bfloat16 if name.endswith(".weight") else fp8.SCALE_TYPE[kind]
                 tensors[name] = _as_type(source, name, fp8.E4M3 if name in weights else other)
-        stored = {name: source.entries[name].dtype for name in names}
+        stored = {name: entry.dtype for name, entry in source.entries.items() if entry.shard == shard}
         if stored == {name: tensor.dtype for name, tensor in tensors.items()}:
             (output / shard_name(number, count)).symlink_to(shard.resolve())
         else:
             write_shard(tensors, output / shard_name(number, count))
+
+
+def _parts(source: Checkpoint, weights: set[str]) -> Iterator[tuple[Path, list[str]]]:
+    """The tensors of each shard to write, and the shard that they come from."""
+    for shard in source.shards:
+        names: list[str] = []
+        total = 0
+        for name, entry in source.entries.items():
+            if entry.shard != shard or source.is_redundant(name):
+                continue
+            size = math.prod(entry.shape) * (1 if name in weights else 2)
+            if names and total + size > _LARGEST_SHARD_BYTES:
+                yield shard, names
+                names, total = [], 0
+            names.append(name)
+            total += size
+        if names:
+            yield shard, names
 
 
 def weight_scale(kind: Format, weight: Tensor) -> Tensor:
