@@ -168,3 +168,40 @@ def test_no_row_both_calibrates_and_is_scored(tmp_path, gate_has_its_own_source)
 def test_a_repeated_row_counts_once(tmp_path):
     with pytest.raises(Failure, match="it leaves 8 tokens to score"):
         read(save(tmp_path / "d.jsonl", ["The fox hunts mice in the dark."] * 500))
+
+
+@pytest.mark.parametrize("answer", ["a", "is", "ant"])
+def test_a_short_answer_is_not_mistaken_for_part_of_its_turns_header(tmp_path, answer):
+    rows = [
+        [{"role": "user", "content": f"{n}?"}, {"role": "assistant", "content": answer}] for n in range(70)
+    ]
+    passages = read(save(tmp_path / "d.jsonl", rows)).gate
+    assert set(scored(passages)) == {answer}
+
+
+def test_reasoning_in_a_field_of_its_own_is_scored_where_the_template_shows_it(tmp_path):
+    template = (
+        "{% for m in messages %}<|{{ m.role }}|>"
+        "{% if loop.last %}{{ m.reasoning_content }}</s>{% endif %}{{ m.content }}</s>{% endfor %}"
+    )
+    rows = [
+        [user, {**answer, "reasoning_content": "Well."}, user, {**answer, "reasoning_content": "Hmm."}]
+        for user, answer in CHATS
+    ]
+    passages = read(save(tmp_path / "d.jsonl", rows), tokenizer=with_template(template)).gate
+    assert scored(passages) == sorted(f"{answer}Hmm.{answer}" for _, answer in PAIRS)
+
+
+def test_an_answer_is_scored_although_the_template_moves_the_system_prompt_past_it(tmp_path):
+    template = (
+        "{% for m in messages[1:] %}<|{{ m.role }}|>"
+        "{% if loop.revindex == 2 %}{{ messages[0].content }} {% endif %}"
+        "{{ m.content }}</s>{% endfor %}"
+    )
+    system = {"role": "system", "content": "Be brief."}
+    rows = [
+        [system, *chat, {"role": "user", "content": "More?"}, {"role": "assistant", "content": "No"}]
+        for chat in CHATS
+    ]
+    passages = read(save(tmp_path / "d.jsonl", rows), tokenizer=with_template(template)).gate
+    assert scored(passages) == sorted(f"{answer}No" for _, answer in PAIRS)

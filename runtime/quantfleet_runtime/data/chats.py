@@ -89,6 +89,8 @@ def _message(turn: Mapping[str, Any]) -> Message:
         content = "\n".join(part["text"] for part in content)
     message: Message = {"role": role, "content": _optional(content)}
     message |= {key: turn[key] for key in ("name", "tool_call_id") if turn.get(key)}
+    if reasoning := _optional(turn.get("reasoning_content")):
+        message["reasoning_content"] = reasoning
     if calls := turn.get("tool_calls"):
         message["tool_calls"] = _calls(calls)
     return message

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -213,13 +214,28 @@ class _Encoder:
 def _answers(text: str, chat: Chat) -> Iterator[tuple[int, int]]:
     """Where the assistant's words lie in the rendered chat. Few templates mark them themselves."""
     cursor = 0
-    for message in chat.messages:
+    for message, following in zip(chat.messages, [*chat.messages[1:], None], strict=True):
         # Templates trim a turn, and drop or respace the reasoning before </think>.
-        parts = [part.strip() for part in message["content"].replace("<think>", "").split("</think>")]
+        written = f"{message.get('reasoning_content', '')}</think>{message['content']}"
+        parts = [part.strip() for part in written.replace("<think>", "").split("</think>")]
+        if message["role"] == "system" and following and (asked := following["content"].strip()):
+            # Some move the system prompt to the last question.
+            parts = [] if 0 <= _find(text, asked, cursor) < _find(text, parts[1], cursor) else parts
         for call in message.get("tool_calls", ()):
             parts += [call["function"]["name"], json.dumps(call["function"]["arguments"], ensure_ascii=False)]
         for part in filter(None, parts):
-            if (found := text.find(part, cursor)) >= 0:
+            if (found := _find(text, part, cursor)) >= 0:
                 cursor = found + len(part)
                 if message["role"] == "assistant":
                     yield found, cursor
+
+
+def _find(text: str, part: str, start: int) -> int:
+    """A place where it stands by itself comes first: an answer such as "a" also lies within "assistant"."""
+    first = found = text.find(part, start)
+    while part and found >= 0:
+        end = found + len(part)
+        if not any(re.fullmatch(r"\w\w", text[max(0, edge - 1) : edge + 1]) for edge in (found, end)):
+            return found
+        found = text.find(part, found + 1)
+    return first
