@@ -14,6 +14,7 @@ from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import JobRequest
 from quantfleet_api.spec.gate import Gate
 from quantfleet_cli.main import main
+from quantfleet_runtime.sources.local import LocalTree
 from quantfleet_runtime.stages.pipeline import run_stage
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.scoring import Scores
@@ -216,6 +217,22 @@ def test_too_little_text_is_refused_before_the_weights_are_read(model, tmp_path)
     result = build(rngd_spec(model, write_text(tmp_path / "few.jsonl", 10)), tmp_path / "store")
     assert result.cause is Cause.TOO_FEW_SAMPLES
     assert "gate.minTokens is 4096" in result.message
+
+
+@pytest.mark.parametrize("change", [{"model_type": "gemma2"}, {"hidden_act": "gelu"}, None])
+def test_no_weights_are_fetched_for_a_model_that_is_refused(model, attempt, change, monkeypatch):
+    fetched, download = [], LocalTree.download
+    monkeypatch.setattr(
+        LocalTree, "download", lambda tree, name: fetched.append(name) or download(tree, name)
+    )
+    edit_config(model, **(change or {}))
+    assert attempt(model, rngd={"allowNearestEntry": bool(change)}).cause is Cause.UNSUPPORTED_MODEL
+    assert fetched == ["config.json"]
+
+
+def test_an_adapter_beside_the_weights_is_not_left_out_in_silence(model, attempt):
+    (model / "adapter_config.json").write_text("{}")
+    assert "adapter" in attempt(model).summary.warnings[0]
 
 
 def test_remote_code_is_neither_run_nor_kept(model, attempt, tmp_path):

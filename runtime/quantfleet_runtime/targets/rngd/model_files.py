@@ -51,6 +51,15 @@ class ModelFiles:
         self._get([CONFIG])
         self.config = read_json(self.folder / CONFIG, field)
 
+    @property
+    def warnings(self) -> list[str]:
+        if "adapter_config.json" not in self._names:
+            return []
+        return [
+            f"{self._request.field}: the LoRA adapter beside its weights was not applied; "
+            "unless they already include it, merge it (merge_and_unload) and save that"
+        ]
+
     def _has_file_ending(self, end: str) -> bool:
         return any(name.endswith(end) and name != "training_args.bin" for name in self._names)
 

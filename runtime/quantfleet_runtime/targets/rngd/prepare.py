@@ -133,7 +133,7 @@ def prepare_language_model(run: Run) -> str:
             **({"gate.original": found.original.pin} if found.original else {}),
             **sources,
         },
-        warnings=[*([_UNCOMPARED] if alone else []), *plan.warnings, *texts.warnings],
+        warnings=[*model.warnings, *([_UNCOMPARED] if alone else []), *plan.warnings, *texts.warnings],
     )
     for warning in facts.warnings:
         log.warning("%s", warning)
