@@ -42,9 +42,10 @@ def choose_prompts(passages: Sequence[Passage], scores: Scores, special: Collect
             first_row += len(passage.scored)
 
     prompts: list[Prompt] = []
+    used: set[int] = set()
     for rank, number, position, rows in sorted(runs(), key=lambda run: run[0]):
         # Different answers, so that a device that always says the same cannot pass.
-        if any(best[rows[0]] in prompt.expected for prompt in prompts):
+        if used.intersection(rows) or any(best[rows[0]] in prompt.expected for prompt in prompts):
             continue
         if len(prompts) == _COUNT or (len(prompts) > 1 and -rank[0] < _WIDE):
             break
@@ -55,5 +56,6 @@ def choose_prompts(passages: Sequence[Passage], scores: Scores, special: Collect
             ]
             for row in rows
         ]
+        used.update(rows)
         prompts.append(Prompt(tokens=passages[number].tokens[: position + 1], steps=steps))
     return prompts
