@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -12,6 +13,7 @@ import requests
 import torch
 
 from quantfleet_cli import output_folder
+from quantfleet_cli.cluster import predict
 from quantfleet_cli.main import main
 from quantfleet_operator.serving import analysis
 from quantfleet_runtime.store import open_store
@@ -94,6 +96,14 @@ def test_a_streamed_chat_adds_up_to_the_whole_one(client):
     assert whole.choices[0].message.content.startswith("The ")
     assert "".join(chunk.choices[0].delta.content for chunk in chunks) == whole.choices[0].message.content
     assert (chunks[0].choices[0].delta.role, last.usage) == ("assistant", whole.usage)
+
+
+def test_predict_gives_the_same_text_the_same_answer(url, capsys):
+    arguments = Namespace(text=["The bee"] * 2, image=None, json=None, output=None)
+    predict._generate(predict.Served("fables", url, {}), arguments)
+    first, second = capsys.readouterr().out.splitlines()
+    assert first == second
+    assert first.startswith("The ")
 
 
 def test_no_part_of_a_stop_string_is_streamed(client):

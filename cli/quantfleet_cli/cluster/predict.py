@@ -75,7 +75,10 @@ def _generate(server: Served, args: Namespace) -> None:
         raise Failure(Cause.INVALID_DATA, f"{server.name} is a language model; pass --text or --json")
     if args.text:
         most = min(_MOST_TOKENS, server.ask("/v1/models")["data"][0]["max_model_len"] // 2)
-        bodies = [{"messages": [{"role": "user", "content": text}], "max_tokens": most} for text in args.text]
+        bodies = [
+            {"messages": [{"role": "user", "content": text}], "max_tokens": most, "temperature": 0}
+            for text in args.text
+        ]
     else:
         try:
             bodies = [{**json.loads(args.json), "stream": False}]
