@@ -38,8 +38,8 @@ _CONTROLLER_OPTIONS = (
     "--terminated-pod-gc-threshold=0",
 )
 _TUNING = {
-    "GOGC": "300",
-    "GOMEMLIMIT": "8GiB",
+    "GOGC": "150",
+    "GOMEMLIMIT": "10GiB",
     "ETCD_UNSAFE_NO_FSYNC": "true",
     "ETCD_QUOTA_BACKEND_BYTES": str(8 << 30),
 }
@@ -154,7 +154,13 @@ def grow_by_copies(bench: Bench, numbers: range) -> None:
     say(f"copying {len(numbers)} models")
     add_copies(bench.instance, bench.api, original, keys)
     say("starting the operator")
-    operator.start(_PATIENCE)
+
+    def started() -> bool:
+        operator.start(_PATIENCE)
+        return True
+
+    # The controllers' own lists may leave the API server too busy to answer. A kubelet would try again too.
+    wait_for("the operator", started, 600, 5)
     rest(operator)
     if writes := operator.writes():
         raise Problem(f"the copies are not what the operator would have made: it wrote {writes}")
@@ -186,9 +192,11 @@ def restart(operator: Operator) -> Figures:
 
 def heartbeats(bench: Bench) -> Figures:
     # A model that waits for an NPU is reconciled by any change of a node that could matter.
+    # On every node it has no Pending pod, which would bring it back on a timer too.
     api, operator, nodes = bench.api, bench.operator, bench.kubelet.nodes
     metadata = {"namespace": "default", "name": "waits-for-a-node"}
-    api.create(MODEL, {"metadata": metadata, "spec": {**_SPEC, "target": "Warboy"}})
+    spec = {**_SPEC, "target": "Warboy", "serving": {"placement": "EveryNode"}}
+    api.create(MODEL, {"metadata": metadata, "spec": spec})
     wait_for(
         "it to wait", lambda: operator.metric("quantfleet_model_status", reason="NoEligibleNode"), 600, 2
     )
@@ -198,7 +206,7 @@ def heartbeats(bench: Bench) -> Figures:
         list(pool.map(bench.kubelet.report_node, nodes))
     time.sleep(2)
     reconciles = operator.reconciles() - before
-    api.patch(NODE, None, nodes[0], {"metadata": {"labels": {"changed": "true"}}})
+    api.patch(NODE, None, nodes[0], {"metadata": {"labels": {"changed": str(time.time_ns())}}})
     wait_for("a real change to be reconciled", lambda: operator.reconciles() > before + reconciles, 60, 1)
     api.delete(MODEL, **metadata)
     return {f"Reconciles from a heartbeat of each of {len(nodes):,} nodes": str(reconciles)}
@@ -207,31 +215,40 @@ def heartbeats(bench: Bench) -> Figures:
 def measure(bench: Bench, size: int, wanted: int, most_created: int, scrapes: int) -> Figures:
     """Grows the fleet from `size` to `wanted`."""
     created = range(max(size, wanted - most_created), wanted)
+    if created.start and not size:
+        converge(bench, range(size := 1))
     if created.start > size:
         grow_by_copies(bench, range(size, created.start))
     figures = converge(bench, created)
-    say(str(figures))
-    return figures | idle(bench.operator, scrapes) | restart(bench.operator) | heartbeats(bench)
+    for step in (
+        lambda: idle(bench.operator, scrapes),
+        lambda: restart(bench.operator),
+        lambda: heartbeats(bench),
+    ):
+        say(str(figures))
+        figures |= step()
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small fleets, to see that this works")
     parser.add_argument("--models", type=int, action="append", help="a fleet's size; default: 1000, 10000")
+    parser.add_argument("--created", type=int, help="how many of a fleet are timed; default: the smallest")
     parser.add_argument("--nodes", type=int, help="default: 1000")
     arguments = parser.parse_args()
     if reason := obstacle(0):
         print(f"The operator's benchmark was skipped: {reason}.")
         return
     sizes = sorted(set(arguments.models or ((50, 200) if arguments.quick else (1000, 10_000))))
-    columns = []
+    columns, created = [], arguments.created or sizes[0]
     with running_bench(arguments.nodes or (20 if arguments.quick else 1000)) as bench:
         for size, wanted in zip([0, *sizes], sizes, strict=False):
-            columns.append(measure(bench, size, wanted, sizes[0], 1 if arguments.quick else 4))
+            columns.append(measure(bench, size, wanted, created, 1 if arguments.quick else 4))
             say(str(columns[-1]))
     print(
         "The real operator, API server, controllers and scheduler. The harness fills in each pod's result.\n"
-        f"A larger fleet grows by copies written into etcd, and its last {sizes[0]:,} models are created.\n"
+        f"A larger fleet grows by copies written into etcd, and its last {created:,} models are created.\n"
     )
     print(f"| | {' | '.join(f'{models:,} models' for models in sizes)} |\n|---{'|---' * len(sizes)}|")
     for row in columns[0]:

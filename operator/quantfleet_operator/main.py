@@ -114,7 +114,8 @@ async def _require_access(client: Client, namespaces: Sequence[str]) -> None:
     scopes: Sequence[str | None] = namespaces or [None]
     for namespace in scopes:
         try:
-            await client.select(MODEL, namespace, "metadata.name=-")
+            # One page: a selector that matches nothing would make the API server read the whole fleet.
+            await anext(client.pages(MODEL, namespace))
             return
         except ApiError as error:
             if error.stale:
