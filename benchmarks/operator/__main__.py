@@ -220,14 +220,12 @@ def measure(bench: Bench, size: int, wanted: int, most_created: int, scrapes: in
     if created.start > size:
         grow_by_copies(bench, range(size, created.start))
     figures = converge(bench, created)
-    for step in (
-        lambda: idle(bench.operator, scrapes),
-        lambda: restart(bench.operator),
-        lambda: heartbeats(bench),
-    ):
-        say(str(figures))
-        figures |= step()
-    return figures
+    say(str(figures))
+    figures |= idle(bench.operator, scrapes)
+    say(str(figures))
+    figures |= restart(bench.operator)
+    say(str(figures))
+    return figures | heartbeats(bench)
 
 
 def main() -> None:
@@ -245,7 +243,6 @@ def main() -> None:
     with running_bench(arguments.nodes or (20 if arguments.quick else 1000)) as bench:
         for size, wanted in zip([0, *sizes], sizes, strict=False):
             columns.append(measure(bench, size, wanted, created, 1 if arguments.quick else 4))
-            say(str(columns[-1]))
     print(
         "The real operator, API server, controllers and scheduler. The harness fills in each pod's result.\n"
         f"A larger fleet grows by copies written into etcd, and its last {created:,} models are created.\n"
