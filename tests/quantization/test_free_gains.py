@@ -57,7 +57,7 @@ def mean_shift(built):
 def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tmp_path, kind, options):
     model, shape = one_layer(kind)
     centres = np.random.default_rng(2).uniform(1, 3, WIDTH).reshape(shape[:2] + [1] * (len(shape) - 2))
-    centres[0, 5] = 20
+    centres[0, 5] = 20 if options.get("smoothing") else 4
 
     def draw(random):
         return {"x": (centres + random.normal(size=shape) / 2).astype(np.float32)}
@@ -66,6 +66,17 @@ def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tmp_path, 
     plain, corrected = build(prepared, biasCorrection=False, **options), build(prepared, **options)
     assert corrected.result.recipe["quantization"]["biasCorrection"]
     assert mean_shift(corrected) < mean_shift(plain) / 4
+
+
+def test_the_mean_of_an_outlier_that_few_rows_have_shifts_no_other_row(tmp_path):
+    def draw(random):
+        row = random.normal(size=(1, WIDTH)).astype(np.float32)
+        row[0, 5] = 500 * (random.random() < 0.1)
+        return {"x": row}
+
+    prepared = graphs.prepare(tmp_path, one_layer("MatMul")[0], draw, rows=(100, 8, 8))
+    plain, corrected = (build(prepared, "Dynamic", biasCorrection=on) for on in (False, True))
+    np.testing.assert_array_equal(corrected.array("bias"), plain.array("bias"))
 
 
 def test_a_bias_that_two_layers_share_is_left_alone(tmp_path):

@@ -44,7 +44,12 @@ _INT32_LIMIT = np.iinfo(np.int32).max
 
 def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> rewrites.Rewritten:
     nodes = select(graph, recipe, statistics)
-    means = {name: tensor.means for name, tensor in statistics.tensors.items() if tensor.means.size}
+    # An outlier's mean comes from a few tokens, and correcting for it would shift all the others.
+    means = {
+        name: tensor.means
+        for name, tensor in statistics.tensors.items()
+        if tensor.means.size and not rewrites.has_outliers(tensor.channels)
+    }
     draft = rewrites.Rewritten(graph.copy(), {node.name for node in nodes}, {}, means)
     if recipe.static:
         touched = {name for node in nodes for name in (*node.input, *node.output)}

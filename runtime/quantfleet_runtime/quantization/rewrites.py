@@ -48,7 +48,7 @@ def smooth(draft: Rewritten, graph: FloatGraph, statistics: Statistics) -> None:
         if node.name in selected and node.op_type in ("MatMul", "Attention") and graph.is_layer(node):
             tensor = statistics.tensors.get(node.input[0])
             private = len(graph.consumers[node.input[1]]) == 1 and len(weights[node.input[1]].dims) == 2
-            if private and tensor and _has_outliers(tensor.channels):
+            if private and tensor and has_outliers(tensor.channels):
                 readers[node.input[0]].append(node)
     added = {}
     for source, layers in readers.items():
@@ -67,8 +67,8 @@ def smooth(draft: Rewritten, graph: FloatGraph, statistics: Statistics) -> None:
             )
             layer.input[0] = scaled
         draft.ranges[scaled] = (float((channels[0] / factors).min()), float((channels[1] / factors).max()))
-        if source in draft.means:
-            draft.means[scaled] = draft.means[source] / factors
+        if (means := statistics.tensors[source].means).size:
+            draft.means[scaled] = means / factors
     insert_before(model, {name: [node] for name, node in added.items()})
 
 
@@ -151,7 +151,7 @@ def _is_transposed(layer: onnx.NodeProto) -> bool:
     return any(attribute.name == "transB" and attribute.i for attribute in layer.attribute)
 
 
-def _has_outliers(channels: NDArray[Any]) -> bool:
+def has_outliers(channels: NDArray[Any]) -> bool:
     peaks = np.abs(channels).max(axis=0)
     return bool(peaks.size and peaks.max() > _OUTLIER * np.median(peaks))
 
