@@ -120,7 +120,11 @@ class Kubelet:
         with ThreadPoolExecutor(4) as pool:
             for change, pod in self._api.watch(POD, self._stop):
                 sighting = (pod["metadata"]["uid"], "deletionTimestamp" in pod["metadata"])
-                if change != "DELETED" and pod["spec"].get("nodeName") and sighting not in self._seen:
+                # A copied pod comes with its result.
+                due = pod["spec"].get("nodeName") and (
+                    sighting[1] or "containerStatuses" not in pod["status"]
+                )
+                if change != "DELETED" and due and sighting not in self._seen:
                     self._seen.add(sighting)
                     pool.submit(self._stop_pod if sighting[1] else self._start_pod, pod)
 
