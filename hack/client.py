@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+from hack.host import wait_for
+
 KubeObject = dict[str, Any]
 WARBOY = "furiosa.ai/warboy"
 
@@ -53,6 +55,11 @@ class Client:
 
     def patch(self, kind: str, name: str, patch: KubeObject, *options: str) -> None:
         self.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps(patch), *options)
+
+    def wait_for_crd(self) -> None:
+        """`kubectl wait` fails outright while a new CRD has no conditions yet."""
+        established = ("wait", "--for=condition=Established", "crd/quantizedmodels.quantfleet.dev")
+        wait_for("the CRD", lambda: self.kubectl(*established))
 
     def create_namespace(self) -> None:
         """Every pod in it must pass the `restricted` Pod Security level."""

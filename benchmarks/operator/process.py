@@ -29,7 +29,7 @@ def install_chart(instance: Instance, *values: str, release: str = "quantfleet")
     ]
     kube = Client(instance, NAMESPACE)
     kube.helm("upgrade", "--install", "--create-namespace", release, ROOT / "charts/quantfleet", *options)
-    kube.kubectl("wait", "--for=condition=Established", "crd/quantizedmodels.quantfleet.dev")
+    kube.wait_for_crd()
 
 
 class Operator:

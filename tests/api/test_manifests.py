@@ -65,7 +65,7 @@ WRONG = {
 @pytest.fixture(scope="module")
 def api_server(control_plane):
     control_plane.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=crd_yaml())
-    control_plane.kubectl("wait", "--for=condition=Established", f"crd/{crd()['metadata']['name']}")
+    control_plane.wait_for_crd()
     return lambda text: control_plane.kubectl("create", "--dry-run=server", "-o=json", "-f", "-", stdin=text)
 
 

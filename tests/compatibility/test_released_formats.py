@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from quantfleet_api.crd import crd, crd_yaml
+from quantfleet_api.crd import crd_yaml
 from quantfleet_api.manifests import read_manifests
 from quantfleet_cli import output_folder
 from quantfleet_runtime import self_check
@@ -34,7 +34,7 @@ def test_its_manifests_are_accepted_and_mean_the_same_build(release, control_pla
         building = {k: v for k, v in written["spec"].items() if k not in ("jobs", "serving", "suspend")}
         assert model.spec.build_fields() == building
     control_plane.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=crd_yaml())
-    control_plane.kubectl("wait", "--for=condition=Established", f"crd/{crd()['metadata']['name']}")
+    control_plane.wait_for_crd()
     accepted = control_plane.kubectl("create", "--dry-run=server", "-f", file)
     assert accepted.count("created") == len(found.models)
 

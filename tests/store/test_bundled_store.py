@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from hack.host import wait_for
-from quantfleet_api.crd import crd, crd_yaml
+from quantfleet_api.crd import crd_yaml
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE
 from quantfleet_runtime.store import open_store
@@ -140,7 +140,7 @@ class TestTenants:
 
 def test_cleanup_drops_what_no_model_needs_and_never_during_a_push(control_plane, tmp_path):
     control_plane.kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=crd_yaml())
-    control_plane.kubectl("wait", "--for=condition=Established", f"crd/{crd()['metadata']['name']}")
+    control_plane.wait_for_crd()
     known, unknown = control_plane.new_namespace(), control_plane.new_namespace()
     kept = write(tmp_path / "kept", {"model": b"kept", "task": b"shared"})
     slow = write(tmp_path / "slow", {"model": b"slow"})

@@ -74,8 +74,7 @@ def test_a_job_compiles_on_the_cpus_that_it_requested(compiled, stand_in, monkey
     assert f"--concurrency={workers}" in stand_in.calls("build")[0]
 
 
-def test_progress_is_logged_when_it_changes(compiled, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("quantfleet_runtime"), "propagate", True)
+def test_progress_is_logged_when_it_changes(compiled, caplog):
     with caplog.at_level(logging.INFO, "quantfleet_runtime"):
         compiled()
     progress = [line for line in caplog.messages if line.startswith("Compiled")]
