@@ -71,3 +71,23 @@ spec:
   artifact:
     uri: oci://registry.example.com/models/resnet@sha256:ca802950f0364e0c446f1cc2eb00c255609d10469777b37e6a15473e869688f8
     secretRef: {name: registry}
+---
+apiVersion: quantfleet.dev/v1alpha1
+kind: QuantizedModel
+metadata:
+  name: support
+spec:
+  target: RNGD
+  model: {uri: hf://acme/support-llama-8b, secretRef: {name: hf}}
+  gate:
+    data: {uri: s3://datasets/held-out-chats.jsonl, secretRef: {name: s3}}
+    maxPerplexityIncreasePercent: 2
+    maxKLDivergence: 0.02
+    minTop1AgreementPercent: 90
+  rngd:
+    maxModelLength: 8192
+    allowNearestEntry: true
+  jobs:
+    scratch: {size: 100Gi}
+  serving:
+    server: {toolCallParser: llama3_json}
