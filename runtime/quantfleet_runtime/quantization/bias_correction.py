@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first
 
 _INT32_LIMIT = np.iinfo(np.int32).max - 1
 
@@ -47,14 +47,13 @@ def correctable(
         if node.name not in selected or not graph.is_layer(node) or node.input[0] not in means:
             continue
         weight, bias = tensors[node.input[1]], _own_bias(graph, node)
-        settings = {attribute.name: attribute for attribute in node.attribute}
         shared = len(graph.consumers[weight.name]) > 1
         if bias not in tensors or shared or (node.op_type != "Conv" and len(weight.dims) != 2):
             continue
         # The means are of real pixels. Where most taps fall on padding, correcting adds more than it removes.
         if node.op_type == "Conv" and _share_of_real_taps(node, weight.dims[2:], sizes) < 0.5:
             continue
-        outputs_first = node.op_type == "Conv" or ("transB" in settings and bool(settings["transB"].i))
+        outputs_first = has_outputs_first(node)
         matrix = numpy_helper.to_array(weight)
         matrix = matrix if outputs_first else matrix.T
         if list(tensors[bias].dims) == [len(matrix)]:

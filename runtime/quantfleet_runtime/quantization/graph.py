@@ -106,6 +106,11 @@ class FloatGraph:
         graph.value_info.extend(value for value in inferred if value.name not in self.constants)
 
 
+def has_outputs_first(layer: onnx.NodeProto) -> bool:
+    """Whether the first axis of its weights counts its outputs, and not its inputs."""
+    return layer.op_type == "Conv" or any(a.name == "transB" and a.i for a in layer.attribute)
+
+
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
-from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first
 
 FLOAT_OUTPUT_TYPES = ("MatMul", "Gemm")
 """Their integer kernels can write floats, which costs nothing and saves one rounding."""
@@ -105,7 +105,7 @@ def untie(
     uses: defaultdict[str, dict[tuple[str, bool], list[onnx.NodeProto]]] = defaultdict(dict)
     for node in model.graph.node:
         if node.name in selected and (graph.is_layer(node) or node.op_type == "Gather"):
-            use = (node.op_type, _is_transposed(node))
+            use = (node.op_type, has_outputs_first(node))
             uses[node.input[node.op_type != "Gather"]].setdefault(use, []).append(node)
     for weight in [tensor for tensor in model.graph.initializer if tensor.name not in spared]:
         groups = list(uses[weight.name].values())
@@ -130,8 +130,7 @@ def separate_biases(
         if len(node.input) < 3 or node.input[2] not in tensors:
             continue
         bias = numpy_helper.to_array(tensors[node.input[2]])
-        outputs_first = node.op_type == "Conv" or _is_transposed(node)
-        outputs = graph.constants[node.input[1]].dims[0 if outputs_first else 1]
+        outputs = graph.constants[node.input[1]].dims[0 if has_outputs_first(node) else 1]
         is_one_row = bias.ndim < 2 or len(bias) == 1
         if is_one_row and (bias.shape != (outputs,) or len(graph.consumers[node.input[2]]) > 1):
             node.input[2] = f"{node.input[2]}_of_{node.name}"
@@ -145,10 +144,6 @@ def insert_before(model: onnx.ModelProto, added: dict[str, list[onnx.NodeProto]]
     for index in reversed(range(len(nodes))):
         for node in reversed(added.get(nodes[index].name, ())):
             nodes.insert(index, node)
-
-
-def _is_transposed(layer: onnx.NodeProto) -> bool:
-    return any(attribute.name == "transB" and attribute.i for attribute in layer.attribute)
 
 
 def has_outliers(channels: NDArray[Any]) -> bool:

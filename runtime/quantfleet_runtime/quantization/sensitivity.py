@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
 from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.quantization.graph import FloatGraph, save
+from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first, save
 from quantfleet_runtime.quantization.quantizer import rewritten
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
 from quantfleet_runtime.quantization.rewrites import insert_before
@@ -114,8 +114,7 @@ def _rounded(weight: NDArray[Any], layer: onnx.NodeProto, recipe: Recipe) -> NDA
     options = recipe.options
     bits = 4 if options.weight_type in FOUR_BITS else 16 if options.weight_type == "Int16" else 8
     levels = 2 ** (bits - 1 - bool(options.reduce_range)) - 1
-    rows_are_outputs = layer.op_type == "Conv" or any(a.name == "transB" and a.i for a in layer.attribute)
-    channel = 0 if rows_are_outputs else weight.ndim - 1
+    channel = 0 if has_outputs_first(layer) else weight.ndim - 1
     axes = tuple(
         a for a in range(weight.ndim) if a != channel or not (options.per_channel or recipe.blockwise)
     )
