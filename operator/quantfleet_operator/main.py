@@ -28,6 +28,7 @@ from quantfleet_operator.cluster.lease import Lease
 from quantfleet_operator.cluster.watches import Watches
 from quantfleet_operator.cluster.wire import DEEPEST_NESTING
 from quantfleet_operator.controller import Controller
+from quantfleet_operator.metrics_page import MetricsPage
 from quantfleet_operator.scraper import Scraper
 from quantfleet_operator.settings import Settings
 
@@ -135,4 +136,5 @@ def _export(
     metrics.QUEUE_DEPTH.set_function(lambda: len(controller.queue) if leads() else 0)
     metrics.BUILDS_RUNNING.set_function(lambda: controller.slots.running if leads() else 0)
     metrics.BUILDS_QUEUED.set_function(lambda: controller.slots.queued if leads() else 0)
-    return lambda: metrics.page(entry.read() for entry in controller.cache.all(MODEL) if leads())
+    page = MetricsPage()
+    return lambda: page.render(controller.cache.all(MODEL) if leads() else ())

@@ -1,9 +1,8 @@
-"""The operator's Prometheus metrics."""
+"""The operator's own Prometheus metrics."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
@@ -33,40 +32,3 @@ for _outcome in ("passed", "gate_failed", "failed", "retried"):
     BUILDS.labels(_outcome)
 for _outcome in ("completed", "failed"):
     ROLLOUTS.labels(_outcome)
-
-
-_MODEL_GAUGES = {
-    "status": "1, with the phase and the Ready condition's reason",
-    "replicas": "Serving pods that exist",
-    "ready_replicas": "Serving pods that take traffic",
-    "gate_score_percent": "The latest gate's scores",
-}
-
-
-def page(resources: Iterable[dict[str, Any]]) -> bytes:
-    """Reads each resource's status when scraped, so a deleted resource leaves no series behind.
-
-    Their lines are written here, because the library would stop the event loop for a second at 10,000.
-    """
-    series: dict[str, list[str]] = {name: [] for name in _MODEL_GAUGES}
-    for resource in resources:
-        metadata, status = resource["metadata"], resource["status"]
-        who = f'namespace="{metadata["namespace"]}",model="{metadata["name"]}"'
-        reason = next((c["reason"] for c in status.get("conditions", ()) if c["type"] == "Ready"), "")
-        state = f"phase={_quoted(status.get('phase', 'Pending'))},reason={_quoted(reason)}"
-        series["status"].append(f"{{{who},{state}}} 1")
-        series["replicas"].append(f"{{{who}}} {status.get('replicas', 0)}")
-        series["ready_replicas"].append(f"{{{who}}} {status.get('readyReplicas', 0)}")
-        for precision in ("float", "quantized") if (gate := status.get("gate")) else ():
-            which = f'metric={_quoted(gate["metric"])},precision="{precision}"'
-            series["gate_score_percent"].append(f"{{{who},{which}}} {gate[precision]}")
-    parts = [generate_latest(REGISTRY)]
-    for short, lines in series.items():
-        name = f"quantfleet_model_{short}"
-        head = f"# HELP {name} {_MODEL_GAUGES[short]}\n# TYPE {name} gauge"
-        parts.append(f"\n{name}".join([head, *lines]).encode() + b"\n")
-    return b"".join(parts)
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") + '"'

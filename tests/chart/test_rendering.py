@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hack.host import ROOT
 from quantfleet_api.crd import crd
-from quantfleet_operator import metrics
 from quantfleet_operator.main import load_settings
+from quantfleet_operator.metrics_page import MetricsPage
 from tests.support.programs import program
 
 CHART = ROOT / "charts/quantfleet"
@@ -128,7 +128,7 @@ def test_alerts_use_only_metrics_that_exist():
     metrics_in_rules = set(
         re.findall(r"quantfleet_\w+", json.dumps(one(rendered(EVERYTHING), "PrometheusRule")))
     )
-    families = text_string_to_metric_families(metrics.page([]).decode())
+    families = text_string_to_metric_families(MetricsPage().render([]).decode())
     assert {name.removesuffix("_total") for name in metrics_in_rules} <= {family.name for family in families}
 
 

@@ -3,6 +3,7 @@ import pytest
 from quantfleet_operator.cluster.cache import Cache
 from quantfleet_operator.cluster.drift import satisfies
 from quantfleet_operator.cluster.kinds import NODE, POD, SERVICE
+from quantfleet_operator.cluster.wire import Identity
 from quantfleet_operator.naming import STAGE_LABEL, Key
 
 
@@ -25,7 +26,7 @@ def test_a_late_event_does_not_undo_our_own_write():
 
 def test_a_late_answer_does_not_revive_a_deleted_object():
     cache = Cache(lambda _: None)
-    cache.deleted(SERVICE, service(11))
+    cache.deleted(SERVICE, Identity("team", "a", "u", "11"))
     cache.put(SERVICE, service(10))
     assert port_in(cache) is None
 
@@ -33,7 +34,7 @@ def test_a_late_answer_does_not_revive_a_deleted_object():
 def test_the_late_deletion_of_a_predecessor_spares_its_replacement():
     cache = Cache(lambda _: None)
     cache.put(SERVICE, service(12, uid="new"))
-    cache.deleted(SERVICE, service(11))
+    cache.deleted(SERVICE, Identity("team", "a", "u", "11"))
     assert port_in(cache) == 80
 
 

@@ -10,7 +10,20 @@ from hack.host import wait_for
 from quantfleet_api import RETRY_ANNOTATION
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import StageResult
-from quantfleet_operator.cluster.kinds import BUDGET, CONFIG_MAP, DEPLOYMENT, JOB, MODEL, POD, SERVICE, Kind
+from quantfleet_operator.cluster.cache import Cache
+from quantfleet_operator.cluster.kinds import (
+    BUDGET,
+    CONFIG_MAP,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    MODEL,
+    NODE,
+    POD,
+    SERVICE,
+    Kind,
+)
+from quantfleet_operator.cluster.wire import read_object
 from tests.support.operator_rig import holding, message, running_rig, settle
 
 BUILD = ["prepare", "calibrate", "quantize"]
@@ -30,6 +43,10 @@ def team(rig):
     team = rig.tenant()
     yield team
     rig.api.send("DELETE", MODEL.path(team.namespace))
+
+
+def kept_of(kind, obj):
+    return Cache(lambda _: None).put(kind, obj).read()
 
 
 def serving(team, **spec):
@@ -55,6 +72,20 @@ def test_a_model_goes_from_apply_to_ready_and_only_its_status_is_written(rig, te
         "quantfleet_model_gate_score_percent", namespace=team.namespace, precision="float"
     )
     assert score == 91
+
+
+def test_the_fields_that_decoding_skips_are_not_missed(rig, team):
+    serving(team, serving={"placement": "EveryNode"})
+    for kind in (NODE, JOB, POD, DAEMON_SET):
+        found = rig.api.items(kind, team.namespace)
+        assert found
+        for whole in found:
+            decoded = read_object(json.dumps(whole).encode(), kind)
+            assert kept_of(kind, decoded) == kept_of(kind, whole)
+            if kind is POD:
+                # Until it is scheduled, a DaemonSet's pod names its node in another field.
+                del whole["spec"]["nodeName"], decoded["spec"]["nodeName"]
+                assert kept_of(kind, decoded) == kept_of(kind, whole)
 
 
 def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_job(team):

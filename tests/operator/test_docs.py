@@ -3,7 +3,7 @@ import re
 
 from hack.host import ROOT
 from quantfleet_api.failures import Cause
-from quantfleet_operator import metrics
+from quantfleet_operator.metrics_page import MetricsPage
 from quantfleet_operator.reasons import Reason
 
 REASON_ARGUMENT = {"Summary": 1, "Trouble": 0}
@@ -41,6 +41,8 @@ def test_troubleshooting_has_a_row_for_every_reason_and_for_no_other():
 
 
 def test_observability_has_a_row_for_every_metric_and_alert():
-    names = set(re.findall(r"^# TYPE (quantfleet\w+)(?<!_created) ", metrics.page([]).decode(), re.MULTILINE))
+    names = set(
+        re.findall(r"^# TYPE (quantfleet\w+)(?<!_created) ", MetricsPage().render([]).decode(), re.MULTILINE)
+    )
     alerts = re.findall(r"alert: (\w+)", (ROOT / "charts/quantfleet/files/alerts.yaml").read_text())
     assert first_column("observability.md") == {*names, *alerts}

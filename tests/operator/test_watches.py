@@ -6,6 +6,7 @@ import time
 from contextlib import asynccontextmanager
 
 import pytest
+import uvloop
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import Configuration
@@ -17,6 +18,7 @@ from quantfleet_operator.cluster.kinds import LEASE, MODEL, SERVICE
 from quantfleet_operator.cluster.watches import Watch, Watches
 from quantfleet_operator.main import _require_access
 from quantfleet_operator.naming import Key
+from tests.support.tls import server_context
 
 
 def service(name, version):
@@ -195,6 +197,63 @@ def test_the_operator_starts_if_it_may_read_one_of_its_namespaces():
 def test_an_object_that_cannot_be_decoded_costs_only_itself():
     listed = page(10, service("odd", 4) | {"spec": "huge"}, service("a", 5)).replace('"huge"', "1e999")
     assert after(listed)[2] == {"a": 5}
+    odd = service("odd", 11) | {"spec": "huge"}
+    watched = changes(("ADDED", odd), ("ADDED", service("a", 12))).replace('"huge"', "1e999")
+    assert after(page(10), watched) == (True, ["list", "10", "12"], {"a": 12})
+
+
+def test_an_object_made_anew_is_read_though_its_name_is_known():
+    anew = service("a", 12)
+    anew["metadata"]["uid"] = "another"
+    watched = changes(("DELETED", service("a", 11)), ("ADDED", anew))
+    assert after(page(10, service("a", 5)), watched)[2] == {"a": 12}
+
+
+def watched_over_tls(folder, objects, *, closes):
+    """All but the first object arrive while the watch waits for its beat."""
+    waiting = asyncio.Event()
+
+    def until_next():
+        waiting.set()
+        return 0.2
+
+    async def answer(request):
+        response = web.StreamResponse()
+        if closes:
+            response.force_close()
+        await response.prepare(request)
+        for obj in objects:
+            await response.write(changes(("ADDED", obj)).encode())
+            await waiting.wait()
+        await response.write_eof()
+        if closes:
+            request.transport.abort()
+        return response
+
+    async def run():
+        application = web.Application()
+        application.router.add_get(SERVICE.path(), answer)
+        server = TestServer(application)
+        await server.start_server(ssl=server_context(folder))
+        client = Client(Configuration(host=str(server.make_url("")), ssl_ca_cert=str(folder / "ca.crt")))
+        client.beat.until_next = until_next
+        try:
+            return [change.read() async for batch in client.watch(SERVICE, None, "0") for change in batch]
+        finally:
+            await client.close()
+            await server.close()
+
+    return uvloop.run(run())
+
+
+def test_a_flood_that_is_larger_than_the_buffers_arrives_whole(tmp_path):
+    flood = [service(f"m{n}", n) | {"spec": {"padding": "x" * 5000}} for n in range(1000)]
+    assert watched_over_tls(tmp_path, flood, closes=False) == flood
+
+
+def test_a_proxy_that_hangs_up_after_each_watch_costs_no_change(tmp_path):
+    objects = [service("a", 1), service("b", 2)]
+    assert watched_over_tls(tmp_path, objects, closes=True) == objects
 
 
 def test_a_proxys_page_in_place_of_an_object_is_an_error_that_the_lease_outlives():

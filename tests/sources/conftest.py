@@ -1,7 +1,5 @@
 import hashlib
 import os
-import ssl
-import subprocess
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +14,7 @@ from quantfleet_runtime.data import read_dataset
 from quantfleet_runtime.samples import DataNeeds
 from quantfleet_runtime.sources import fetch, web
 from quantfleet_runtime.stages.context import Access
+from tests.support.tls import server_context
 
 
 @pytest.fixture(autouse=True)
@@ -156,14 +155,5 @@ def serve(tmp_path):
 
 def _secure(server, folder):
     """Returns the private CA's certificate."""
-    create = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    for arguments in (
-        "-subj /CN=ca -keyout ca.key -out ca.crt -addext keyUsage=keyCertSign",
-        "-subj /CN=server -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key "
-        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    ):
-        subprocess.run(f"{create} {arguments}".split(), cwd=folder, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
-    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.socket = server_context(folder).wrap_socket(server.socket, server_side=True)
     return (folder / "ca.crt").read_text()

@@ -17,6 +17,7 @@ from quantfleet_api import GROUP
 from quantfleet_operator.builds.runs import slim_job, slim_job_pod, uneventful
 from quantfleet_operator.cluster.drift import body_of
 from quantfleet_operator.cluster.kinds import CONFIG_MAP, JOB, MODEL, NODE, POD, WORKLOADS, Kind
+from quantfleet_operator.cluster.wire import Identity
 from quantfleet_operator.ledger import LEDGER_KEY
 from quantfleet_operator.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label, sorted_json
 from quantfleet_operator.serving.contract import KubeObject
@@ -92,6 +93,11 @@ class Cache:
 
     def find(self, kind: Kind, namespace: str, name: str) -> Entry | None:
         return self._entries.get(kind, {}).get((namespace, name))
+
+    def holds(self, kind: Kind, identity: Identity) -> bool:
+        """Whether this version of the object, or a later one, is known."""
+        entry = self.find(kind, identity.namespace, identity.name)
+        return entry is not None and entry.uid == identity.uid and entry.version >= int(identity.version)
 
     def all(self, kind: Kind) -> list[Entry]:
         return list(self._entries.get(kind, {}).values())
@@ -180,14 +186,13 @@ class Cache:
         elif namespace in self.closed:
             self.closed[namespace].discard(kind)
 
-    def deleted(self, kind: Kind, obj: KubeObject) -> None:
+    def deleted(self, kind: Kind, identity: Identity) -> None:
         """For a watch's DELETED, which also means that an object lost our labels."""
-        metadata = obj["metadata"]
-        version = int(metadata["resourceVersion"])
-        entry = self.find(kind, metadata.get("namespace", ""), metadata["name"])
-        if entry and entry.uid == metadata["uid"] and entry.version <= version:
+        version = int(identity.version)
+        entry = self.find(kind, identity.namespace, identity.name)
+        if entry and entry.uid == identity.uid and entry.version <= version:
             self.remove(entry)
-        self._graves[metadata["uid"]] = version, self.tick()
+        self._graves[identity.uid] = version, self.tick()
 
     def remove(self, entry: Entry) -> None:
         family = self._families.get(entry.key, {})

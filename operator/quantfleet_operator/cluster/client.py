@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
+from typing import Any
 from urllib.parse import urlencode
 from urllib.request import getproxies
 
@@ -15,7 +16,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 from quantfleet_operator import metrics
 from quantfleet_operator.beat import Beat
 from quantfleet_operator.cluster.kinds import LEASE, MODEL, Kind
-from quantfleet_operator.cluster.wire import Page, read_change, read_object, read_page
+from quantfleet_operator.cluster.wire import Change, Page, read_object, read_page
 from quantfleet_operator.serving.contract import KubeObject
 
 REQUEST_SECONDS = 10
@@ -65,7 +66,7 @@ class Client:
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> KubeObject | None:
         try:
-            return _read(await self._send("GET", kind.path(namespace, name)))
+            return _read(await self._send("GET", kind.path(namespace, name)), kind)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
@@ -73,7 +74,7 @@ class Client:
 
     async def select(self, kind: Kind, namespace: str | None, fields: str) -> list[KubeObject]:
         pages = self.pages(kind, namespace, fields, _BRIEF)
-        return [_read(item) async for page in pages for item in page.items or ()]
+        return [_read(item, kind) async for page in pages for item in page.items or ()]
 
     async def pages(
         self, kind: Kind, namespace: str | None, fields: str = "", patience: aiohttp.ClientTimeout = _LASTING
@@ -89,9 +90,7 @@ class Client:
                 return
             query["continue"] = page.metadata.rest
 
-    async def watch(
-        self, kind: Kind, namespace: str | None, version: str
-    ) -> AsyncIterator[list[tuple[str, KubeObject]]]:
+    async def watch(self, kind: Kind, namespace: str | None, version: str) -> AsyncIterator[list[Change]]:
         """The changes after `version`, gathered by the beat. An empty first batch says that it is open."""
         query = {
             "watch": "true",
@@ -105,11 +104,13 @@ class Client:
                 rest = b""
                 while chunk := await response.content.readany():
                     # A watch that is behind waits for no beat.
-                    await asyncio.sleep(self.beat.until_next() if len(chunk) < _BUFFER_BYTES // 4 else 0)
+                    await _let_gather(
+                        response, self.beat.until_next() if len(chunk) < _BUFFER_BYTES // 4 else 0
+                    )
                     *lines, rest = b"".join((rest, chunk, response.content.read_nowait())).split(b"\n")
-                    changes = [read_change(line) for line in lines]
-                    if changes and changes[-1][0] == "ERROR":
-                        status = changes[-1][1]
+                    changes = [Change(line) for line in lines]
+                    if changes and changes[-1].type == "ERROR":
+                        status = changes[-1].read()
                         raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
                     self.beat.count(len(changes))
                     yield changes
@@ -151,7 +152,7 @@ class Client:
         if kind is not LEASE and not self.may_write():
             raise ApiError(0, "this replica does not hold the Lease")
         metrics.WRITES.labels(kind.name).inc()
-        return _read(await self._send(method, path, msgspec.json.encode(body), content_type))
+        return _read(await self._send(method, path, msgspec.json.encode(body), content_type), kind)
 
     async def _send(
         self,
@@ -195,6 +196,22 @@ class Client:
         return response
 
 
+async def _let_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """Waits while TLS holds back what arrives, which is far cheaper to decrypt and parse in one piece."""
+    transport: Any = response.connection and response.connection.transport
+    # What is held back is lost if the connection closes, as some proxies' do after each watch.
+    closes = response.headers.get("Connection", "").lower() == "close"
+    if closes or not hasattr(transport, "set_read_buffer_limits"):
+        await asyncio.sleep(seconds)
+        return
+    transport.set_read_buffer_limits(_BUFFER_BYTES)
+    transport.pause_reading()
+    await asyncio.sleep(seconds)
+    if not transport.is_closing():
+        transport.resume_reading()
+        await asyncio.sleep(0)
+
+
 @contextlib.contextmanager
 def _as_api_error() -> Iterator[None]:
     try:
@@ -205,9 +222,9 @@ def _as_api_error() -> Iterator[None]:
         raise ApiError(0, f"the API server's answer cannot be read: {error}") from None
 
 
-def _read(data: bytes | msgspec.Raw) -> KubeObject:
+def _read(data: bytes | msgspec.Raw, kind: Kind) -> KubeObject:
     with _as_api_error():
-        return read_object(data)
+        return read_object(data, kind)
 
 
 def _collection(kind: Kind, namespace: str | None, query: dict[str, object]) -> str:

@@ -11,7 +11,8 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from http import HTTPStatus
 
 import msgspec
@@ -87,13 +88,8 @@ class Watch:
         async for page in self._client.pages(self._kind, self._namespace):
             self._heard = time.monotonic()
             for item in page.items or ():
-                try:
-                    obj = read_object(item)
-                except msgspec.DecodeError as error:
-                    logger.warning("Ignoring a %s that cannot be decoded: %s", self._kind.name, error)
-                    continue
-                listed.add(obj["metadata"]["uid"])
-                self._admit(obj, began)
+                if obj := self._admit(partial(read_object, item), began):
+                    listed.add(obj["metadata"]["uid"])
         version = page.metadata.version
         for entry in self._cache.sweep(self._kind, self._namespace, listed, int(version), began):
             name = "/".join(filter(None, (entry.key.namespace, entry.name)))
@@ -105,23 +101,28 @@ class Watch:
             self._heard, self._following = time.monotonic(), True
             if self._namespace:
                 self._cache.reopen(self._kind, self._namespace)
-            latest = {obj["metadata"].get("uid"): (change, obj) for change, obj in changes}
-            for change, obj in latest.values():
-                if change == "DELETED":
-                    self._cache.deleted(self._kind, obj)
-                elif change != "BOOKMARK":
-                    self._admit(obj)
+            for change in {change.identity.uid: change for change in changes}.values():
+                if change.type == "DELETED":
+                    self._cache.deleted(self._kind, change.identity)
+                elif change.type != "BOOKMARK" and not self._cache.holds(self._kind, change.identity):
+                    self._admit(change.read)
             if changes:
-                self._version = changes[-1][1]["metadata"]["resourceVersion"]
+                self._version = changes[-1].identity.version
         self._heard = time.monotonic()
 
-    def _admit(self, obj: KubeObject, list_began: int = 0) -> None:
+    def _admit(self, read: Callable[[Kind], KubeObject], list_began: int = 0) -> KubeObject | None:
         """Anyone can put our labels on an object, and one that cannot be read must not stop the rest."""
+        try:
+            obj = read(self._kind)
+        except msgspec.DecodeError as error:
+            logger.warning("Ignoring a %s that cannot be decoded: %s", self._kind.name, error)
+            return None
         try:
             self._cache.put(self._kind, obj, list_began)
         except Exception:
             place = (obj["metadata"].get("namespace"), obj["metadata"]["name"])
             logger.exception("Ignoring %s %s/%s", self._kind.name, *place)
+        return obj
 
 
 class Watches:

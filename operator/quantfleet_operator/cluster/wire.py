@@ -1,13 +1,16 @@
 """The API server's JSON. Fields that are not named here, such as the large managedFields, are skipped."""
 
-from typing import Any, TypedDict, cast
+from typing import Any, Generic, TypedDict, TypeVar, cast
 
 import msgspec
 
+from quantfleet_operator.cluster.kinds import JOB, NODE, POD, Kind
 from quantfleet_operator.serving.contract import KubeObject
 
 DEEPEST_NESTING = 10_000
 """What the API server admits. A page that holds one such object must still be read, for the others."""
+
+_T = TypeVar("_T")
 
 
 class _Metadata(TypedDict, total=False):
@@ -34,6 +37,39 @@ class _Object(TypedDict, total=False):
     code: Any
 
 
+class _Job(TypedDict, total=False):
+    metadata: _Metadata
+    status: Any
+
+
+class _Container(TypedDict, total=False):
+    name: str
+    image: str
+    resources: Any
+
+
+class _PodSpec(TypedDict, total=False):
+    nodeName: str
+    affinity: Any
+    containers: list[_Container]
+
+
+class _Pod(TypedDict, total=False):
+    metadata: _Metadata
+    spec: _PodSpec
+    status: Any
+
+
+class _NodeStatus(TypedDict, total=False):
+    allocatable: Any
+
+
+class _Node(TypedDict, total=False):
+    metadata: _Metadata
+    spec: Any
+    status: _NodeStatus
+
+
 class _Position(msgspec.Struct):
     version: str = msgspec.field(name="resourceVersion")
     rest: str = msgspec.field(name="continue", default="")
@@ -45,20 +81,41 @@ class Page(msgspec.Struct):
     """Decoded one at a time, because a page of dicts would be the peak of memory."""
 
 
-class _Change(msgspec.Struct):
+class Identity(msgspec.Struct):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    version: str = msgspec.field(name="resourceVersion", default="")
+
+
+class _Identified(msgspec.Struct):
+    metadata: Identity
+
+
+class _Line(msgspec.Struct, Generic[_T]):
     type: str
-    object: _Object
+    object: _T
 
 
-_object = msgspec.json.Decoder(_Object).decode
-_change = msgspec.json.Decoder(_Change).decode
+_SHAPES: dict[Kind | None, Any] = {JOB: _Job, POD: _Pod, NODE: _Node, None: _Object}
+_objects = {kind: msgspec.json.Decoder(shape) for kind, shape in _SHAPES.items()}
+_lines = {kind: msgspec.json.Decoder(_Line[shape]) for kind, shape in _SHAPES.items()}  # type: ignore[valid-type]
+_skim = msgspec.json.Decoder(_Line[_Identified]).decode
 read_page = msgspec.json.Decoder(Page).decode
 
 
-def read_object(data: bytes | msgspec.Raw) -> KubeObject:
-    return cast(KubeObject, _object(data))
+def read_object(data: bytes | msgspec.Raw, kind: Kind | None = None) -> KubeObject:
+    return cast(KubeObject, _objects.get(kind, _objects[None]).decode(data))
 
 
-def read_change(line: bytes) -> tuple[str, KubeObject]:
-    change = _change(line)
-    return change.type, cast(KubeObject, change.object)
+class Change:
+    """A line of a watch. Most are our own writes or are overtaken at once, and are never read in full."""
+
+    __slots__ = ("_line", "identity", "type")
+
+    def __init__(self, line: bytes) -> None:
+        skimmed = _skim(line)
+        self._line, self.type, self.identity = line, skimmed.type, skimmed.object.metadata
+
+    def read(self, kind: Kind | None = None) -> KubeObject:
+        return cast(KubeObject, _lines.get(kind, _lines[None]).decode(self._line).object)
