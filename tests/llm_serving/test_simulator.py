@@ -1,9 +1,5 @@
 """`quantfleet serve --simulate-npus` on a tiny Llama, asked by the real `openai` client."""
 
-import re
-import signal
-import subprocess
-import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,8 +15,8 @@ from quantfleet_operator.serving import analysis
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.checkpoint import load_tokenizer
 from quantfleet_runtime.targets.rngd.simulation import load_simulation
-from tests.serving.running import eventually
 from tests.support.language_models import FACTS, tiny_artifact
+from tests.support.llm_server import simulated
 
 CHAT = [{"role": "user", "content": "The owl sleeps all day on a branch."}]
 
@@ -36,19 +32,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(folder):
-    log = folder.parent / "log"
-    command = [sys.executable, "-m", "quantfleet_cli", "serve", folder, "--port=0", "--simulate-npus"]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
-
-        def announced():
-            assert process.poll() is None, log.read_text()
-            return re.search(r"Serving fables \(furiosa_rngd_simulated\) on (\S+)/v1", log.read_text())
-
-        try:
-            yield eventually(announced, 180)[1]
-        finally:
-            process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 0, log.read_text()
+    with simulated(folder, "fables") as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
