@@ -1,6 +1,5 @@
 """What every kind of source is given, and what it provides."""
 
-import errno
 import os
 import posixpath
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import Source, public_uri
+from quantfleet_runtime.full_disk import is_full_disk
 from quantfleet_runtime.stages.context import Access
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "lost+found", "@eadir", "_success"}
@@ -78,7 +78,7 @@ class Request:
         try:
             yield
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_full_disk(error):
                 message = f"the disk filled up while reading {self.uri}; give the build more scratch space"
                 raise self.failure(Cause.DISK_FULL, message) from None
             if isinstance(error, PermissionError):

@@ -1,6 +1,5 @@
 """Runs one stage: pulls what it reads, and pushes what it writes. Jobs and the CLI both come through here."""
 
-import errno
 import logging
 import tempfile
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
 from quantfleet_runtime.artifact import ArtifactInfo, read_info
+from quantfleet_runtime.full_disk import is_full_disk
 from quantfleet_runtime.stages.cache import StoreCache, cache_tag
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import Prepared
@@ -122,10 +122,10 @@ def run_stage(
 
 
 def _explain(error: Exception, stage: Stage) -> Failure:
+    if is_full_disk(error):
+        return Failure(Cause.DISK_FULL, f"{stage} ran out of disk space: {error}")
     if isinstance(error, Failure):
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Failure(Cause.DISK_FULL, f"{stage} ran out of disk space: {error}")
     if isinstance(error, ModuleNotFoundError):
         return Failure(Cause.TOOL_MISSING, f"{stage} needs the Python package {error.name}, which is missing")
     if isinstance(error, ValidationError) and error.title in (
