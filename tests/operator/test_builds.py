@@ -59,6 +59,16 @@ def test_nothing_but_a_clean_pass_is_served(code, result):
     assert not world.serves()
 
 
+@pytest.mark.parametrize(
+    ("code", "later"), [(0, {"digest": DIGEST, "summary": "reshaped"}), (1, {"cause": "SomethingNew"})]
+)
+def test_a_result_of_a_later_format_is_refused_by_its_version_and_not_retried(code, later):
+    message = json.dumps({"formatVersion": 2, **later})
+    verdict = at_the_gate().end({"terminated": {"exitCode": code, "message": message}})
+    assert (verdict.holds, verdict.reason) == ("Stalled", "UnknownFormat")
+    assert "answered in format 2" in verdict.message
+
+
 def test_a_failed_gate_shows_both_scores_and_only_a_retry_runs_it_again():
     world = at_the_gate()
     world.report(

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import FORMAT_VERSION, Stage, StageResult
+from quantfleet_api.schema import Record
 from quantfleet_operator.clock import seconds_of
 from quantfleet_operator.reasons import Reason
 from quantfleet_operator.serving.contract import KubeObject
@@ -88,8 +89,15 @@ def blocker_of(stage: Stage, pod: KubeObject | None, warnings: Sequence[KubeObje
     return None
 
 
+class _Versioned(Record):
+    format_version: int = FORMAT_VERSION
+
+
 def _result_in(message: str | None) -> StageResult | None:
     try:
+        # Of another format, nothing else need fit.
+        if (version := _Versioned.model_validate_json(message or "").format_version) != FORMAT_VERSION:
+            return StageResult(format_version=version, cause=Cause.UNKNOWN_FORMAT)
         return StageResult.model_validate_json(message or "")
     except ValidationError:
         return None
