@@ -36,7 +36,7 @@ class Complaints:
         return {name: found[name] for name in names if found.get(name)}
 
     async def _latest(self, family: Family, name: str) -> str:
-        entry, _ = family.members.get((DAEMON_SET, name)) or family.members[POD, name]
+        entry = family.members.get((DAEMON_SET, name)) or family.members[POD, name]
         fields = f"involvedObject.uid={entry.uid},type=Warning"
         events = await self._client.select(EVENT, family.key.namespace, fields)
         telling = [event for event in events if event.get("reason") in TELLING_EVENTS]

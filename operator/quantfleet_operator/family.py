@@ -16,8 +16,10 @@ from quantfleet_operator.serving.contract import KubeObject
 class Family:
     key: Key
     resource: KubeObject
-    members: Mapping[tuple[Kind, str], tuple[Entry, KubeObject]]
+    members: Mapping[tuple[Kind, str], Entry]
     ledger: str | None
+    _slims: Mapping[Kind, list[KubeObject]]
+    """Of the kinds that plans read."""
 
     @classmethod
     def of(cls, cache: Cache, key: Key) -> "Family | None":
@@ -29,11 +31,12 @@ class Family:
         ours = [e for e in entries if e is not model and (e.kind is POD or e.owner in (model.uid, None))]
         ledgers = (*ours, *filter(None, [cache.lost_ledgers.get(key)]))
         ledger = next((e for e in ledgers if e.kind is CONFIG_MAP and e.name.endswith(LEDGER_SUFFIX)), None)
-        members = {(entry.kind, entry.name): (entry, entry.read()) for entry in ours}
-        return cls(key, model.read(), members, ledger.read()["text"] if ledger else None)
+        members = {(entry.kind, entry.name): entry for entry in ours}
+        slims = {kind: [e.read() for e in ours if e.kind is kind] for kind in (JOB, POD, *WORKLOADS)}
+        return cls(key, model.read(), members, ledger.read()["text"] if ledger else None, slims)
 
     def slims(self, *kinds: Kind, part: str | None = None) -> list[KubeObject]:
-        found = [slim for entry, slim in self.members.values() if entry.kind in kinds]
+        found = [slim for kind in kinds for slim in self._slims[kind]]
         return [slim[part] for slim in found if part in slim] if part else found
 
     def observed(self, nodes: list[KubeObject], now: float, **surroundings: Any) -> Observed:

@@ -53,12 +53,12 @@ class Writer:
         if desired.ledger is None:
             return
         members = self._family.members.values()
-        orphans = [entry for entry, _ in members if entry.owner is None and entry.kind is not POD]
+        orphans = [entry for entry in members if entry.owner is None and entry.kind is not POD]
         if orphans:
             await self._require_alive()
         with self._reporting(_title(desired.ledger)):
             # A build's plan is final, but a rollout may take its next step from what it has just noted.
-            await self._store_ledger(desired.ledger, news=bool(desired.serving and desired.serving.memory))
+            await self._store_ledger(desired.ledger, news=bool(desired.serving and not desired.serving.final))
         if self.obstacle:
             return
         # Every other kind gets its owner when it is next written.
@@ -68,7 +68,7 @@ class Writer:
                 JOB, await self._client.merge(JOB, self._namespace, job.name, {"metadata": patch})
             )
         for name in desired.delete_jobs:
-            await self._delete(self._family.members[JOB, name][0])
+            await self._delete(self._family.members[JOB, name])
         if desired.build and desired.build.create:
             with self._reporting(_title(desired.build.create)):
                 await self._create(JOB, desired.build.create, news=False)
@@ -88,12 +88,12 @@ class Writer:
                 self._cache.put(POD, await self._client.merge(POD, self._namespace, name, patch))
         for obj in plan.objects:
             with self._reporting(_title(obj)):
-                await self._apply(APPLIED[obj["kind"]], stamped(obj))
+                await self._apply(APPLIED[obj["kind"]], stamped(obj), news=not plan.final)
         if not plan.objects:
             # Such a plan knows of no revision. Whatever exists all the same may be serving.
             return
         wanted = {(obj["kind"], obj["metadata"]["name"]) for obj in plan.objects}
-        for (kind, name), (entry, _) in self._family.members.items():
+        for (kind, name), entry in self._family.members.items():
             unwanted = kind.name in APPLIED and (kind.name, name) not in wanted and entry.owner == self._uid
             if unwanted or (kind is POD and name in plan.delete_pods):
                 await self._delete(entry)
@@ -103,9 +103,9 @@ class Writer:
         text = ledger["data"][LEDGER_KEY]
         if member is None:
             await self._create(CONFIG_MAP, ledger, news=news)
-        elif member[1]["text"] != text or member[0].owner != self._uid:
+        elif member.read()["text"] != text or member.owner != self._uid:
             # The version is the one that this decision was made from.
-            metadata = {**ledger["metadata"], "resourceVersion": str(member[0].version)}
+            metadata = {**ledger["metadata"], "resourceVersion": str(member.version)}
             stored = await self._client.replace(CONFIG_MAP, {**ledger, "metadata": metadata})
             self._cache.put(CONFIG_MAP, stored, news=news)
         self._cache.lost_ledgers.pop(self._family.key, None)
@@ -119,17 +119,17 @@ class Writer:
                 await self._require_absent(kind, obj)
             raise
 
-    async def _apply(self, kind: Kind, obj: KubeObject) -> None:
+    async def _apply(self, kind: Kind, obj: KubeObject, *, news: bool) -> None:
         member = self._family.members.get((kind, obj["metadata"]["name"]))
         if member is None:
             # An apply would take over whatever has this name, and the cache holds only what is ours.
             await self._require_absent(kind, obj)
-        elif member[0].owner == self._uid and _in_place(member[0], member[1]["body"], obj):
+        elif member.owner == self._uid and _in_place(member, obj):
             return
         else:
-            obj = {**obj, "metadata": {**obj["metadata"], "uid": member[0].uid}}
+            obj = {**obj, "metadata": {**obj["metadata"], "uid": member.uid}}
         live = await self._client.apply(kind, obj)
-        if entry := self._cache.put(kind, live):
+        if entry := self._cache.put(kind, live, news=news):
             entry.accepted = stamp_of(body_of(live))
 
     async def _require_absent(self, kind: Kind, obj: KubeObject) -> None:
@@ -189,7 +189,8 @@ def _title(obj: KubeObject) -> str:
     return f"{obj['kind']} {obj['metadata']['name']}"
 
 
-def _in_place(entry: Entry, live: KubeObject, wanted: KubeObject) -> bool:
+def _in_place(entry: Entry, wanted: KubeObject) -> bool:
+    live = entry.read()["body"]
     stamp = live["metadata"].get("annotations", {}).get(APPLIED_ANNOTATION)
     if stamp != wanted["metadata"]["annotations"][APPLIED_ANNOTATION]:
         return False

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
-from typing import Any
 from urllib.parse import urlencode
 from urllib.request import getproxies
 
@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from kubernetes.aio import client
 from kubernetes.aio.client.rest import RESTClientObject
+from yarl import URL
 
 from quantfleet_operator import metrics
 from quantfleet_operator.beat import Beat
@@ -29,6 +30,8 @@ SILENCE_SECONDS = _WATCH_SECONDS + 5
 _JSON = "application/json"
 _PAGE = 250
 _BUFFER_BYTES = 1 << 20
+_BEHIND_BYTES = _BUFFER_BYTES // 4
+_ARRIVAL_SECONDS = 0.002
 _BRIEF = aiohttp.ClientTimeout(total=REQUEST_SECONDS, ceil_threshold=REQUEST_SECONDS + 1)
 _LASTING = aiohttp.ClientTimeout(connect=REQUEST_SECONDS, sock_read=SILENCE_SECONDS)
 
@@ -104,9 +107,7 @@ class Client:
                 rest = b""
                 while chunk := await response.content.readany():
                     # A watch that is behind waits for no beat.
-                    await _let_gather(
-                        response, self.beat.until_next() if len(chunk) < _BUFFER_BYTES // 4 else 0
-                    )
+                    await _let_gather(response, self.beat.until_next() if len(chunk) < _BEHIND_BYTES else 0)
                     *lines, rest = b"".join((rest, chunk, response.content.read_nowait())).split(b"\n")
                     changes = [Change(line) for line in lines]
                     if changes and changes[-1].type == "ERROR":
@@ -184,7 +185,7 @@ class Client:
         credentials = await self._configuration.auth_settings()
         response = await self._session.request(
             method,
-            self._configuration.host + path,
+            URL(self._configuration.host + path, encoded=True),
             data=body,
             headers=headers
             | {entry["key"]: entry["value"] for entry in credentials.values() if entry["value"]},
@@ -197,19 +198,21 @@ class Client:
 
 
 async def _let_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
-    """Waits while TLS holds back what arrives, which is far cheaper to decrypt and parse in one piece."""
-    transport: Any = response.connection and response.connection.transport
-    # What is held back is lost if the connection closes, as some proxies' do after each watch.
-    closes = response.headers.get("Connection", "").lower() == "close"
-    if closes or not hasattr(transport, "set_read_buffer_limits"):
+    """Waits while the kernel holds back what arrives. Waking for each change costs more than reading it."""
+    transport = response.connection and response.connection.transport
+
+    def wake_for(size: int) -> None:
+        # The socket may have closed meanwhile, and a sandbox may lack the option.
+        with contextlib.suppress(OSError):
+            if transport and (sock := transport.get_extra_info("socket")):
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+
+    wake_for(_BEHIND_BYTES)
+    try:
         await asyncio.sleep(seconds)
-        return
-    transport.set_read_buffer_limits(_BUFFER_BYTES)
-    transport.pause_reading()
-    await asyncio.sleep(seconds)
-    if not transport.is_closing():
-        transport.resume_reading()
-        await asyncio.sleep(0)
+    finally:
+        wake_for(1)
+    await asyncio.sleep(_ARRIVAL_SECONDS)
 
 
 @contextlib.contextmanager

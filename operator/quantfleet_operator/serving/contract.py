@@ -77,3 +77,9 @@ class ServingPlan:
     notices: Sequence[Notice] = ()
     wake_after: float | None = None
     """Seconds until the plan may change with no object changing."""
+
+    @property
+    def final(self) -> bool:
+        """Whether planning again after its writes would decide nothing new. DaemonSets are paced by us."""
+        by_node = any(obj["kind"] == "DaemonSet" for obj in self.objects)
+        return not self.memory or (self.state == "Settled" and not by_node)

@@ -8,6 +8,7 @@ import copy
 import json
 import random
 from collections import Counter, deque
+from dataclasses import replace
 
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.serving.contract import ServingInputs
@@ -146,6 +147,12 @@ class World:
         self.memory = json.loads(json.dumps(plan.memory))
         self.notices += plan.notices
         self.objects = {(o["kind"], o["metadata"]["name"]): o for o in plan.objects}
+        if plan.final:
+            # The operator does not look again after its writes.
+            again = plan_serving(
+                replace(inputs, memory=self.memory, workloads=[self.slim(w) for w in self.workloads()])
+            )
+            assert vars(again) == vars(plan) | {"notices": []}
         for pod in self.pods:
             if pod.name in plan.annotate_pods:
                 pod.cost = int(plan.annotate_pods[pod.name]["controller.kubernetes.io/pod-deletion-cost"])
