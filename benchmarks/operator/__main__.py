@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from benchmarks.operator.api import Api
 from benchmarks.operator.copies import Original, add_copies
@@ -26,6 +27,7 @@ _NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 _PER_NAMESPACE = 100
 _PATIENCE = 4 * 3600
 _SCRAPE_SECONDS = 30
+_PEER_ROUNDS = 5
 _SPEC = {
     "target": "CPU",
     "model": {"uri": "hf://acme/model"},
@@ -135,14 +137,17 @@ def converge(bench: Bench, numbers: range) -> Figures:
     if (ready := operator.metric("quantfleet_model_status", phase="Ready")) != numbers.stop:
         raise Problem(f"{ready:.0f} of {numbers.stop} models are Ready")
     writes = {kind: count - written.get(kind, 0) for kind, count in operator.writes().items()}
-    direct, own = direct_seconds(bench.instance, keys[-1].namespace, writes)
+    rounds = [direct_seconds(bench.instance, keys[-1].namespace, writes) for _ in range(_PEER_ROUNDS)]
+    directs, owns = zip(*rounds, strict=True)
+    direct, own = median(directs), median(owns)
     return {
         "Models created and timed": f"{models:,}, in {elapsed:.0f} s",
         "Writes per model": f"{sum(writes.values()) / models:.1f}",
         "Reconciles per model": f"{(operator.reconciles() - reconciled) / models:.1f}",
         "Operator CPU per model, from creation to Ready": f"{1000 * spent / models:.1f} ms",
         "The same writes sent directly": f"{1000 * direct / models:.1f} ms",
-        "Ratio": f"{spent / direct:.1f}",
+        "Ratio": f"{spent / direct:.2f}",
+        "To its slowest and fastest round": f"{spent / max(directs):.2f}, {spent / min(directs):.2f}",
         "The same writes through the operator's own client": f"{1000 * own / models:.1f} ms",
     }
 
