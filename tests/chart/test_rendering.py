@@ -10,6 +10,7 @@ from hack.host import ROOT
 from quantfleet_api.crd import crd
 from quantfleet_operator.main import load_settings
 from quantfleet_operator.metrics_page import MetricsPage
+from tests.support.build_world import BuildWorld
 from tests.support.programs import program
 
 CHART = ROOT / "charts/quantfleet"
@@ -115,6 +116,29 @@ def test_a_wrong_value_is_refused_by_name(values, words):
     result = template(values)
     assert result.returncode
     assert words in result.stderr
+
+
+def test_network_policies_select_their_pods_and_shut_the_jobs_of_each_namespace():
+    assert "NetworkPolicy" not in {obj["kind"] for obj in rendered({})}
+    objects = rendered(EVERYTHING)
+    for name in ("quantfleet-operator", "quantfleet-store"):
+        policy, pod = (
+            one(objects, "NetworkPolicy", name)["spec"],
+            one(objects, "Deployment", name)["spec"]["template"],
+        )
+        assert policy["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        (opened,) = policy["ingress"][0]["ports"]
+        assert any(
+            opened["port"] in port.values() for c in pod["spec"]["containers"] for port in c.get("ports", ())
+        )
+
+    job_labels = BuildWorld().job["spec"]["template"]["metadata"]["labels"]
+    for namespace in EVERYTHING["watchNamespaces"]:
+        policy = one([o for o in objects if o["metadata"].get("namespace") == namespace], "NetworkPolicy")[
+            "spec"
+        ]
+        assert policy["podSelector"]["matchLabels"].items() <= job_labels.items()
+        assert (policy["policyTypes"], policy.get("ingress")) == (["Ingress"], None)
 
 
 def test_the_longest_release_name_gives_names_that_fit():

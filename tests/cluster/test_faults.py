@@ -7,7 +7,7 @@ import pytest
 
 from hack import images, release
 from hack.host import Problem, wait_for
-from tests.support.cluster import tiny_model
+from tests.support.cluster import condition, tiny_model
 
 pytestmark = pytest.mark.faults
 
@@ -156,23 +156,41 @@ def test_an_upgrade_and_an_uninstall_rebuild_nothing_and_drop_no_request(kube, i
     assert uids(kube, "jobs") == jobs
 
 
-def test_a_model_outlives_a_lost_node(kube, installed_cluster, reviews):
+def servers_on_both_nodes(kube):
+    """The scheduler only prefers to keep replicas apart."""
+    pods = [pod for pod in kube.items("pods", SERVERS) if "deletionTimestamp" not in pod["metadata"]]
+    by_node = {pod["spec"].get("nodeName"): pod for pod in pods if condition(pod, "Ready")}
+    if len(by_node) == 1 and len(pods) == 2 and all(condition(pod, "Ready") for pod in pods):
+        kube.kubectl("delete", "pod", pods[0]["metadata"]["name"])
+    return len(by_node) == len(pods) == 2 and by_node
+
+
+@pytest.mark.parametrize("placement", ["Replicas", "EveryNode"])
+def test_a_model_outlives_a_lost_node(kube, installed_cluster, reviews, placement):
+    def until_ready(count):
+        wait_for(
+            f"{count} ready", lambda: kube.get("qm", "reviews")["status"]["readyReplicas"] == count, 180, 2
+        )
+
     kube.kubectl("cordon", "node2")
     installed_cluster.kubectl(
         "delete", "pods", "--field-selector=spec.nodeName=node2", "-l", "app.kubernetes.io/component=operator"
     )
     kube.kubectl("uncordon", "node2")
-    kube.patch("qm", "reviews", {"spec": {"serving": {"placement": "EveryNode"}}})
+    kube.patch("qm", "reviews", {"spec": {"serving": {"placement": placement}}})
     kube.wait_ready("reviews")
-    kube.run("ip", "link", "set", "v2", "down")
-    try:
-        wait_for(
-            "status to show it", lambda: kube.get("qm", "reviews")["status"]["readyReplicas"] == 1, 180, 2
-        )
-        with kube.traffic("reviews", TEXT) as traffic:
-            wait_for("some answers", lambda: len(traffic.responses) > 20)
-        assert traffic.failures == []
-    finally:
-        kube.run("ip", "link", "set", "v2", "up")
-        kube.kubectl("wait", "--for=condition=Ready", "node/node2", "--timeout=120s")
-    wait_for("both replicas", lambda: kube.get("qm", "reviews")["status"]["readyReplicas"] == 2, 180, 2)
+    survivor = wait_for("a replica on each node", lambda: servers_on_both_nodes(kube), 180, 2)["node1"]
+    until_ready(2)
+    # Until Kubernetes notices the loss, the Service sends some requests to the lost node.
+    with kube.traffic("reviews", TEXT, pod=survivor) as throughout:
+        kube.run("ip", "link", "set", "v2", "down")
+        try:
+            until_ready(1)
+            with kube.traffic("reviews", TEXT) as afterwards:
+                wait_for("some answers", lambda: len(afterwards.responses) > 20)
+        finally:
+            kube.run("ip", "link", "set", "v2", "up")
+            kube.kubectl("wait", "--for=condition=Ready", "node/node2", "--timeout=120s")
+        until_ready(2)
+    assert throughout.responses
+    assert throughout.failures == afterwards.failures == []

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from collections import Counter
 
 import pytest
 
@@ -27,6 +28,7 @@ from quantfleet_operator.cluster.wire import read_object
 from tests.support.operator_rig import holding, message, running_rig, settle
 
 BUILD = ["prepare", "calibrate", "quantize"]
+BUILDS = "quantfleet_operator_builds_total"
 CHILDREN = (CONFIG_MAP, JOB, POD, DEPLOYMENT, SERVICE, BUDGET)
 
 
@@ -88,7 +90,11 @@ def test_the_fields_that_decoding_skips_are_not_missed(rig, team):
                 assert kept_of(kind, decoded) == kept_of(kind, whole)
 
 
-def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_job(team):
+def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_job(rig, team):
+    def builds():
+        return Counter({labels["outcome"]: count for labels, count in rig.operator.series(BUILDS)})
+
+    earlier = builds()
     first = serving(team)["servingRevision"]
     team.edit(calibration={"samples": 64})
     assert team.until("Serving")["servingRevision"]["artifact"] != first["artifact"]
@@ -105,6 +111,7 @@ def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_jo
     assert (status["servingRevision"], status["gate"]["passed"]) == (first, True)
     assert team.runs == BUILD * 3
     assert "MetricsUnreachable" not in team.events()
+    assert builds() - earlier == {"passed": 2, "gate_failed": 1}
 
 
 def test_a_killed_operator_resumes_with_no_second_job_and_writes_nothing_that_is_already_true(rig, team):
@@ -132,7 +139,6 @@ def test_children_that_are_edited_or_deleted_are_repaired_and_nothing_is_built_a
     api.delete(BUDGET, namespace, "model")
     api.patch(SERVICE, namespace, "model", {"spec": {"selector": {"extra": "label"}}})
     api.patch(DEPLOYMENT, namespace, name, {"spec": {"replicas": 0}})
-    api.patch(MODEL, namespace, "model/status", {"status": None})
     wait_for("the budget and the ledger", lambda: team.items(BUDGET) and team.items(CONFIG_MAP), 30)
     wait_for("the selector", lambda: team.get(SERVICE)["spec"]["selector"] == selector, 30)
     wait_for("the replica", lambda: team.get(DEPLOYMENT, name)["spec"]["replicas"] == 1, 30)
@@ -140,6 +146,20 @@ def test_children_that_are_edited_or_deleted_are_repaired_and_nothing_is_built_a
     wait_for("the labels", lambda: team.items(SERVICE), 30)
     assert team.until("Serving")["servingRevision"] == status["servingRevision"]
     assert team.runs == BUILD
+
+
+def test_a_resource_that_loses_its_status_keeps_its_pods_and_every_other_child(rig, team):
+    revision = serving(team)["servingRevision"]
+    settle(rig.operator)
+    pods, written = {pod["metadata"]["uid"] for pod in team.items(POD)}, rig.operator.writes()
+    rig.api.patch(MODEL, team.namespace, "model/status", {"status": None})
+    assert team.until("Serving")["servingRevision"] == revision
+    settle(rig.operator)
+    assert {pod["metadata"]["uid"] for pod in team.items(POD)} == pods
+    assert {kind for kind, count in rig.operator.writes().items() if count > written[kind]} <= {
+        "QuantizedModel",
+        "Event",
+    }
 
 
 def test_a_resource_restored_beside_its_orphans_keeps_its_pods_and_takes_all_with_it_when_deleted(rig, team):
@@ -213,6 +233,8 @@ def test_builds_beyond_the_limit_queue_and_another_namespace_goes_first(rig, tea
     other.script("prepare", RUNNING)
     other.create()
     other.until("Queued")
+    builds = [rig.operator.metric(f"quantfleet_operator_builds_{state}") for state in ("running", "queued")]
+    assert builds == [2, 2]
     rig.api.delete(MODEL, team.namespace, "a")
     other.until("Preparing")
     team.until("Queued", "c")

@@ -74,6 +74,7 @@ def test_a_frozen_api_server_fails_the_probe_and_work_goes_on_after_the_thaw(rig
     os.kill(server, signal.SIGSTOP)
     try:
         seconds_until("the probe to fail", lambda: not rig.operator.probe("/readyz"), 30)
+        assert rig.operator.probe("/healthz")
     finally:
         os.kill(server, signal.SIGCONT)
     rig.api.delete(BUDGET, team.namespace, "model")
@@ -100,6 +101,7 @@ def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(rig, team, cab
     rig.operator.start()
     assert rig.operator.writes() == {}
     cable.cut()
+    written = old.writes()
 
     def taken_over():
         new_leads = leads(rig.operator)
@@ -107,7 +109,6 @@ def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(rig, team, cab
         return new_leads
 
     seconds_until("the takeover", taken_over, 30)
-    written = old.writes()
     cable.mend()
     wait_for("the old leader to see again", lambda: old.probe("/readyz"), 90)
     team.create("second")

@@ -40,6 +40,11 @@ def test_warboy_calibrates_and_quantizes_in_its_own_image_and_holds_no_npu():
     assert "furiosa.ai" not in str(world.created)
 
 
+def test_a_job_has_a_deadline_and_expires():
+    spec = BuildWorld(jobs={"activeDeadlineSeconds": 900, "ttlSecondsAfterFinished": 600}).job["spec"]
+    assert (spec["activeDeadlineSeconds"], spec["ttlSecondsAfterFinished"]) == (900, 600)
+
+
 def test_an_artifact_from_elsewhere_takes_one_job():
     world = BuildWorld()
     artifact = {"uri": f"oci://registry.test/a@sha256:{'0' * 64}", "secretRef": {"name": "pull"}}

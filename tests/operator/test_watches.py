@@ -256,6 +256,34 @@ def test_a_proxy_that_hangs_up_after_each_watch_costs_no_change(tmp_path):
     assert watched_over_tls(tmp_path, objects, closes=True) == objects
 
 
+def test_a_replica_without_the_lease_sends_no_write_but_the_leases_own():
+    received = []
+
+    async def answer(request):
+        received.append(request.path)
+        return web.json_response({})
+
+    async def run():
+        application = web.Application()
+        application.router.add_route("*", "/{path:.*}", answer)
+        async with TestServer(application) as server:
+            client, obj = Client(Configuration(host=str(server.make_url("")))), service("a", 1)
+            client.may_write = lambda: False
+            for write in (
+                *(method(SERVICE, obj) for method in (client.create, client.replace, client.apply)),
+                client.merge(SERVICE, "team", "a", obj),
+                client.delete(SERVICE, "team", "a", "a"),
+                client.set_status(obj, {}),
+            ):
+                with pytest.raises(ApiError, match="does not hold the Lease"):
+                    await write
+            await client.replace(LEASE, obj)
+            await client.close()
+
+    asyncio.run(run())
+    assert received == [LEASE.path("team", "a")]
+
+
 def test_a_proxys_page_in_place_of_an_object_is_an_error_that_the_lease_outlives():
     async def answer(_):
         return web.Response(text="<html>")

@@ -18,6 +18,7 @@ import requests
 from hack.client import Client, condition
 from hack.host import CACHE, Problem, wait_for
 from hack.testbed.instance import Instance, obstacle
+from quantfleet_api.server import HTTP_PORT
 from tests.support.programs import program
 from tests.support.traffic import Traffic, inference_request, label_of
 
@@ -82,17 +83,20 @@ class Kube(Client):
         return label_of(wait_for(f"a connection to {model}", answer, timeout=15)[0])
 
     @contextmanager
-    def traffic(self, model: str, value: str | bytes, interval: float = 0.1) -> Iterator[Traffic]:
-        """Sends steady requests to the model's Service while the block runs."""
+    def traffic(
+        self, model: str, value: str | bytes, interval: float = 0.1, pod: dict | None = None
+    ) -> Iterator[Traffic]:
+        """Sends steady requests to the model's Service, or to one pod of it, while the block runs."""
         self.predict(model, value)
-        traffic = Traffic(self._infer_url(model), inference_request(value), interval)
+        traffic = Traffic(self._infer_url(model, pod), inference_request(value), interval)
         with ExitStack() as stack:
             with self.network():
                 stack.enter_context(traffic)
             yield traffic
 
-    def _infer_url(self, model: str) -> str:
-        return f"{self.service_url(model)}/v2/models/{model}/infer"
+    def _infer_url(self, model: str, pod: dict | None = None) -> str:
+        server = f"http://{pod['status']['podIP']}:{HTTP_PORT}" if pod else self.service_url(model)
+        return f"{server}/v2/models/{model}/infer"
 
 
 def tiny_model(name: str, kind: str = "text", target: str = "CPU", **spec) -> dict:
