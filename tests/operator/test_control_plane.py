@@ -29,6 +29,7 @@ from tests.support.operator_rig import holding, message, running_rig, settle
 
 BUILD = ["prepare", "calibrate", "quantize"]
 BUILDS = "quantfleet_operator_builds_total"
+ROLLOUTS = "quantfleet_operator_rollouts_total"
 CHILDREN = (CONFIG_MAP, JOB, POD, DEPLOYMENT, SERVICE, BUDGET)
 
 
@@ -112,6 +113,19 @@ def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_jo
     assert team.runs == BUILD * 3
     assert "MetricsUnreachable" not in team.events()
     assert builds() - earlier == {"passed": 2, "gate_failed": 1}
+
+
+def test_a_rollout_that_fails_is_counted_once_and_keeps_the_old_revision(rig, team):
+    def rollouts():
+        return Counter({labels["outcome"]: count for labels, count in rig.operator.series(ROLLOUTS)})
+
+    earlier = rollouts()
+    first = serving(team)["servingRevision"]
+    team.edit(serving={"nodeSelector": {"pool": "absent"}, "rollout": {"deadlineSeconds": 2}})
+    status = team.until("DeadlineExceeded")
+    assert (holding(status), status["servingRevision"]) == ({"Stalled", "Available"}, first)
+    settle(rig.operator)
+    assert rollouts() - earlier == {"completed": 1, "failed": 1}
 
 
 def test_a_killed_operator_resumes_with_no_second_job_and_writes_nothing_that_is_already_true(rig, team):

@@ -1,11 +1,16 @@
-"""The loop itself, with resources that need no write."""
+"""The loop itself, with no API server."""
 
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from quantfleet_operator.beat import Beat
+from quantfleet_operator.cluster.client import ApiError
+from quantfleet_operator.cluster.kinds import MODEL
 from quantfleet_operator.controller import Controller
 from quantfleet_operator.main import load_settings
+from quantfleet_operator.metrics import REGISTRY
 from quantfleet_operator.naming import Key
 from quantfleet_operator.scraper import Scraper
 from tests.support.build_world import BuildWorld
@@ -24,6 +29,37 @@ def test_a_long_queue_leaves_turns_for_the_lease_and_the_probes():
         return seen
 
     assert len(asyncio.run(depths())) > 50
+
+
+@pytest.mark.parametrize(
+    ("failure", "counted"),
+    [(ApiError(503, "etcd is down"), True), (KeyError("a bug"), True), (ApiError(409, "outdated"), False)],
+)
+def test_a_failed_reconcile_is_tried_again_and_counted_unless_it_lost_a_race(failure, counted):
+    attempts = []
+
+    async def create(_kind, obj):
+        attempts.append(obj["metadata"]["name"])
+        raise failure
+
+    async def fail_twice():
+        client = SimpleNamespace(beat=Beat(), create=create, get=lambda *_: asyncio.sleep(0))
+        controller = Controller(client, Scraper(None), load_settings(None))
+        resource = BuildWorld().resource
+        resource["metadata"]["resourceVersion"] = "1"
+        controller.cache.put(MODEL, resource)
+        running = asyncio.create_task(controller.run(lambda: True))
+        async with asyncio.timeout(30):
+            while len(attempts) < 2:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        running.cancel()
+
+    def errors():
+        return REGISTRY.get_sample_value("quantfleet_operator_reconcile_errors_total")
+
+    earlier = errors()
+    asyncio.run(fail_twice())
+    assert errors() - earlier == (len(attempts) if counted else 0)
 
 
 def test_nodes_concern_a_resource_only_once_it_has_something_to_serve():
