@@ -40,7 +40,7 @@ _CONTROLLER_OPTIONS = (
     "--terminated-pod-gc-threshold=0",
 )
 _TUNING = {
-    "GOGC": "150",
+    "GOGC": "80",
     "GOMEMLIMIT": "10GiB",
     "ETCD_UNSAFE_NO_FSYNC": "true",
     "ETCD_QUOTA_BACKEND_BYTES": str(8 << 30),
