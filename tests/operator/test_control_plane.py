@@ -52,6 +52,10 @@ def kept_of(kind, obj):
     return Cache(lambda _: None).put(kind, obj).read()
 
 
+def outcomes(rig, metric):
+    return Counter({labels["outcome"]: count for labels, count in rig.operator.series(metric)})
+
+
 def serving(team, **spec):
     team.create(**spec)
     return team.until("Serving")
@@ -92,10 +96,7 @@ def test_the_fields_that_decoding_skips_are_not_missed(rig, team):
 
 
 def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_job(rig, team):
-    def builds():
-        return Counter({labels["outcome"]: count for labels, count in rig.operator.series(BUILDS)})
-
-    earlier = builds()
+    earlier = outcomes(rig, BUILDS)
     first = serving(team)["servingRevision"]
     team.edit(calibration={"samples": 64})
     assert team.until("Serving")["servingRevision"]["artifact"] != first["artifact"]
@@ -112,20 +113,17 @@ def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_jo
     assert (status["servingRevision"], status["gate"]["passed"]) == (first, True)
     assert team.runs == BUILD * 3
     assert "MetricsUnreachable" not in team.events()
-    assert builds() - earlier == {"passed": 2, "gate_failed": 1}
+    assert outcomes(rig, BUILDS) - earlier == {"passed": 2, "gate_failed": 1}
 
 
 def test_a_rollout_that_fails_is_counted_once_and_keeps_the_old_revision(rig, team):
-    def rollouts():
-        return Counter({labels["outcome"]: count for labels, count in rig.operator.series(ROLLOUTS)})
-
-    earlier = rollouts()
+    earlier = outcomes(rig, ROLLOUTS)
     first = serving(team)["servingRevision"]
     team.edit(serving={"nodeSelector": {"pool": "absent"}, "rollout": {"deadlineSeconds": 2}})
     status = team.until("DeadlineExceeded")
     assert (holding(status), status["servingRevision"]) == ({"Stalled", "Available"}, first)
     settle(rig.operator)
-    assert rollouts() - earlier == {"completed": 1, "failed": 1}
+    assert outcomes(rig, ROLLOUTS) - earlier == {"completed": 1, "failed": 1}
 
 
 def test_a_killed_operator_resumes_with_no_second_job_and_writes_nothing_that_is_already_true(rig, team):
