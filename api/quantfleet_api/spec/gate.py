@@ -1,9 +1,17 @@
 """The proof that a quantized model is still accurate."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from quantfleet_api.schema import Rule, Section
 from quantfleet_api.spec.data import DataSource, Source
+
+
+class Baseline(Section):
+    max_drop_points: float = Field(default=1.0, ge=0, le=100)
+    """How many percentage points the new model may score below the serving revision, on the same rows.
+    For RNGD: by how many percent its perplexity may be higher."""
 
 
 class Gate(Section):
@@ -17,12 +25,26 @@ class Gate(Section):
     min_agreement_percent: float = Field(default=95.0, ge=0, le=100)
     """Without labels: how closely the answers must agree with the float model's. Set without
     maxDropPoints, it holds for labelled rows too."""
+    min_score: float | None = Field(default=None, ge=0, le=100)
+    """The least that the quantized model may score, in percent, whatever the float model scores."""
+    baseline: Baseline | None = None
+    """Refuses a model that is worse than the serving revision. When unset, that only warns."""
+    max_class_drop_points: float | None = Field(default=None, ge=0, le=100)
+    """How many percentage points a single class, or a single value of a `slices` column, may fall. One fails
+    where its rows prove a larger drop. When unset, only a class that lost over half of its rows fails."""
+    slices: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
+        default=None, min_length=1, max_length=8
+    )
+    """Columns of the gate's rows, such as a language or a camera. Each of their values is judged by itself,
+    against maxClassDropPoints or else the limit for all rows."""
+    min_neighbors_percent: float = Field(default=80.0, ge=0, le=100)
+    """For embeddings: how many of each text's ten nearest neighbors must stay among them."""
     confidence_percent: float = Field(default=95.0, ge=50, le=99.9)
     """The level of the two-sided confidence interval around the drop."""
     require_confidence: bool = False
     """Whether the whole confidence interval must lie within the limit, and not just the measured score."""
     min_samples: int = Field(default=200, ge=1, le=1_000_000)
-    """Fewer rows than this stop the build, because they cannot give a verdict."""
+    """Fewer distinct rows than this stop the build, because they cannot give a verdict."""
     max_samples: int | None = Field(default=None, ge=1, le=1_000_000)
     """The most rows to score. When unset, 10,000 of `data`, or 1,000 of the calibration source."""
     max_perplexity_increase_percent: float = Field(default=5.0, ge=0, le=1000)

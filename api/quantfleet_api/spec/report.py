@@ -14,3 +14,5 @@ class Report(Section):
         default=None, min_length=1, max_length=8
     )
     """For text: the lengths to measure at, in tokens. When unset, the calibration rows' median."""
+    show_rows: bool = True
+    """Whether the report of a failed gate shows the rows that changed most, as text or thumbnails."""

@@ -95,6 +95,11 @@ RULES = (
     ),
     _refused(
         "gate",
+        "minScore maxClassDropPoints slices minNeighborsPercent",
+        "a language model has no score in percent, and maxPerplexity is its floor",
+    ),
+    _refused(
+        "gate",
         "maxPerplexityIncreasePercent maxKLDivergence minTop1AgreementPercent maxPerplexity minTokens "
         "maxTokens sequenceLength original",
         "only RNGD is gated as a language model",
