@@ -9,7 +9,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,9 +30,11 @@ class Sample:
     label: Label | None = None
     origin: str = ""
     """Where a user finds it, such as "train.csv row 12"."""
+    slices: Mapping[str, str] = field(default_factory=dict)
+    """The row's value in each column of `gate.slices`."""
 
     def fingerprint(self) -> bytes:
-        """Equal for equal inputs, whatever the label and origin, and after a trip through a file."""
+        """Equal for equal inputs, whatever else differs, and after a trip through a file."""
         digest = hashlib.sha256()
         for name, value in sorted(self.inputs.items()):
             if isinstance(value, np.ndarray):
@@ -72,6 +74,8 @@ def write_samples(path: Path, samples: Iterable[Sample]) -> None:
                 inputs[name] = {"bytes" if isinstance(value, bytes) else "tensor": member}
                 archive.writestr(zipfile.ZipInfo(member), value if isinstance(value, bytes) else _npy(value))
             rows.append({"inputs": inputs, "label": sample.label, "origin": sample.origin})
+            if sample.slices:
+                rows[-1]["slices"] = dict(sorted(sample.slices.items()))
         archive.writestr(zipfile.ZipInfo("samples.json"), json.dumps(rows))
 
 
@@ -97,11 +101,15 @@ class SampleFile:
         with zipfile.ZipFile(self.path) as archive:
             for row in self._rows:
                 inputs = {name: _load(archive, stored) for name, stored in row["inputs"].items()}
-                yield Sample(inputs, row["label"], row["origin"])
+                yield Sample(inputs, row["label"], row["origin"], row.get("slices", {}))
 
     @property
     def labels(self) -> list[Label | None]:
         return [row["label"] for row in self._rows]
+
+    @property
+    def slices(self) -> list[Mapping[str, str]]:
+        return [row.get("slices", {}) for row in self._rows]
 
 
 def _load(archive: zipfile.ZipFile, stored: str | list[str] | dict[str, str]) -> Value:
