@@ -3,9 +3,10 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 
 from quantfleet_api.failures import Failure
 
@@ -50,7 +51,8 @@ def answer(seen):
             return 200, {}, json.dumps(entries[1:]).encode()
         link = f'<{constants.ENDPOINT}{seen.path}?page=2>; rel="next"'
         return 200, {"Link": link}, json.dumps(entries[:1]).encode()
-    if commit := {None: COMMIT, "v1": OLDER, "refs/pr/1": OLDER}.get(call[3]):
+    # Like a mirror, whose answer for no revision can be older than its answer for the main branch.
+    if commit := {None: OLDER, "main": COMMIT, "v1": OLDER, "refs/pr/1": OLDER}.get(call[3]):
         return 200, {}, json.dumps({"id": call[1], "sha": commit}).encode()
     return 404, {"X-Error-Code": "RevisionNotFound"}, b""
 
@@ -96,6 +98,12 @@ def test_only_the_selected_files_of_a_model_are_fetched(job, hub):
 def test_a_revision_is_pinned_to_its_commit(cli, uri, commit):
     assert cli.contents(uri) == {"model.onnx": "graph"}
     assert cli.fetch(uri).pin.content == commit
+
+
+@pytest.mark.parametrize(("kind", "name"), [("model", "acme/bert"), ("dataset", "acme/animals")])
+def test_no_revision_means_the_commit_that_the_standard_client_takes(job, kind, name):
+    standard = Path(snapshot_download(name, repo_type=kind, allow_patterns=[])).name
+    assert job.fetch(f"hf://{kind}s/{name}").pin.content == standard == COMMIT
 
 
 def test_a_private_model_needs_its_token(job, cli, monkeypatch):

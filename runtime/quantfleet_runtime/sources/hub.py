@@ -39,7 +39,8 @@ class HubTree(Tree):
             raise self._malformed()
         self._kind = address["kind"] or ("dataset" if request.wants_data else "model")
         self._repository = address["repository"]
-        self._revision = address["revision"] and unquote(address["revision"])
+        # Always named, as the standard client does: asked for no revision, a mirror may give an old commit.
+        self._revision = unquote(address["revision"] or constants.DEFAULT_REVISION)
         path = (address["path"] or "").strip("/")
 
         # Their progress bars and request logs would show signed download links.
@@ -78,9 +79,7 @@ class HubTree(Tree):
         # The client notes a branch's commit, for offline use, only when it resolves the branch itself.
         if self._revision != info.sha:
             with suppress(OSError):
-                inside(self._request, self._storage / "refs", self._revision or "main").write_text(
-                    str(info.sha)
-                )
+                inside(self._request, self._storage / "refs", self._revision).write_text(str(info.sha))
         return str(info.sha), files
 
     def _cached(self) -> tuple[str, dict[str, int]]:
