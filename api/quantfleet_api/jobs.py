@@ -49,6 +49,10 @@ class JobRequest(Record):
     """This namespace's repository in the store, such as http://store:5000/team-a."""
     inputs: dict[Stage, str] = Field(default_factory=dict)
     """The digests that the earlier stages reported."""
+    baseline: str | None = None
+    """For the quantize stage: the digest of the artifact that is serving."""
+    baseline_folder: str | None = None
+    """Where that artifact's files are, if not in `repository`: the CLI's --baseline."""
 
 
 class GateFigures(Record):
@@ -116,6 +120,8 @@ class ArtifactSummary(Record):
     language_model: LanguageModel | None = None
     """For RNGD."""
     warnings: list[str] = Field(default_factory=list)
+    advice: str | None = None
+    """After a failed gate: the first thing to try, in a sentence."""
 
 
 class StageResult(Record):
@@ -140,13 +146,20 @@ class StageResult(Record):
         result = self
         while len(result.as_json().encode()) > _TERMINATION_BYTES:
             summary = result.summary
+            advice = (summary and summary.advice) or ""
             if summary and summary.warnings:
                 update: dict[str, Any] = {
                     "summary": summary.model_copy(update={"warnings": summary.warnings[:-1]})
                 }
+            elif summary and len(advice) > max(len(result.message), 100):
+                update = {"summary": summary.model_copy(update={"advice": _trimmed(advice)})}
             elif len(result.message) > 100:
-                update = {"message": result.message[: len(result.message) * 9 // 10] + "..."}
+                update = {"message": _trimmed(result.message)}
             else:
                 break
             result = result.model_copy(update=update)
         return result
+
+
+def _trimmed(text: str) -> str:
+    return text[: len(text) * 9 // 10] + "..."

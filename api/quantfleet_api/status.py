@@ -65,6 +65,11 @@ class Status(Record):
     """The target, followed by "(Simulated)" where the NPU is."""
     gate: GateFigures | None = None
     """The latest verdict."""
+    warnings: list[str] | None = None
+    """The first few warnings of the latest verdict, such as that the model is worse than the one that was
+    serving. The report has them all."""
+    advice: str | None = None
+    """After a failed gate: the first thing to try. The report has more, as YAML to paste."""
     serving_revision: Revision | None = None
     """The last revision that rolled out completely."""
     attempted_revision: Revision | None = None

@@ -942,6 +942,47 @@ spec:
                     minimum: 0
                     description: 'Without labels: how closely the answers must agree with the float model''s. Set
                       without maxDropPoints, it holds for labelled rows too. Default: 95.0.'
+                  minScore:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: The least that the quantized model may score, in percent, whatever the float model
+                      scores.
+                  baseline:
+                    type: object
+                    properties:
+                      maxDropPoints:
+                        type: number
+                        maximum: 100
+                        minimum: 0
+                        description: 'How many percentage points the new model may score below the serving revision,
+                          on the same rows. For RNGD: by how many percent its perplexity may be higher. Default:
+                          1.0.'
+                    description: Refuses a model that is worse than the serving revision. When unset, that only
+                      warns.
+                  maxClassDropPoints:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: How many percentage points a single class, or a single value of a `slices` column,
+                      may fall. One fails where its rows prove a larger drop. When unset, only a class that lost
+                      over half of its rows fails.
+                  slices:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 256
+                    minItems: 1
+                    maxItems: 8
+                    description: Columns of the gate's rows, such as a language or a camera. Each of their values
+                      is judged by itself, against maxClassDropPoints or else the limit for all rows.
+                  minNeighborsPercent:
+                    type: number
+                    maximum: 100
+                    minimum: 0
+                    description: 'For embeddings: how many of each text''s ten nearest neighbors must stay among
+                      them. Default: 80.0.'
                   confidencePercent:
                     type: number
                     maximum: 99.9
@@ -955,8 +996,8 @@ spec:
                     type: integer
                     maximum: 1000000
                     minimum: 1
-                    description: 'Fewer rows than this stop the build, because they cannot give a verdict. Default:
-                      200.'
+                    description: 'Fewer distinct rows than this stop the build, because they cannot give a verdict.
+                      Default: 200.'
                   maxSamples:
                     type: integer
                     maximum: 1000000
@@ -1085,6 +1126,10 @@ spec:
                     maxItems: 8
                     description: 'For text: the lengths to measure at, in tokens. When unset, the calibration rows''
                       median.'
+                  showRows:
+                    type: boolean
+                    description: 'Whether the report of a failed gate shows the rows that changed most, as text
+                      or thumbnails. Default: true.'
                 description: What the build's report measures.
               warboy:
                 type: object
@@ -2095,6 +2140,11 @@ spec:
               message: RNGD is gated on perplexity, KL divergence and top-1 agreement, over minTokens to maxTokens;
                 remove metric, maxDropPoints, minAgreementPercent, minSamples, maxSamples
               fieldPath: .gate
+            - rule: self.target != 'RNGD' || !(has(self.gate) && (has(self.gate.minScore) || has(self.gate.maxClassDropPoints)
+                || has(self.gate.slices) || has(self.gate.minNeighborsPercent)))
+              message: a language model has no score in percent, and maxPerplexity is its floor; remove minScore,
+                maxClassDropPoints, slices, minNeighborsPercent
+              fieldPath: .gate
             - rule: self.target == 'RNGD' || !(has(self.gate) && (has(self.gate.maxPerplexityIncreasePercent) ||
                 has(self.gate.maxKLDivergence) || has(self.gate.minTop1AgreementPercent) || has(self.gate.maxPerplexity)
                 || has(self.gate.minTokens) || has(self.gate.maxTokens) || has(self.gate.sequenceLength) || has(self.gate.original)))
@@ -2246,6 +2296,15 @@ spec:
                 - samples
                 - scoredOn
                 description: The latest verdict.
+              warnings:
+                type: array
+                items:
+                  type: string
+                description: The first few warnings of the latest verdict, such as that the model is worse than
+                  the one that was serving. The report has them all.
+              advice:
+                type: string
+                description: 'After a failed gate: the first thing to try. The report has more, as YAML to paste.'
               servingRevision:
                 type: object
                 properties:

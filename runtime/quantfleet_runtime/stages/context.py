@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.gate.comparison import Baseline
 
 
 class Cache(Protocol):
@@ -38,3 +39,5 @@ class Context:
     """Empty at the start of each stage, and removed after it."""
     access: Access
     cache: Cache
+    baseline: Baseline | None = None
+    """For the quantize stage. None where nothing is serving."""
