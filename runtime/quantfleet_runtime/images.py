@@ -5,6 +5,7 @@ import io
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.pixel_depth import Doubt, to_eight_bits
 
 MAX_PIXELS = 80_000_000
 
@@ -14,13 +15,19 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, and white where it is transparent."""
+    return decode_with_doubt(data, max_pixels)[0]
+
+
+def decode_with_doubt(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Image.Image, Doubt | None]:
+    """The same picture, and why its brightness may be wrong."""
     Image.init()
     try:
         image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
         if image.width * image.height > max_pixels:
             raise Image.DecompressionBombError
         image.load()
-        return _rgb(_upright(image))
+        picture, doubt = to_eight_bits(_upright(image), data)
+        return _rgb(picture), doubt
     except Image.DecompressionBombError:
         raise Failure(
             Cause.LIMIT_EXCEEDED, f"the image has more than {max_pixels:,} pixels; scale it down"
@@ -42,19 +49,6 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _eight_bit(image)
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    if image.mode == "F":
-        scale = 255.0 if image.getextrema()[1] <= 1 else 1.0  # type: ignore[operator]
-    else:
-        image, scale = image.convert("I"), 1 / 257
-    scaled = image.point(lambda value: value * scale + 0.5).convert("L")
-    scaled.info.pop("transparency", None)
-    return scaled

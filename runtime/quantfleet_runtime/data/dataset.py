@@ -1,25 +1,28 @@
-"""Samples a source's rows in one pass, then fetches and checks only the sampled images."""
+"""Samples a source's rows, then fetches and checks only the sampled images."""
 
+import hashlib
 import logging
 import math
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
-from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.failures import Failure
 from quantfleet_api.spec.data import DataSource
-from quantfleet_runtime.data import cells, chats, labels, layout
-from quantfleet_runtime.data.columns import find_columns
+from quantfleet_runtime.data import cells, layout
+from quantfleet_runtime.data.classes import ClassNames
 from quantfleet_runtime.data.formats import open_table
 from quantfleet_runtime.data.image_folders import ImageFinder, folder_table, tables_of_images
-from quantfleet_runtime.data.sampling import Reservoir
-from quantfleet_runtime.data.table import ABSENT, Reading, Row, Table, Unreadable, listed, simplified
+from quantfleet_runtime.data.repeats import Copies, Settled
+from quantfleet_runtime.data.scan import Scan, Skipped, parts
+from quantfleet_runtime.data.slices import slice_columns
+from quantfleet_runtime.data.table import Reading, Table, Unreadable, listed
 from quantfleet_runtime.images import decode_image
-from quantfleet_runtime.samples import DataNeeds, Label, Sample
+from quantfleet_runtime.samples import DataNeeds, Sample
 from quantfleet_runtime.sources.base import Request
 from quantfleet_runtime.sources.fetching import Files
 from quantfleet_runtime.sources.trust import private_ca
@@ -35,22 +38,62 @@ class Dataset:
     """In seeded random order. Image files are read on access, so keep the scratch folder until then."""
     pin: SourcePin
     warnings: list[str]
+    repeats: Sequence[int] = ()
+    """For each sample, how many more rows hold its input."""
+    columns: Sequence[str] = ()
+    """All that the source has."""
 
 
 def read_dataset(
-    source: DataSource, field: str, needs: DataNeeds, access: Access, *, count: int, seed: int
+    source: DataSource,
+    field: str,
+    needs: DataNeeds,
+    access: Access,
+    *,
+    count: int,
+    seed: int,
+    distinct: bool = False,
+    slices: Sequence[str] = (),
+    labelled_from: int | None = None,
 ) -> Dataset:
-    """At most `count` samples. A larger count only appends to a smaller one."""
-    reading = Reading(source, needs, Request(source, field, access, wants_data=True))
+    """At most `count` samples. A larger count only appends to a smaller one.
+
+    With `distinct`, as in every build, each input comes once, and the order of the rows makes no difference.
+    Samples get those of `slices` that the source has. Where not all rows fit into the sample and only some
+    have a label, the samples from the position `labelled_from` on are drawn from those.
+    """
+    reading = Reading(source, needs, Request(source, field, access, wants_data=True), slices=slices)
     with reading.request.disk_errors(), private_ca(reading.request):
         files = Files(reading.request)
-        scan = _Scan(reading, count, seed)
-        for table, by_column in _tables(reading, files, seed):
-            scan.read(table, by_column)
-        samples = scan.samples(ImageFinder(files))
-        pin = files.pin().model_copy(update={"rows": scan.rows, "unreadable_rows": scan.unreadable})
+        images = ImageFinder(files)
+        scan = Scan(
+            reading,
+            lambda: parts(reading, _tables(reading, files, seed)),
+            images,
+            seed=seed,
+            distinct=distinct,
+        )
+        sampler = _Sampler(reading, scan, images, distinct)
+        kept = sampler.draw(count, labelled_from)
+        unreadable = scan.skipped.count + sampler.broken.count
+        pin = files.pin().model_copy(update={"rows": scan.rows, "unreadable_rows": unreadable})
+    if unreadable:
+        examples = (scan.skipped.examples + sampler.broken.examples)[:3]
+        reading.warn(f"unreadable rows were skipped: {unreadable} ({'; '.join(examples)})")
+    settled = [copies.settle(scan.resolve) for copies in kept]
+    _mention_repeats(reading, kept, settled)
+    if all(one.label is None for one in settled):
+        _mention_no_labels(reading, scan.label_column, sampler.folders)
+    found = slice_columns(reading, list(scan.columns))
+    samples = [
+        Sample(
+            copies.inputs, one.label, one.version.origin, {name: one.version.slices[name] for name in found}
+        )
+        for copies, one in zip(kept, settled, strict=True)
+    ]
     log.info("Sampled %d of the %d rows of %s", len(samples), scan.rows, field)
-    return Dataset(samples, pin, list(dict.fromkeys(reading.warnings)))
+    warnings = list(dict.fromkeys(reading.warnings))
+    return Dataset(_Samples(samples), pin, warnings, [c.repeats for c in kept], list(scan.columns))
 
 
 def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, bool]]:
@@ -81,140 +124,109 @@ def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, 
         yield open_table(reading, name, path), chosen is None
 
 
-_Candidate = tuple[dict[str, Any], Any, Table, int | str]
-"""Inputs, the noted label, and where they came from."""
+class _Sampler:
+    def __init__(self, reading: Reading, scan: Scan, images: ImageFinder, distinct: bool) -> None:
+        self._reading, self._scan, self._images, self._distinct = reading, scan, images, distinct
+        self.broken = Skipped()
+        self.folders: set[str] = set()
+        """The names of those that hold the sampled images."""
 
+    def draw(self, count: int, labelled_from: int | None) -> list[Copies]:
+        kept, is_all = self._fill(count)
+        rest = list(kept.values())[labelled_from:]
+        unlabelled = (copies.settle(self._scan.resolve).label is None for copies in rest)
+        if labelled_from is None or is_all or not self._scan.label_column or not any(unlabelled):
+            return list(kept.values())
+        first, broken = dict(list(kept.items())[:labelled_from]), self.broken
+        labelled, _ = self._fill(count - len(first), labelled_only=True, without=first)
+        if not labelled:
+            self.broken = broken
+            return list(kept.values())
+        self._reading.warn("not all rows have a label, so the gate's are sampled from those that do")
+        return [*first.values(), *labelled.values()]
 
-class _Scan:
-    def __init__(self, reading: Reading, count: int, seed: int) -> None:
-        self._reading, self._count = reading, count
-        self._tolerated = reading.source.max_unreadable_percent / 100
+    def _fill(
+        self, count: int, *, labelled_only: bool = False, without: Collection[bytes | int] = ()
+    ) -> tuple[dict[bytes | int, Copies], bool]:
+        """By their content, and whether the source has no more."""
+        kept: dict[bytes | int, Copies] = {}
+        self.broken, examined, after = Skipped(), 0, -1
         # With enough spare rows to replace as many unreadable images as are tolerated.
-        self._reservoir: Reservoir[_Candidate] = Reservoir(
-            math.ceil((count + 2) / (1 - self._tolerated)), seed
-        )
-        kind = None if reading.source.ignore_labels else reading.needs.label
-        self._labels = labels.BY_KIND[kind](reading) if kind else None
-        self._examples: list[str] = []
-        self.rows = 0
-        self.unreadable = 0
+        tolerated = self._reading.source.max_unreadable_percent / 100
+        size = math.ceil((count + len(without) + 2) / (1 - tolerated))
+        while True:
+            reservoir = self._scan.sample(size, after=after, labelled_only=labelled_only)
+            waiting = reservoir.in_order()
+            while waiting and (wanted := count - len(kept)):
+                batch, waiting = waiting[:wanted], waiting[wanted:]
+                examined += len(batch)
+                for content, copies in self._load(batch):
+                    if content not in without and (known := kept.setdefault(content, copies)) is not copies:
+                        for version in copies.versions.values():
+                            known.add(version)
+            self.broken.refuse_if_many(self._reading, examined, "sampled rows")
+            if len(kept) == count or not reservoir.overflowed:
+                return kept, not waiting and not reservoir.overflowed
+            # Some pictures were copies of others, which only their pixels showed.
+            size, after = size * 2, reservoir.largest_key
 
-    def read(self, table: Table, split_by_column: bool) -> None:
-        if next(table.rows(table.columns[:1]), None) is None:
-            return
-        columns, label = find_columns(self._reading, table)
-        tensors = self._reading.needs.tensors is not None
-        readers: list[tuple[str, str, Callable[[Any], Any]]] = [
-            (role, column, np.asarray if tensors else (cells.BY_ROLE | chats.BY_ROLE).get(role, cells.text))
-            for role, column in columns.items()
-        ]
-        if self._labels and label:
-            self._labels.start(table, label)
-        split = self._split_column(table) if split_by_column else None
-        if self._reading.source.split is None and any(simplified(c) == "split" for c in table.columns):
-            self._reading.warn(
-                f"{table.name} is read whole, whatever its split column says; set split to choose"
-            )
-        for place, row in table.rows([c for c in (*columns.values(), label, split) if c is not None]):
-            if isinstance(row, Unreadable):
-                self.rows += 1
-                self._skip(table.origin(place), str(row))
-            elif split is None or layout.same_split(str(self._reading.source.split), str(row.get(split))):
-                self.rows += 1
-                self._offer(table, place, row, readers, label)
-                if self.rows % 1_000_000 == 0:
-                    log.info("Read %d rows of %s", self.rows, self._reading.request.field)
-        if split and not self.rows:
-            raise layout.no_such_split(self._reading, sorted(set(map(str, table.values(split)))))
-
-    def _split_column(self, table: Table) -> str:
-        for column in table.columns:
-            if simplified(column) == "split":
-                return column
-        raise layout.no_such_split(self._reading, [])
-
-    def _offer(
-        self,
-        table: Table,
-        place: int | str,
-        row: Row,
-        readers: list[tuple[str, str, Callable[[Any], Any]]],
-        label: str | None,
-    ) -> None:
-        inputs, noted, column = {}, None, ""
-        try:
-            for role, column, read in readers:
-                inputs[role] = read(row.get(column))
-            if self._labels and label:
-                column = label
-                if (cell := row.get(label)) is ABSENT:
-                    raise Unreadable("is missing")
-                noted = self._labels.note(cell, place, inputs)
-        except Unreadable as problem:
-            self._skip(table.origin(place), f'column "{column}" {problem}')
-        else:
-            self._reservoir.offer((inputs, noted, table, place))
-
-    def _skip(self, origin: str, problem: str) -> None:
-        self.unreadable += 1
-        if len(self._examples) < 3:
-            self._examples.append(f"{origin}: {problem}")
-
-    def _refuse_if_many(self, unreadable: int, examined: int, what: str) -> None:
-        if unreadable > math.ceil(self._tolerated * examined) or 0 < unreadable == examined:
-            raise self._reading.invalid(
-                f"{unreadable} of {examined} {what} are unreadable ({'; '.join(self._examples)}); "
-                "repair them, or raise maxUnreadablePercent"
-            )
-
-    def samples(self, images: ImageFinder) -> Sequence[Sample]:
-        if not self.rows:
-            message = f"{self._reading.request.uri} has no rows; check uri"
-            raise self._reading.request.failure(Cause.TOO_FEW_SAMPLES, message)
-        self._refuse_if_many(self.unreadable, self.rows, "rows")
-        if self._labels:
-            self._labels.finish()
-        waiting, before = self._reservoir.in_order(), self.unreadable
-        kept: list[tuple[dict[str, Any], Label | None, str]] = []
-        while waiting and (wanted := self._count - len(kept)):
-            batch, waiting = waiting[:wanted], waiting[wanted:]
-            kept += self._load(batch, images)
-        self._refuse_if_many(self.unreadable - before, self.unreadable - before + len(kept), "sampled rows")
-        if self.unreadable:
-            self._reading.warn(
-                f"unreadable rows were skipped: {self.unreadable} ({'; '.join(self._examples)})"
-            )
-        return _Samples(kept)
-
-    def _load(
-        self, batch: list[_Candidate], images: ImageFinder
-    ) -> Iterator[tuple[dict[str, Any], Label | None, str]]:
-        names = {
-            position: images.locate(table.name, inputs["image"].name)
-            for position, (inputs, _, table, _) in enumerate(batch)
-            if isinstance(inputs.get("image"), cells.FileName)
-        }
-        paths = images.fetch(names.values())
-        for position, (inputs, noted, table, place) in enumerate(batch):
+    def _load(self, batch: list[Copies]) -> Iterator[tuple[bytes | int, Copies]]:
+        images = [copies.inputs.get("image") for copies in batch]
+        paths = self._images.fetch(image.name for image in images if isinstance(image, cells.FileName))
+        for copies, image in zip(batch, images, strict=True):
             try:
-                if position in names:
-                    if names[position] not in paths:
-                        raise Unreadable(f"there is no file {names[position]}")
-                    inputs["image"] = paths[names[position]]
-                _check(inputs)
+                if isinstance(image, cells.FileName):
+                    if image.name not in paths:
+                        raise Unreadable(f"there is no file {image.name}")
+                    copies.inputs["image"] = paths[image.name]
+                    self.folders.add(posixpath.basename(posixpath.dirname(image.name)))
+                pixels = _checked(copies.inputs)
             except (Unreadable, Failure) as problem:
-                self._skip(table.origin(place), str(problem))
+                self.broken.add(copies.origin, str(problem))
             else:
-                label = self._labels.resolve(noted) if self._labels and noted is not None else None
-                yield inputs, label, table.origin(place)
+                yield pixels if pixels and self._distinct else copies.key, copies
 
 
-def _check(inputs: dict[str, Any]) -> None:
+def _checked(inputs: dict[str, Any]) -> bytes | None:
+    """For a picture, a digest of its pixels, which is the same under any name and in any lossless format."""
     for name, value in inputs.items():
         if isinstance(value, bytes | Path):
-            decode_image(_loaded(value))
-        elif isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).all():
+            picture = decode_image(_loaded(value))
+            return hashlib.sha256(b"%d " % picture.width + picture.tobytes()).digest()
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).all():
             raise Unreadable(f'"{name}" holds NaN or infinity')
+    return None
+
+
+def _mention_repeats(reading: Reading, kept: list[Copies], settled: list[Settled]) -> None:
+    if repeats := sum(copies.repeats for copies in kept):
+        most = max(kept, key=lambda copies: copies.repeats)
+        reading.warn(
+            f"{repeats} of {repeats + len(kept)} sampled rows were left out, because they repeat others "
+            f"({most.origin} is there {most.repeats + 1} times)"
+        )
+    if disputed := [one.version.origin for one in settled if one.is_disputed]:
+        reading.warn(
+            f"{len(disputed)} of the repeated rows have different labels in different places "
+            f"({listed(disputed, 3)}), and each got its most frequent one; correct them"
+        )
+
+
+def _mention_no_labels(reading: Reading, column: str | None, folders: set[str]) -> None:
+    if not reading.needs.label or reading.source.ignore_labels:
+        return
+    model = ClassNames(reading.needs.classes)
+    classes = sorted(folder for folder in folders if model.find(folder))
+    if len(classes) > 1:
+        reading.warn(
+            f"the images lie in folders that are named like classes ({listed(classes, 5)}), but the table "
+            "that lists them gives no labels; add a label column, or set format: ImageFolder"
+        )
+    elif column:
+        reading.warn(
+            f'the column "{column}" holds no label, so the rows are read as unlabelled; if another column '
+            "does, set columns.label"
+        )
 
 
 def _loaded(value: Any) -> Any:
@@ -226,7 +238,7 @@ def _loaded(value: Any) -> Any:
 class _Samples(Sequence[Sample]):
     """Holds paths rather than photos, a thousand of which may not fit in memory."""
 
-    def __init__(self, rows: list[tuple[dict[str, Any], Label | None, str]]) -> None:
+    def __init__(self, rows: list[Sample]) -> None:
         self._rows = rows
 
     def __len__(self) -> int:
@@ -239,5 +251,5 @@ class _Samples(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
         if isinstance(index, slice):
             return _Samples(self._rows[index])
-        inputs, label, origin = self._rows[index]
-        return Sample({role: _loaded(value) for role, value in inputs.items()}, label, origin)
+        row = self._rows[index]
+        return replace(row, inputs={role: _loaded(value) for role, value in row.inputs.items()})
