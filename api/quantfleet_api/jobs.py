@@ -51,8 +51,8 @@ class JobRequest(Record):
     """The digests that the earlier stages reported."""
     baseline: str | None = None
     """For the quantize stage: the digest of the artifact that is serving."""
-    baseline_folder: str | None = None
-    """Where that artifact's files are, if not in `repository`: the CLI's --baseline."""
+    baseline_repository: str | None = None
+    """Where that artifact is, if not in `repository`: the folder of the CLI's --baseline."""
 
 
 class GateFigures(Record):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from quantfleet_operator import metrics
+from quantfleet_operator.builds.plan import LONGEST_NOTICE
 from quantfleet_operator.clock import timestamp_of
 from quantfleet_operator.cluster.client import ApiError, Client
 from quantfleet_operator.cluster.kinds import EVENT, MODEL
@@ -14,8 +15,6 @@ from quantfleet_operator.reconcile import Desired
 from quantfleet_operator.serving.contract import KubeObject, Notice
 
 logger = logging.getLogger(__name__)
-
-_LONGEST_MESSAGE = 1024
 
 
 def notices_for(
@@ -68,7 +67,7 @@ async def announce(client: Client, resource: KubeObject, notices: Sequence[Notic
             "involvedObject": {"apiVersion": MODEL.api_version, "kind": MODEL.name, **subject},
             "type": "Warning" if notice.warning else "Normal",
             "reason": notice.reason,
-            "message": notice.message[:_LONGEST_MESSAGE],
+            "message": notice.message[:LONGEST_NOTICE],
             "source": {"component": "quantfleet"},
             "firstTimestamp": now,
             "lastTimestamp": now,

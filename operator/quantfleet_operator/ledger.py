@@ -42,6 +42,9 @@ class Build(Record):
     digest: str | None = None
     """The artifact, or after a failed gate the report alone."""
     summary: ArtifactSummary | None = None
+    baseline: str | None = None
+    """The artifact that was serving when the verdict's Job started, or empty if none was. Unset for an
+    import, and for a verdict from a release that compared nothing."""
     setback: Setback | None = None
 
 

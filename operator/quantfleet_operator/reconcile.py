@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.status import Status, Store
+from quantfleet_operator.builds.baseline import served
 from quantfleet_operator.builds.job import build_id, simulated
 from quantfleet_operator.builds.plan import BuildInputs, BuildPlan, gated_artifact, plan_build
 from quantfleet_operator.conditions import Verdict, stalled
@@ -70,7 +71,7 @@ def reconcile(observed: Observed, settings: Settings) -> Desired:
     verdict = _verdict(build, serving)
     return Desired(
         verdict=_suspended(verdict) if model.spec.suspend else verdict,
-        facts=_facts(model, builds, serving, settings),
+        facts=_facts(model, builds, observed.jobs, serving, settings),
         ledger=ledger_object(model, ledger_text(Ledger(builds=builds, serving=dict(serving.memory)))),
         build=build,
         delete_jobs=[
@@ -102,7 +103,14 @@ def _plan_build(model: QuantizedModel, ledger: Ledger, observed: Observed, setti
     wanted = build_id(model, settings)
     build = next((build for build in ledger.builds if build.id == wanted), None) or Build(id=wanted)
     inputs = BuildInputs(
-        model, settings, observed.jobs, observed.job_pods, observed.warnings, observed.has_slot, observed.now
+        model=model,
+        settings=settings,
+        jobs=observed.jobs,
+        pods=observed.job_pods,
+        warnings=observed.warnings,
+        has_slot=observed.has_slot,
+        now=observed.now,
+        served=served(ledger.serving, observed.workloads, observed.pods),
     )
     return plan_build(build, inputs)
 
@@ -165,15 +173,22 @@ def _suspended(verdict: Verdict) -> Verdict:
 
 
 def _facts(
-    model: QuantizedModel, builds: list[Build], serving: ServingPlan, settings: Settings
+    model: QuantizedModel,
+    builds: list[Build],
+    jobs: Sequence[KubeObject],
+    serving: ServingPlan,
+    settings: Settings,
 ) -> KubeObject:
     judged = next((build for build in reversed(builds) if build.summary), None)
-    current = builds[-1]
-    kept = {*serving.kept_artifacts, *current.stages.values(), *filter(None, [current.digest])}
+    summary, current = judged.summary if judged else None, builds[-1]
+    baselines = (job["baseline"] for job in jobs if not job["ended"])
+    kept = {*serving.kept_artifacts, *current.stages.values(), *filter(None, [current.digest, *baselines])}
     return Status(
         target=model.spec.target
         + (" (Simulated)" if serving.simulated or simulated(model.spec, settings) else ""),
-        gate=judged.summary.gate if judged and judged.summary else None,
+        gate=summary.gate if summary else None,
+        warnings=summary.warnings or None if summary else None,
+        advice=summary.advice if summary else None,
         report=judged.digest if judged else None,
         serving_revision=serving.serving,
         attempted_revision=serving.attempted,

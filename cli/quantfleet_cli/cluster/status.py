@@ -80,4 +80,8 @@ def _describe(model: dict[str, Any]) -> None:
         "Replicas": f"{state.ready_replicas} of {state.replicas} ready",
         "URL": state.url,
     }
-    print_table([(f"{label}:", text) for label, text in rows.items() if text])
+    lines = [*rows.items(), *(("Warning", warning) for warning in state.warnings or ())]
+    # The message of a failed gate ends with the advice already.
+    if state.advice and state.advice not in state_line(model):
+        lines.append(("Advice", state.advice))
+    print_table([(f"{label}:", text) for label, text in lines if text])

@@ -34,6 +34,8 @@ OPTIONS_ANNOTATION = f"{GROUP}/options"
 """A hash of the `spec.jobs` that a Job was made from."""
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
 """A hash of its whole spec, which the installation's settings shape too."""
+BASELINE_ANNOTATION = f"{GROUP}/baseline"
+"""On a quantize Job: the artifact that it compares with, or empty where nothing was serving."""
 
 _RNGD_DEADLINE_SECONDS = 2 * 24 * 3600
 
@@ -63,7 +65,11 @@ def options_hash(spec: Spec) -> str:
     return short_hash(spec.jobs.as_written())
 
 
-def stage_job(model: QuantizedModel, build: Build, stage: Stage, settings: Settings) -> KubeObject:
+def stage_job(
+    model: QuantizedModel, build: Build, stage: Stage, settings: Settings, serving: str = ""
+) -> KubeObject:
+    """`serving` is the digest of the artifact that is serving, if any is."""
+    judges = stage == "quantize"
     labels = {**owned_labels(model), COMPONENT_LABEL: "build", BUILD_LABEL: build.id, STAGE_LABEL: stage}
     template = apply_pod_options(_template(model.spec, stage, settings), model.spec.jobs)
     request = JobRequest(
@@ -72,6 +78,7 @@ def stage_job(model: QuantizedModel, build: Build, stage: Stage, settings: Setti
         simulate=simulated(model.spec, settings),
         repository=settings.repository(model.metadata.namespace),
         inputs=build.stages,
+        baseline=serving if judges and serving else None,
     )
     # These come after the user's options, which must change neither the request nor who watches the pod.
     template["metadata"]["labels"] = {**template["metadata"].get("labels", {}), **labels}
@@ -86,7 +93,11 @@ def stage_job(model: QuantizedModel, build: Build, stage: Stage, settings: Setti
     }
     metadata = child_metadata(model, job_name(model, build, stage)) | {
         "labels": labels,
-        "annotations": {OPTIONS_ANNOTATION: options_hash(model.spec), TEMPLATE_ANNOTATION: short_hash(spec)},
+        "annotations": {
+            OPTIONS_ANNOTATION: options_hash(model.spec),
+            TEMPLATE_ANNOTATION: short_hash(spec),
+            **({BASELINE_ANNOTATION: serving} if judges else {}),
+        },
     }
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 

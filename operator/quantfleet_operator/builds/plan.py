@@ -9,6 +9,7 @@ from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import Stage, StageResult
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.status import Phase
+from quantfleet_operator.builds.baseline import Served, outdated
 from quantfleet_operator.builds.diagnosis import POD_LAG_SECONDS, Problem, blocker_of, outcome_of
 from quantfleet_operator.builds.job import TEMPLATE_ANNOTATION, job_name, options_hash, stage_job, stages_of
 from quantfleet_operator.clock import seconds_of, timestamp_of
@@ -19,6 +20,9 @@ from quantfleet_operator.settings import Settings
 
 START_SECONDS = 3
 """A pod that has not started after this long may be stuck for a reason that only an Event gives."""
+
+LONGEST_NOTICE = 1024
+"""The most characters in an Event's message."""
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 900
 _SCHEDULING_SECONDS = 300
@@ -42,6 +46,7 @@ class BuildInputs:
     """The Warning Events of `slow_starter`, oldest first."""
     has_slot: bool
     now: float
+    served: Served
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ def slow_starter(jobs: Sequence[KubeObject], pods: Sequence[KubeObject], now: fl
 
 
 def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
+    if outdated(build, inputs.model.spec, inputs.served):
+        build = _next_attempt(build, build.retries)
     if gated_artifact(build):
         return BuildPlan(build, "Built")
     stage = next(stage for stage in stages_of(inputs.model.spec) if stage not in build.stages)
@@ -97,7 +104,18 @@ def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
         return replace(_running(build, stage, name), follows_pod=True, wake_after=POD_LAG_SECONDS / 3)
     if isinstance(outcome, Problem):
         return plan_build(_with_problem(build, outcome, job, inputs), inputs)
-    return plan_build(_with_result(build, stage, outcome, job, inputs), inputs)
+    advanced = _with_result(build, stage, outcome, job, inputs)
+    if outdated(advanced, inputs.model.spec, inputs.served):
+        advanced = _next_attempt(build, build.retries)  # From `build`, which still has the earlier stages.
+    return plan_build(advanced, inputs)
+
+
+def _next_attempt(build: Build, retries: int) -> Build:
+    return Build(id=build.id, attempt=build.attempt + 1, retries=retries, stages=build.stages)
+
+
+def _job_for(build: Build, stage: Stage, inputs: BuildInputs) -> KubeObject:
+    return stage_job(inputs.model, build, stage, inputs.settings, inputs.served.now)
 
 
 def _pod_of(job: KubeObject, pods: Sequence[KubeObject]) -> KubeObject | None:
@@ -116,7 +134,7 @@ def _start(build: Build, stage: Stage, inputs: BuildInputs) -> BuildPlan:
     if not inputs.has_slot:
         message = f"waiting for one of the cluster's {inputs.settings.max_concurrent_builds} build slots"
         return BuildPlan(build, "Building", "Pending", Reason.QUEUED.value, message, wants_slot=True)
-    job = stage_job(inputs.model, build, stage, inputs.settings)
+    job = _job_for(build, stage, inputs)
     return replace(_running(build, stage, job["metadata"]["name"]), create=job, wake_after=START_SECONDS + 1)
 
 
@@ -126,7 +144,7 @@ def _starting(build: Build, stage: Stage, job: KubeObject, inputs: BuildInputs) 
     blocker = blocker_of(stage, _pod_of(job, inputs.pods), inputs.warnings)
     if blocker is None:
         return plan
-    wanted = stage_job(inputs.model, build, stage, inputs.settings)["metadata"]["annotations"]
+    wanted = _job_for(build, stage, inputs)["metadata"]["annotations"]
     if wanted[TEMPLATE_ANNOTATION] != job["template"] and not inputs.model.spec.suspend:
         # A Job's pod cannot be edited, and the new options may be the cure.
         return plan_build(build.model_copy(update={"attempt": build.attempt + 1}), inputs)
@@ -145,10 +163,7 @@ def _after_setback(build: Build, setback: Setback, stage: Stage, inputs: BuildIn
     asked = _retry_token(inputs.model) not in ("", setback.retry_token)
     changed = setback.options not in (None, options_hash(inputs.model.spec))
     if asked or changed or (setback.retry_at is not None and inputs.now >= setback.retry_at):
-        retries = 0 if asked or changed else build.retries + 1
-        return plan_build(
-            Build(id=build.id, attempt=build.attempt + 1, retries=retries, stages=build.stages), inputs
-        )
+        return plan_build(_next_attempt(build, 0 if asked or changed else build.retries + 1), inputs)
     if setback.retry_at is None:
         return BuildPlan(build, "Failed", "Failed", setback.reason, setback.message, troubled=True)
     message = f"{setback.message} (retry {build.retries + 1} at {timestamp_of(setback.retry_at)})"
@@ -164,15 +179,27 @@ def _with_result(
     if result.summary is None:
         problem = Problem(result.cause or Cause.INTERNAL_ERROR, result.message or "the Job gave no verdict")
         return _with_problem(build, problem, job, inputs)
-    verdict = {"digest": result.digest, "summary": result.summary}
+    verdict = {"digest": result.digest, "summary": result.summary, "baseline": job["baseline"]}
     if result.cause is None and result.summary.gate.passed:
         return build.model_copy(update={**verdict, "stages": {}})
     setback = Setback(
         reason=Cause.GATE_FAILED.value,
-        message=result.message or result.summary.gate.scores(),
+        message=_with_advice(result.message or result.summary.gate.scores(), result.summary.advice),
         retry_token=_retry_token(inputs.model),
     )
     return build.model_copy(update={**verdict, "setback": setback})
+
+
+def _with_advice(message: str, advice: str | None) -> str:
+    """Short enough for an Event, which would otherwise lose the advice at its end."""
+    if not advice:
+        return message
+    ending = f". Advice: {_clipped(advice, LONGEST_NOTICE // 2)}"
+    return _clipped(message.rstrip("."), LONGEST_NOTICE - len(ending)) + ending
+
+
+def _clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def _with_problem(build: Build, problem: Problem, job: KubeObject, inputs: BuildInputs) -> Build:

@@ -1,6 +1,6 @@
 """The few facts about a Job and its pod that a build depends on."""
 
-from quantfleet_operator.builds.job import OPTIONS_ANNOTATION, TEMPLATE_ANNOTATION
+from quantfleet_operator.builds.job import BASELINE_ANNOTATION, OPTIONS_ANNOTATION, TEMPLATE_ANNOTATION
 from quantfleet_operator.naming import BUILD_LABEL, STAGE_LABEL
 from quantfleet_operator.serving.contract import KubeObject
 
@@ -21,6 +21,7 @@ def slim_job(job: KubeObject) -> KubeObject:
         "build": metadata["labels"].get(BUILD_LABEL),
         "options": annotations.get(OPTIONS_ANNOTATION),
         "template": annotations.get(TEMPLATE_ANNOTATION),
+        "baseline": annotations.get(BASELINE_ANNOTATION),
         "ended": ending and ending.get("lastTransitionTime", metadata["creationTimestamp"]),
         "timedOut": bool(ending and ending.get("reason") == "DeadlineExceeded"),
     }
