@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import quantfleet_api
@@ -12,6 +11,7 @@ import quantfleet_runtime
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import JOB_COMMAND, REQUEST_VARIABLE, JobRequest, StageResult
 from quantfleet_cli.extras import requirement
+from quantfleet_runtime.scratch import scratch_folder
 
 VARIABLE = "QUANTFLEET_WARBOY_PYTHON"
 
@@ -36,12 +36,12 @@ def warboy_python() -> str:
 
 
 def run_stage_in(python: str, request: JobRequest) -> StageResult:
-    with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
+    with scratch_folder() as scratch:
         # This installation's code, whatever release the other environment holds, and none of its libraries.
         for package in (quantfleet_api, quantfleet_runtime):
             Path(scratch, package.__name__).symlink_to(Path(package.__path__[0]).resolve())
         result = Path(scratch, "result.json")
-        environment = {**os.environ, REQUEST_VARIABLE: request.as_json(), "PYTHONPATH": scratch}
+        environment = {**os.environ, REQUEST_VARIABLE: request.as_json(), "PYTHONPATH": str(scratch)}
         environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(python).parent)])
         finished = subprocess.run([python, *JOB_COMMAND[1:], result], env=environment)
         if not result.exists():

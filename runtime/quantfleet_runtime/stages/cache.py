@@ -6,10 +6,13 @@ import logging
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import quantfleet_api
+import quantfleet_runtime
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.store import Store
 from quantfleet_runtime.store.manifest import file_digest
@@ -20,19 +23,24 @@ _TOOLS = (
     "compressed-tensors",
     "furiosa-optimizer",
     "furiosa-quantizer",
+    "furiosa-quantizer-impl",
     "numpy",
     "onnx",
+    "onnx-ir",
     "onnxruntime",
     "onnxscript",
+    "peft",
     "pillow",
+    "safetensors",
     "timm",
     "tokenizers",
     "torch",
     "transformers",
 )
-_RUNTIME = Path(__file__).resolve().parents[1]
-_CODE = {"export": ("models", "tasks")}
-"""The packages that decide a step's result. All of the runtime for steps not listed."""
+_PACKAGES = (Path(quantfleet_api.__file__).parent, Path(quantfleet_runtime.__file__).parent)
+"""The API holds the defaults of the manifest's fields, so it decides results too."""
+_SERVERS = ("serving", "llm_serving")
+"""No stage imports these."""
 _FOREIGN = ("kernels",)
 """Steps whose result is another program's alone. Their inputs name its version, and they outlive ours."""
 
@@ -50,12 +58,23 @@ def tool_versions() -> dict[str, str]:
 def cache_tag(step: str, inputs: Mapping[str, Any]) -> str:
     if step in _FOREIGN:
         return f"{step}-{hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()}"
-    hasher = hashlib.sha256(json.dumps([inputs, tool_versions()], sort_keys=True).encode())
-    # The code itself rather than its version number, which an install from git does not change.
-    for package in _CODE.get(step, ("",)):
-        for file in sorted((_RUNTIME / package).rglob("*.py")):
-            hasher.update(file.read_bytes())
-    return f"{step}-{hasher.hexdigest()}"
+    described = json.dumps([inputs, tool_versions(), _code_digest()], sort_keys=True)
+    return f"{step}-{hashlib.sha256(described.encode()).hexdigest()}"
+
+
+@cache
+def _code_digest() -> str:
+    """The code and its templates, rather than a version number, which an install from git does not change.
+
+    Read once, so that an upgrade under a running build does not file old code's results as the new code's.
+    """
+    hasher = hashlib.sha256()
+    for package in _PACKAGES:
+        for file in sorted(package.rglob("*")):
+            path = file.relative_to(package)
+            if file.is_file() and path.parts[0] not in _SERVERS and "__pycache__" not in path.parts:
+                hasher.update(f"{path}\0{file_digest(file)}".encode())
+    return hasher.hexdigest()
 
 
 class StoreCache:
@@ -93,3 +112,6 @@ class StoreCache:
 
     def save(self, tag: str, output: Path) -> str:
         return self.store.push(output, tag, overwrite=self._damaged)
+
+    def alias(self, tag: str, digest: str) -> None:
+        self.store.write_manifest(self.store.manifest(digest), tag)

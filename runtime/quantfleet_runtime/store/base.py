@@ -5,12 +5,12 @@ written only after all its blobs, so an interrupted push leaves nothing that loo
 """
 
 import hashlib
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.scratch import scratch_folder
 from quantfleet_runtime.store.manifest import EMPTY, Blob, Manifest, describe, digest_of, is_digest, parse
 
 
@@ -50,8 +50,8 @@ class Store(ABC):
     def push(self, folder: Path, tag: str | None, *, overwrite: bool = False) -> str:
         """`overwrite` sends blobs that the store claims to have, which mends corrupt ones."""
         manifest = describe(folder)
-        with tempfile.TemporaryDirectory() as scratch:
-            empty = Path(scratch, "empty")
+        with scratch_folder() as scratch:
+            empty = scratch / "empty"
             empty.write_bytes(EMPTY)
             for blob in manifest.blobs:
                 if overwrite or not self.has_blob(blob):
@@ -70,11 +70,11 @@ class Store(ABC):
     def copy(self, reference: str, destination: "Store", tag: str | None) -> str:
         """Keeps the manifest byte for byte, and so the digest."""
         manifest = self.manifest(reference)
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             for blob in manifest.blobs:
                 if not destination.has_blob(blob):
-                    self.download(blob, Path(scratch, "blob"))
-                    destination.upload(blob, Path(scratch, "blob"))
+                    self.download(blob, scratch / "blob")
+                    destination.upload(blob, scratch / "blob")
         destination.write_manifest(manifest, tag)
         return manifest.digest
 
@@ -90,8 +90,8 @@ def write_verified(chunks: Iterable[bytes], blob: Blob, destination: Path, origi
     """`destination` appears only whole and correct."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     hasher, size = hashlib.sha256(), 0
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial-") as scratch:
-        partial = Path(scratch, "blob")
+    with scratch_folder(destination.parent) as scratch:
+        partial = scratch / "blob"
         with partial.open("wb") as file:
             for chunk in chunks:
                 hasher.update(chunk)
