@@ -2345,8 +2345,8 @@ spec:
                 type: array
                 items:
                   type: string
-                description: 'What the store must keep: the kept revisions'' artifacts, and the stages of a build
-                  under way.'
+                description: 'What the store must keep: the kept revisions'' artifacts, and what a build under way
+                  reads.'
               replicas:
                 type: integer
                 description: 'How many serving pods exist. Default: 0.'

@@ -77,7 +77,7 @@ class Status(Record):
     report: str | None = None
     """The digest of the artifact that holds the latest report, whether its gate passed or not."""
     kept_digests: list[str] = Field(default_factory=list)
-    """What the store must keep: the kept revisions' artifacts, and the stages of a build under way."""
+    """What the store must keep: the kept revisions' artifacts, and what a build under way reads."""
     replicas: int = 0
     """How many serving pods exist."""
     ready_replicas: int = 0

@@ -83,6 +83,12 @@ def _local_commands(add: _AddCommand) -> None:
             metavar="CLAIM=DIR",
             help="a folder to stand for pvc://CLAIM",
         )
+        command.add_argument(
+            "--baseline",
+            type=Path,
+            metavar="DIR",
+            help="an earlier build's output, to judge the model against",
+        )
         command.add_argument("--no-cache", action="store_true", help="neither read nor fill the build cache")
 
     serve = add("serve", "serve:serve", "serve an artifact that build wrote", "serve")

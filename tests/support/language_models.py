@@ -146,12 +146,17 @@ def rngd_spec(model, data, **sections):
     }
 
 
-def build(spec, store, output=None, simulate=True):
+def build(spec, store, output=None, simulate=True, baseline=None):
     """Runs the three stages. Returns the last result, and pulls its artifact into `output`."""
     fields, digests = Spec.model_validate(spec, context=LOCAL).build_fields(), {}
     for stage in BUILD_STAGES:
         request = JobRequest(
-            stage=stage, spec=fields, simulate=simulate, repository=str(store), inputs=digests
+            stage=stage,
+            spec=fields,
+            simulate=simulate,
+            repository=str(store),
+            inputs=digests,
+            baseline=baseline,
         )
         result = run_stage(request, local_root=store.parent)
         if result.cause:

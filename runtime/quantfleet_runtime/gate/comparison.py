@@ -85,7 +85,7 @@ def decide(
     passed = gate.baseline is None or within_limit(gate, drop, interval)
     reason = f"{metric} is {quantized:.2f} against the serving revision's {serving:.2f} on {extent}"
     if worse:
-        reason = f"the model is worse than the one that is serving: {reason}"
+        reason = f"the model is worse than the one before it: {reason}"
     if not passed and drop <= limit + _ROUNDING:
         reason += (
             f", but at {interval.confidence_percent:g}% confidence it may be {interval.high:.2f}{unit} "

@@ -1,8 +1,8 @@
 """Runs one stage: pulls what it reads, and pushes what it writes. Jobs and the CLI both come through here."""
 
 import logging
-import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
 from quantfleet_runtime.artifact import ArtifactInfo, read_info
 from quantfleet_runtime.full_disk import is_full_disk
+from quantfleet_runtime.scratch import scratch_folder
 from quantfleet_runtime.stages.cache import StoreCache, cache_tag
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import Prepared
@@ -58,15 +59,28 @@ def _calibrate(run: Run) -> StageResult:
 
 def _quantize(run: Run) -> StageResult:
     request, output = run.request, run.new_folder("output")
-    tag = cache_tag("quantize", {"spec": request.spec, "simulate": request.simulate, "of": request.inputs})
+    tag = _verdict_tag(request, request.baseline)
+    if request.baseline and run.cache.store.resolve(tag) == request.baseline:
+        # These inputs made what is serving. If the store has damaged it, this build mends it.
+        run.request = request.model_copy(update={"baseline": None})
     if digest := run.cache.restore(tag, output):
-        return StageResult(digest=digest, summary=read_info(output).summary)
-    info = _build_artifact(run, output)
-    if info.summary.gate.passed:
-        return StageResult(digest=run.cache.save(tag, output), summary=info.summary)
-    # Under another tag, so that a retry searches again and no later build takes it for a model.
-    digest = run.cache.save(f"rejected-{tag}", output)
-    return StageResult(cause=Cause.GATE_FAILED, message=info.verdict, digest=digest, summary=info.summary)
+        info = read_info(output)
+    elif (info := _build_artifact(run, output)).summary.gate.passed:
+        digest = run.cache.save(tag, output)
+    else:
+        # Under another tag, so that a retry judges again and no later build takes it for a model.
+        digest = run.cache.save(f"rejected-{tag}", output)
+        return StageResult(cause=Cause.GATE_FAILED, message=info.verdict, digest=digest, summary=info.summary)
+    # Once this artifact serves, the same inputs must give it again, or each rebuild would be a rollout.
+    run.cache.alias(_verdict_tag(request, digest), digest)
+    return StageResult(digest=digest, summary=info.summary)
+
+
+def _verdict_tag(request: JobRequest, baseline: str | None) -> str:
+    """A verdict holds only against the baseline that it was reached with."""
+    inputs = {"spec": request.spec, "simulate": request.simulate, "of": request.inputs, "baseline": baseline}
+    # Whoever names a folder to compare with wants figures, even if a plain build of these inputs wrote it.
+    return cache_tag("quantize", inputs | {"named": request.baseline_repository is not None})
 
 
 def _build_artifact(run: Run, output: Path) -> ArtifactInfo:
@@ -75,8 +89,11 @@ def _build_artifact(run: Run, output: Path) -> ArtifactInfo:
 
         return finish(run, output)
     from quantfleet_runtime.stages.quantize import quantize
+    from quantfleet_runtime.stages.serving_artifact import graph_baseline
 
-    return quantize(run.context, Prepared(run.pull("prepare")), run.pull("calibrate"), output)
+    prepared = Prepared(run.pull("prepare"))
+    context = replace(run.context, baseline=graph_baseline(run, prepared))
+    return quantize(context, prepared, run.pull("calibrate"), output)
 
 
 def _import(run: Run) -> StageResult:
@@ -112,11 +129,11 @@ def run_stage(
                 f"the request has format version {request.format_version}, and this image reads "
                 f"{FORMAT_VERSION}; use images of the operator's release",
             )
-        with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
-            access = Access(Path(scratch, "sources"), local_root, mounts, volumes)
+        with scratch_folder() as scratch:
+            access = Access(scratch / "sources", local_root, mounts, volumes)
             access.scratch.mkdir()
             cache = StoreCache(open_store(request.repository, credentials))
-            return _STAGES[request.stage](Run(request, cache, access, Path(scratch)))
+            return _STAGES[request.stage](Run(request, cache, access, scratch))
     except Exception as error:
         return StageResult.of(_explain(error, request.stage))
 

@@ -8,6 +8,8 @@ from quantfleet_api.spec.root import RngdSpec
 from quantfleet_runtime.artifact import CHECKPOINT_FOLDER, INFO, KERNELS, ArtifactInfo
 from quantfleet_runtime.stages.run import Run
 from quantfleet_runtime.stages.summary import brief_warnings
+from quantfleet_runtime.targets.rngd.advice import advise
+from quantfleet_runtime.targets.rngd.baseline import compare, score_serving
 from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint, load_tokenizer
 from quantfleet_runtime.targets.rngd.kernels import compile_kernels
 from quantfleet_runtime.targets.rngd.preflight import Plan
@@ -26,6 +28,7 @@ def finish(run: Run, output: Path) -> ArtifactInfo:
     """A failed gate returns normally, and leaves only artifact.json and the report in `output`."""
     spec, prepared = run.spec(RngdSpec), Prepared(run)
     plan, passages = prepared.facts.plan, read_passages(prepared.pull(GATE))
+    serving = score_serving(run, prepared, passages)
     run.cache.store.pull(run.request.inputs["calibrate"], prepared.checkpoint())
     checkpoint = Checkpoint(prepared.checkpoint())
     checkpoint.check(plan.format)
@@ -45,11 +48,14 @@ def finish(run: Run, output: Path) -> ArtifactInfo:
         lambda: score(checkpoint, prepared.pull(REFERENCE_FOLDER), passages, scored),
     )
     scores = Scores.read(scored)
-    verdict = judge(spec.gate, scores, [len(p.scored) for p in passages], plan.config["vocab_size"])
+    lengths = [len(passage.scored) for passage in passages]
+    verdict = judge(spec.gate, scores, lengths, plan.config["vocab_size"])
+    if serving:
+        verdict = verdict.against(compare(spec.gate, serving, scores.loss, lengths))
     log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
-    report = report_of(
-        prepared.facts, verdict, checkpoint.size_bytes, len(read_passages(prepared.pull(CALIBRATION)))
-    )
+    calibrated = len(read_passages(prepared.pull(CALIBRATION)))
+    advice = advise(spec, prepared.facts, verdict)
+    report = report_of(prepared.facts, verdict, advice, checkpoint.size_bytes, calibrated)
 
     if verdict.passed:
         if not run.request.simulate and spec.rngd.kernels:
@@ -94,4 +100,5 @@ def _summary(report: Report, plan: Plan, simulate: bool) -> ArtifactSummary:
             max_model_length=plan.max_model_length,
         ),
         warnings=brief_warnings(report.warnings),
+        advice=report.advice[0].text if report.advice else None,
     )

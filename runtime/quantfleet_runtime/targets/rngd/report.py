@@ -8,6 +8,7 @@ from quantfleet_runtime.artifact import FORMAT_VERSION, REPORT, REPORT_PAGE
 from quantfleet_runtime.report.document import Size, tool_versions
 from quantfleet_runtime.report.templates import render
 from quantfleet_runtime.stages.prepared import SourcePin
+from quantfleet_runtime.targets.rngd.advice import Advice
 from quantfleet_runtime.targets.rngd.fp8 import RECIPES
 from quantfleet_runtime.targets.rngd.prepared import Facts
 from quantfleet_runtime.targets.rngd.verdict import Verdict
@@ -22,6 +23,7 @@ class Report(Record):
     gate: Verdict
     size: Size
     warnings: list[str]
+    advice: list[Advice]
     sources: dict[str, SourcePin]
     samples: dict[str, int]
     """Sequences by purpose: calibration, gate."""
@@ -33,7 +35,9 @@ class Report(Record):
         (folder / REPORT_PAGE).write_text(page, encoding="utf-8", errors="replace")
 
 
-def report_of(facts: Facts, verdict: Verdict, size_bytes: int, calibration_rows: int) -> Report:
+def report_of(
+    facts: Facts, verdict: Verdict, advice: list[Advice], size_bytes: int, calibration_rows: int
+) -> Report:
     plan = facts.plan
     return Report(
         recipe={
@@ -44,6 +48,7 @@ def report_of(facts: Facts, verdict: Verdict, size_bytes: int, calibration_rows:
         gate=verdict,
         size=Size(float_bytes=facts.given_bytes, quantized_bytes=size_bytes),
         warnings=[*verdict.doubts(), *facts.warnings],
+        advice=advice,
         sources=facts.sources,
         samples={"calibration": calibration_rows, "gate": verdict.samples},
         versions={name: version for name, version in tool_versions().items() if not name.startswith("onnx")},

@@ -50,13 +50,33 @@ def record_reference(
 
 def score(quantized: Checkpoint, reference: Path, passages: Sequence[Passage], output: Path) -> None:
     original, states = Checkpoint(reference), final_states(quantized, "fp8", passages)
-    targets = torch.tensor([passage.tokens[at + 1] for passage in passages for at in passage.scored])
+    targets = _targets(passages)
     parts = [
         _compare(original, before, quantized, states[place], targets[place])
         for place, before in original.rows(_STATES, _TOKENS_AT_ONCE)
     ]
     columns = zip(fields(Scores), zip(*parts, strict=True), strict=True)
     save_file({column.name: torch.cat(pieces) for column, pieces in columns}, output)
+
+
+def token_losses(model: Checkpoint, passages: Sequence[Passage]) -> NDArray[Any]:
+    """Of one model in FP8, in nats."""
+    states, targets = final_states(model, "fp8", passages), _targets(passages)
+    losses = []
+    for part, wanted in zip(states.split(_TOKENS_AT_ONCE), targets.split(_TOKENS_AT_ONCE), strict=True):
+        totals, chosen = [], torch.empty(len(wanted))
+        for place, head in model.rows(model.head, _WORDS_AT_ONCE):
+            logits = part @ head.float().T
+            here = (wanted >= place.start) & (wanted < place.stop)
+            chosen[here] = logits[here, wanted[here] - place.start]
+            totals.append(logits.logsumexp(1))
+        losses.append(torch.stack(totals, 1).double().logsumexp(1) - chosen)
+    result: NDArray[Any] = torch.cat(losses).numpy()
+    return result
+
+
+def _targets(passages: Sequence[Passage]) -> Tensor:
+    return torch.tensor([passage.tokens[at + 1] for passage in passages for at in passage.scored])
 
 
 def _compare(

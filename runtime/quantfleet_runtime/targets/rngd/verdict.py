@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.gate.comparison import Comparison
 from quantfleet_runtime.targets.rngd.scoring import Scores
 
 _RESAMPLES = 2000
@@ -59,13 +60,23 @@ class Verdict(Record):
     top1_agreement: Check
     kl_percentiles: dict[str, float]
     """Of single tokens: the tail that the mean hides."""
+    finite: bool = True
+    """Whether both models computed numbers."""
+    baseline: Comparison | None = None
+
+    def against(self, baseline: Comparison) -> "Verdict":
+        """The verdict, once the serving revision is taken into account."""
+        refused = {"passed": False, "reason": baseline.reason} if self.passed and not baseline.passed else {}
+        return self.model_copy(update={"baseline": baseline, **refused})
 
     @property
     def checks(self) -> tuple[Check, ...]:
         return self.perplexity_increase, self.kl_divergence, self.top1_agreement
 
     def doubts(self) -> list[str]:
-        return [
+        baseline = self.baseline
+        noted = baseline and baseline.reason != self.reason and (baseline.worse or not baseline.compared)
+        return ([baseline.reason] if baseline and noted else []) + [
             f"the gate passed, but not with {self.confidence_percent:g}% confidence: "
             f"{check.against_limit()}; score more tokens to be sure"
             for check in self.checks
@@ -76,7 +87,7 @@ class Verdict(Record):
 def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -> Verdict:
     """`lengths` are the sequences' numbers of scored tokens."""
     raw = (scores.original_loss, scores.loss, scores.divergence)
-    before, after, divergence = (np.where(np.isfinite(column), column, _WORST_LOSS) for column in raw)
+    before, after, divergence = map(finite_losses, raw)
     interval = _Bootstrap(lengths, gate.confidence_percent)
 
     def check(
@@ -89,7 +100,7 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
         passed = found.within(value) and (found.certain or not gate.require_confidence)
         return found.model_copy(update={"passed": passed})
 
-    rise = interval(after - before, lambda mean: 100 * (_perplexity(mean) - 1))
+    rise = perplexity_rise(before, after, lengths, gate.confidence_percent)
     agreed = interval(scores.choices[:, 0] == scores.original_choice, lambda mean: 100 * mean)
     checks = (
         check(
@@ -115,10 +126,11 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
             True,
         ),
     )
-    original, quantized = _perplexity(before.mean()), _perplexity(after.mean())
+    original, quantized = perplexity_of(before.mean()), perplexity_of(after.mean())
     ceiling = gate.max_perplexity or math.sqrt(vocabulary)
     problems = [check.against_limit() for check in checks if not check.passed]
-    if not all(np.isfinite(column).all() for column in raw):
+    finite = all(np.isfinite(column).all() for column in raw)
+    if not finite:
         which = "quantized" if np.isfinite(raw[0]).all() else "original"
         problems = [f"the {which} model computes NaN or infinity, so its weights are damaged"]
     elif original > ceiling or (quantized > ceiling and not problems):
@@ -146,10 +158,22 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
         kl_divergence=checks[1],
         top1_agreement=checks[2],
         kl_percentiles={f"{p:g}": float(np.percentile(divergence, p)) for p in (50, 90, 99, 99.9, 100)},
+        finite=finite,
     )
 
 
-def _perplexity(loss: float) -> float:
+def finite_losses(losses: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(losses), losses, _WORST_LOSS)
+
+
+def perplexity_rise(
+    before: NDArray[Any], after: NDArray[Any], lengths: Sequence[int], percent: float
+) -> list[float]:
+    """In percent, with the two ends of its interval."""
+    return _Bootstrap(lengths, percent)(after - before, lambda mean: 100 * (perplexity_of(mean) - 1))
+
+
+def perplexity_of(loss: float) -> float:
     return math.exp(min(loss, _WORST_LOSS))
 
 
