@@ -1,6 +1,5 @@
 """`quantfleet build` and `quantfleet run`: the Jobs' stages in turn, with a folder as the store."""
 
-import json
 import logging
 import os
 import signal
@@ -20,7 +19,8 @@ from quantfleet_cli.local_sources import local_root, stand_in_volumes
 from quantfleet_cli.serve import serve_folder, server_options
 from quantfleet_cli.validate import read_model
 from quantfleet_cli.vendor_python import run_stage_in, warboy_python
-from quantfleet_runtime.artifact import REPORT, REPORT_PAGE, read_info
+from quantfleet_runtime.artifact import REPORT_PAGE, read_info
+from quantfleet_runtime.gate.comparison import read_comparison
 from quantfleet_runtime.progress import show_progress
 from quantfleet_runtime.scratch import scratch_folder
 from quantfleet_runtime.stages.pipeline import run_stage
@@ -140,8 +140,8 @@ def _cache_folder() -> Path:
 
 def _comparison(folder: Path) -> str | None:
     """A comparison that went well. Any other is among the warnings, or is why the gate failed."""
-    found = json.loads((folder / REPORT).read_bytes())["gate"].get("baseline")
-    return found["reason"] if found and found["compared"] and not found["worse"] else None
+    found = read_comparison(folder)
+    return found.reason if found and found.compared and not found.worse else None
 
 
 def _print_summary(summary: ArtifactSummary, folder: Path, digest: str | None) -> None:

@@ -8,6 +8,7 @@ import csv
 import fcntl
 import hashlib
 import io
+import json
 import os
 import shutil
 import tempfile
@@ -40,6 +41,17 @@ def tiny_image_model(folder: Path) -> Path:
 def tiny_text_onnx(folder: Path) -> Path:
     """The same BERT as model.onnx, beside its tokenizer and labels. Building it imports no torch."""
     return _as_onnx("text", "CPU", folder)
+
+
+def worse_text_onnx(folder: Path) -> Path:
+    """A second version that mixes up "terrible" with "wonderful" and "bad" with "good"."""
+    file = tiny_text_onnx(folder) / "tokenizer.json"
+    tokenizer = json.loads(file.read_text())
+    ids = tokenizer["model"]["vocab"]
+    for one, other in (("terrible", "wonderful"), ("bad", "good")):
+        ids[one], ids[other] = ids[other], ids[one]
+    file.write_text(json.dumps(tokenizer))
+    return folder
 
 
 def tiny_image_onnx(folder: Path) -> Path:

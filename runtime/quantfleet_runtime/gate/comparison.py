@@ -1,10 +1,12 @@
 """What a comparison with the serving revision is made from, and what follows from it, for every target."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec import gate as spec
+from quantfleet_runtime.artifact import REPORT
 from quantfleet_runtime.gate.interval import Interval
 
 _ROUNDING = 1e-9
@@ -43,6 +45,11 @@ class Comparison(Record):
 
 class Incomparable(Exception):
     """Says why the two models cannot be scored alike, as a clause."""
+
+
+def read_comparison(artifact: Path) -> Comparison | None:
+    found = json.loads((artifact / REPORT).read_bytes())["gate"].get("baseline")
+    return Comparison.model_validate(found) if found else None
 
 
 def allowed_drop(gate: spec.Gate) -> float:

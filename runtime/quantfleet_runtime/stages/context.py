@@ -3,10 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.gate.comparison import Baseline
+
+if TYPE_CHECKING:
+    from quantfleet_runtime.targets.base import Quantized
 
 
 class Cache(Protocol):
@@ -41,3 +44,5 @@ class Context:
     cache: Cache
     baseline: Baseline | None = None
     """For the quantize stage. None where nothing is serving."""
+    search: Callable[[Path, Callable[[], "Quantized"]], "Quantized"] = lambda output, search: search()
+    """Runs a search that writes into a folder, or restores its result if only the baseline has changed."""

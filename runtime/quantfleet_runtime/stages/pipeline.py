@@ -13,6 +13,7 @@ from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
 from quantfleet_runtime.artifact import ArtifactInfo, read_info
 from quantfleet_runtime.full_disk import is_full_disk
+from quantfleet_runtime.gate.comparison import read_comparison
 from quantfleet_runtime.scratch import scratch_folder
 from quantfleet_runtime.stages.cache import StoreCache, cache_tag
 from quantfleet_runtime.stages.context import Access
@@ -89,11 +90,17 @@ def _build_artifact(run: Run, output: Path) -> ArtifactInfo:
 
         return finish(run, output)
     from quantfleet_runtime.stages.quantize import quantize
+    from quantfleet_runtime.stages.searches import KeptSearch
     from quantfleet_runtime.stages.serving_artifact import graph_baseline
 
-    prepared = Prepared(run.pull("prepare"))
-    context = replace(run.context, baseline=graph_baseline(run, prepared))
-    return quantize(context, prepared, run.pull("calibrate"), output)
+    prepared, search = Prepared(run.pull("prepare")), KeptSearch(run)
+    context = replace(run.context, baseline=graph_baseline(run, prepared), search=search)
+    info = quantize(context, prepared, run.pull("calibrate"), output)
+    # After any other failure a retry must search again, and may find a better recipe.
+    comparison = read_comparison(output)
+    if info.summary.gate.passed or (comparison and comparison.reason == info.verdict):
+        search.keep()
+    return info
 
 
 def _import(run: Run) -> StageResult:
