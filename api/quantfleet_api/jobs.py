@@ -51,6 +51,8 @@ class JobRequest(Record):
     """The digests that the earlier stages reported."""
     baseline: str | None = None
     """For the quantize stage: the digest of the artifact that is serving."""
+    served_before: list[str] | None = None
+    """The artifacts of the kept revisions. Going back to one needs no comparison."""
     baseline_repository: str | None = None
     """Where that artifact is, if not in `repository`: the folder of the CLI's --baseline."""
 

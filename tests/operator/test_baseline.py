@@ -125,6 +125,17 @@ def test_going_back_to_a_revision_that_served_runs_no_job(world):
     assert (world.serving, world.stages) == (FIRST, BUILD * 2)
 
 
+def test_going_back_after_a_rebuild_lets_the_job_find_the_earlier_artifact(world):
+    world.annotations[REBUILD_ANNOTATION] = "now"
+    world.reach_the_gate("v2")
+    world.passes(SECOND)
+    world.roll_out()
+    world.reach_the_gate("v1")
+    assert (world.baseline, request_of(world.job["spec"]["template"])["servedBefore"]) == (SECOND, [FIRST])
+    world.passes(FIRST)
+    assert world.attempted == FIRST
+
+
 def test_a_rebuild_that_gives_the_serving_artifact_starts_no_rollout(world):
     revision = world.status["servingRevision"]
     world.annotations[REBUILD_ANNOTATION] = "now"

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.operator.kubelet import RUNNING, SUCCEED, digest_of, exited, summary
+from benchmarks.operator.kubelet import RUNNING, SUCCEED, digest_of, exited, request_of, summary
 from hack.host import wait_for
 from quantfleet_api import RETRY_ANNOTATION
 from quantfleet_api.failures import Cause
@@ -25,6 +25,7 @@ from quantfleet_operator.cluster.kinds import (
     Kind,
 )
 from quantfleet_operator.cluster.wire import read_object
+from quantfleet_operator.naming import STAGE_LABEL
 from tests.support.operator_rig import holding, message, running_rig, settle
 
 BUILD = ["prepare", "calibrate", "quantize"]
@@ -114,6 +115,37 @@ def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_jo
     assert team.runs == BUILD * 3
     assert "MetricsUnreachable" not in team.events()
     assert outcomes(rig, BUILDS) - earlier == {"passed": 2, "gate_failed": 1}
+
+
+def test_a_job_is_told_what_serves_and_its_warnings_and_advice_reach_the_user(rig, team):
+    first = serving(team)["servingRevision"]["artifact"]
+    advised = summary(passed=False).model_copy(update={"advice": "Add labels."})
+    team.script("quantize", RUNNING)
+    team.edit(gate={"baseline": {"maxDropPoints": 2}})
+    team.until("Quantizing")
+
+    def told():
+        pods = [pod for pod in team.items(POD) if pod["status"]["phase"] == "Running"]
+        return [
+            pod
+            for pod in pods
+            if first in json.dumps(pod["spec"]) and STAGE_LABEL in pod["metadata"]["labels"]
+        ]
+
+    (pod,) = wait_for("the quantize pod", told)
+    assert request_of(pod)["baseline"] == first
+    refusal = StageResult(cause=Cause.GATE_FAILED, message="worse", digest=digest_of(1), summary=advised)
+    rig.kubelet.set_state(pod, exited(refusal))
+    status = team.until("GateFailed")
+    assert (message(status), status["advice"]) == ("worse. Advice: Add labels.", "Add labels.")
+
+    warned = summary().model_copy(update={"warnings": ["it is worse"]})
+    team.script("quantize", exited(StageResult(digest=digest_of(2), summary=warned)))
+    team.edit(gate=None, calibration={"samples": 64})
+    status = team.until("Serving")
+    assert (status["warnings"], status.get("advice")) == (["it is worse"], None)
+    assert "BuildWarning" in team.events()
+    assert team.runs == BUILD * 3
 
 
 def test_a_rollout_that_fails_is_counted_once_and_keeps_the_old_revision(rig, team):

@@ -13,6 +13,7 @@ from quantfleet_api.jobs import (
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.data import mounted
 from quantfleet_api.spec.root import Spec
+from quantfleet_operator.builds.baseline import Served
 from quantfleet_operator.containers import container_security_context, literal_env, pod_security_context
 from quantfleet_operator.ledger import Build
 from quantfleet_operator.memo import remembered
@@ -66,10 +67,10 @@ def options_hash(spec: Spec) -> str:
 
 
 def stage_job(
-    model: QuantizedModel, build: Build, stage: Stage, settings: Settings, serving: str = ""
+    model: QuantizedModel, build: Build, stage: Stage, settings: Settings, served: Served | None = None
 ) -> KubeObject:
-    """`serving` is the digest of the artifact that is serving, if any is."""
     judges = stage == "quantize"
+    against = served if served and judges else Served()
     labels = {**owned_labels(model), COMPONENT_LABEL: "build", BUILD_LABEL: build.id, STAGE_LABEL: stage}
     template = apply_pod_options(_template(model.spec, stage, settings), model.spec.jobs)
     request = JobRequest(
@@ -78,7 +79,8 @@ def stage_job(
         simulate=simulated(model.spec, settings),
         repository=settings.repository(model.metadata.namespace),
         inputs=build.stages,
-        baseline=serving if judges and serving else None,
+        baseline=against.now or None,
+        served_before=[digest for digest in against.before if digest != against.now] or None,
     )
     # These come after the user's options, which must change neither the request nor who watches the pod.
     template["metadata"]["labels"] = {**template["metadata"].get("labels", {}), **labels}
@@ -96,7 +98,7 @@ def stage_job(
         "annotations": {
             OPTIONS_ANNOTATION: options_hash(model.spec),
             TEMPLATE_ANNOTATION: short_hash(spec),
-            **({BASELINE_ANNOTATION: serving} if judges else {}),
+            **({BASELINE_ANNOTATION: against.now} if judges else {}),
         },
     }
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}

@@ -115,7 +115,7 @@ def _next_attempt(build: Build, retries: int) -> Build:
 
 
 def _job_for(build: Build, stage: Stage, inputs: BuildInputs) -> KubeObject:
-    return stage_job(inputs.model, build, stage, inputs.settings, inputs.served.now)
+    return stage_job(inputs.model, build, stage, inputs.settings, inputs.served)
 
 
 def _pod_of(job: KubeObject, pods: Sequence[KubeObject]) -> KubeObject | None:

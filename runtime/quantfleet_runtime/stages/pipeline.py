@@ -64,7 +64,7 @@ def _quantize(run: Run) -> StageResult:
     if request.baseline and run.cache.store.resolve(tag) == request.baseline:
         # These inputs made what is serving. If the store has damaged it, this build mends it.
         run.request = request.model_copy(update={"baseline": None})
-    if digest := run.cache.restore(tag, output):
+    if digest := _earlier_revision(run, output) or run.cache.restore(tag, output):
         info = read_info(output)
     elif (info := _build_artifact(run, output)).summary.gate.passed:
         digest = run.cache.save(tag, output)
@@ -75,6 +75,16 @@ def _quantize(run: Run) -> StageResult:
     # Once this artifact serves, the same inputs must give it again, or each rebuild would be a rollout.
     run.cache.alias(_verdict_tag(request, digest), digest)
     return StageResult(digest=digest, summary=info.summary)
+
+
+def _earlier_revision(run: Run, output: Path) -> str | None:
+    """The operator knows an earlier revision by its build ID, which a rebuild in between has changed."""
+    if run.request.baseline is None:
+        return None
+    for digest in run.request.served_before or ():
+        if run.cache.store.resolve(tag := _verdict_tag(run.request, digest)) == digest:
+            return run.cache.restore(tag, output)
+    return None
 
 
 def _verdict_tag(request: JobRequest, baseline: str | None) -> str:
