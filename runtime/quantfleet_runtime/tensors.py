@@ -1,7 +1,7 @@
 """Named tensors, and joining them into batches."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from quantfleet_api.schema import Record
 
 Tensors = dict[str, NDArray[Any]]
 """By name. The first axis of a model's inputs and outputs is the batch."""
+
+_T = TypeVar("_T")
 
 
 class TensorSpec(Record):
@@ -22,6 +24,22 @@ class TensorSpec(Record):
 
 def rows_of(tensors: Tensors) -> int:
     return len(next(iter(tensors.values())))
+
+
+def moved(axes: Sequence[_T], source: int, destination: int) -> list[_T]:
+    """A shape after `numpy.moveaxis`."""
+    rest = [*axes[:source], *axes[source + 1 :]]
+    return [*rest[:destination], *axes[source : source + 1], *rest[destination:]]
+
+
+def batch_first(tensors: Tensors, batch_axes: Mapping[str, int]) -> Tensors:
+    """From the layout of a graph that has the batch of some tensors on another axis."""
+    return {n: np.moveaxis(t, batch_axes[n], 0) if n in batch_axes else t for n, t in tensors.items()}
+
+
+def as_declared(tensors: Tensors, batch_axes: Mapping[str, int]) -> Tensors:
+    """Undoes `batch_first`."""
+    return {n: np.moveaxis(t, 0, batch_axes[n]) if n in batch_axes else t for n, t in tensors.items()}
 
 
 def collate(parts: Sequence[Tensors], pad_values: Mapping[str, int]) -> Tensors:

@@ -16,7 +16,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, Optimization
 from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
 from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.models import fusions, onnx_file, optimizer, parity
+from quantfleet_runtime.models import fusions, onnx_file, optimizer, parity, text_length
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import image_settings
 from quantfleet_runtime.models.inspect import TEXT_TASKS
@@ -27,7 +27,7 @@ from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors, collate
+from quantfleet_runtime.tensors import Tensors, as_declared, batch_first, collate
 
 if TYPE_CHECKING:
     from quantfleet_runtime.models.original import Original
@@ -58,20 +58,31 @@ class Exporter:
 
         return Original(self.files, self.source, self.described)
 
+    @cached_property
+    def _given_graph(self) -> Path:
+        assert self.files.graph
+        assert self.files.header
+        return onnx_file.plain_copy(self.files.graph, self.files.header, self.scratch / "given")
+
+    @cached_property
+    def _given_engine(self) -> OnnxEngine:
+        return OnnxEngine(self._given_graph)
+
     def export(self, samples: Sequence[Sample], output: Path) -> dict[str, Any]:
         """Fills `output`, and returns facts for the report. The samples serve only to check the result."""
         folder, path = output / TASK_FOLDER, output / MODEL
         folder.mkdir(parents=True)
         self.scratch.mkdir(parents=True, exist_ok=True)
-        settings = self._preprocessing(folder)
+        settings = self._within_reach(self._run_given, self._preprocessing(folder), folder)
         task = create_task(settings, folder)
         rows = _rows(task, samples)
         if self.files.graph:
-            facts, fixed = self._take_in(task, settings, rows, path)
-            settings = settings.model_copy(update={"fixed_batch_size": fixed})
+            facts, settings = self._take_in(task, settings, rows, path)
         else:
             facts = self._export_original(task, settings, rows, path)
         engine = OnnxEngine(path)
+        # An export may hold a table that the original would have grown.
+        settings = self._within_reach(engine.run, settings, folder, path)
         text = settings.text
         if text and not text.fixed_length and not _ignores_padding(engine.run, task, rows, text.max_length):
             log.info("Padding changes this model's answers, so only texts of one length will share a batch")
@@ -94,25 +105,53 @@ class Exporter:
                 self.original.pad_with(parts["text"].pad_id)
         return self.described.model_copy(update=parts)
 
+    def _run_given(self, inputs: Tensors) -> Tensors:
+        """The model as the user gave it, on inputs that have the batch first."""
+        if header := self.files.header:
+            return self._given_engine.run(as_declared(inputs, header.batch_axes))
+        return self.original.run(inputs)
+
+    def _within_reach(
+        self, run: parity.Run, settings: TaskSettings, folder: Path, graph: Path | None = None
+    ) -> TaskSettings:
+        """With a length that the model runs at. Very long ones are settled only on the prepared `graph`."""
+        text = settings.text
+        if text is None or text.fixed_length:
+            return settings
+        row = _made_up(create_task(settings, folder), "one two three")
+        tried = min(text.max_length, text_length.LONGEST_RUN)
+        longest = text_length.longest_input(run, row, text, tried)
+        if longest == tried < text.max_length:
+            longest = text.max_length
+            if graph:
+                longest = text_length.longest_input(
+                    text_length.lookups(graph, self.scratch), row, text, longest
+                )
+        if longest == text.max_length:
+            return settings
+        if self.source.max_length:
+            raise Failure(Cause.INVALID_SPEC, f"model.maxLength: the model takes at most {longest} tokens")
+        log.info("The model runs on at most %d tokens", longest)
+        return settings.model_copy(update={"text": text.model_copy(update={"max_length": longest})})
+
     def _take_in(
         self, task: Task, settings: TaskSettings, rows: Sequence[Tensors], path: Path
-    ) -> tuple[dict[str, Any], int | None]:
-        graph, header = self.files.graph, self.files.header
-        assert graph
+    ) -> tuple[dict[str, Any], TaskSettings]:
+        header = self.files.header
         assert header
-        graph = onnx_file.plain_copy(graph, header, self.scratch / "given")
-        given = OnnxEngine(graph)
-        model = onnx_file.load(graph, settings, self.options.opset, self.max_opset)
+        _ = self._given_engine  # ONNX Runtime says best what is wrong with a graph.
+        model = onnx_file.load(self._given_graph, header, settings, self.options.opset, self.max_opset)
         same_shape = [row for row in rows if _shapes(row) == _shapes(rows[0])]
         mates = parity.batch_mates(task, same_shape, 3)
-        fixed = onnx_file.settle_batch_axis(model, header, mates, self.scratch / "batched")
+        fixed, axes = onnx_file.settle_batch_axis(model, header, mates, self.scratch / "batched")
         declared = max(spec.shape[0] for spec in header.inputs)
         if declared > 1:
             probes = [collate(parity.batch_mates(task, rows, declared), task.pad_values)]
         else:
             probes = parity.probes(task, rows)[: 2 if fixed or declared == 1 else 3]
-        expected = _run_original(given.run, probes)
-        return {"exporter": "none", **self._finish(model, path, probes, expected)}, fixed
+        expected = [batch_first(outputs, axes) for outputs in _run_original(self._run_given, probes)]
+        facts = {"exporter": "none", **self._finish(model, path, probes, expected)}
+        return facts, settings.model_copy(update={"fixed_batch_size": fixed, "batch_axes": axes or None})
 
     def _export_original(
         self, task: Task, settings: TaskSettings, rows: Sequence[Tensors], path: Path

@@ -4,35 +4,38 @@ import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
+from quantfleet_runtime.models import adapter as lora
+from quantfleet_runtime.models import left_out
 from quantfleet_runtime.models.graph import GraphHeader, check_external_file, read_header
-from quantfleet_runtime.sources import Fetched, fetch
+from quantfleet_runtime.models.listing import Listing, read_json
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import SourcePin
 
+SENTENCE_CONFIGS = tuple(
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
+"""Early releases of sentence-transformers named this file after the model's family."""
+
 _TOP = PurePosixPath()
-_BESIDE_A_GRAPH = (
-    "config.json",
-    "labels.txt",
-    "preprocessor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
+_MODULES = "modules.json"
+_MODULE_FILES = ("config.json", "model.safetensors")
+_DESCRIPTIONS = (
+    *("config.json", "labels.txt", "preprocessor_config.json", "processor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt"),
+    *("spiece.model", "spm.model", "sentencepiece.bpe.model", "sentencepiece.model", "tokenizer.model"),
+    *(_MODULES, "config_sentence_transformers.json", *SENTENCE_CONFIGS),
 )
-_DESCRIPTIONS = frozenset(
-    {
-        *("config.json", "labels.txt", "preprocessor_config.json", "processor_config.json"),
-        *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-        *("vocab.txt", "vocab.json", "merges.txt"),
-        *("spiece.model", "spm.model", "sentencepiece.bpe.model", "tokenizer.model"),
-        *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-    }
-)
+_SIGNS_OF_A_MODEL = ("config.json", _MODULES, "tokenizer.json", "preprocessor_config.json", "labels.txt")
+_EXPORT_FOLDER = re.compile(r"onnx([-_]\w+)?|\d+_Transformer", re.IGNORECASE)
+"""Where exporters put a graph, below the files that describe its model."""
 
 
 @dataclass(frozen=True)
@@ -41,92 +44,143 @@ class ModelFiles:
     graph: Path | None = None
     """The ONNX file. None for PyTorch weights."""
     header: GraphHeader | None = None
+    adapter: lora.Adapter | None = None
+    base: SourcePin | None = None
+    """Where the weights came from, for an adapter that had none beside it."""
+    warnings: list[str] = field(default_factory=list)
 
     def find(self, name: str) -> Path | None:
-        """Beside the ONNX file, or else at the top, where a repository with an onnx/ folder keeps it."""
-        folders = (self.graph.parent, self.folder) if self.graph else (self.folder,)
-        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+        """Beside the ONNX file, or else above it, where a repository with an onnx/ folder keeps it."""
+        folders = self.graph.relative_to(self.folder).parents if self.graph else (_TOP,)
+        return next((path for folder in folders if (path := self.folder / folder / name).is_file()), None)
 
     def read(self, name: str, kind: type = dict) -> Any:
         """A JSON file, or an empty `kind` if there is none."""
         path = self.find(name)
-        if path is None:
-            return kind()
-        try:
-            document = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise Failure(Cause.INVALID_MODEL, f"model: {name} is not valid JSON ({error})") from error
-        if not isinstance(document, kind):
-            raise Failure(
-                Cause.INVALID_MODEL, f"model: {name} must hold a JSON {'object' if kind is dict else 'list'}"
-            )
-        return document
+        return read_json(path, "model", kind, name) if path else kind()
+
+    @property
+    def sentence_config(self) -> Any:
+        return self.read(next(filter(self.find, SENTENCE_CONFIGS), SENTENCE_CONFIGS[0]))
 
 
 def fetch_model(source: ModelSource, access: Access, *, weights: bool = True) -> tuple[ModelFiles, SourcePin]:
     """Without `weights`, fetches enough to name the model's task."""
-    external: set[str] = set()
-
-    def select(names: list[str]) -> list[str]:
-        return select_files(names, source, external, weights=weights)
-
-    fetched = fetch(source, "model", access, select)
-    if fetched.path.is_file():
-        return _single_file(fetched, source, access)
-    graph = next((name for name in fetched.files if name.lower().endswith(".onnx")), None)
-    header = read_header(fetched.path / graph) if graph else None
-    if weights and graph and header:
-        external.update(str(PurePosixPath(graph).parent / name) for name in header.external_files)
-        if not external <= set(fetched.files):  # Only the graph knows what its weights are called.
-            fetched = fetch(source, "model", access, select)
-        for name in header.external_files:
-            listed = str(PurePosixPath(graph).parent / name) in fetched.files
-            check_external_file(fetched.path / graph, name, fetched=listed)
-    folder = _linked({name: fetched.path / name for name in fetched.files}, access)
-    return ModelFiles(folder, folder / graph if graph else None, header), fetched.pin
+    listing = Listing(source, "model", access)
+    if listing.file:
+        _require_graph(listing.file, source)
+    if graph := listing.file or _graph(listing.names, source):
+        return _fetch_graph(listing, graph, source, weights=weights)
+    return _fetch_pytorch(listing, source, weights=weights)
 
 
-def _single_file(fetched: Fetched, source: ModelSource, access: Access) -> tuple[ModelFiles, SourcePin]:
-    path = fetched.path
-    if path.suffix in (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".json") or source.file:
+def _require_graph(name: str, source: ModelSource) -> None:
+    if source.file or name.endswith((".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".json")):
         raise Failure(
             Cause.UNSUPPORTED_MODEL,
-            f"model.uri: {path.name} is a single file; name an ONNX file (without model.file), or the folder "
+            f"model.uri: {name} is a single file; name an ONNX file (without model.file), or the folder "
             "that holds the model",
         )
-    header = read_header(path)
-    beside = _fetch_beside(source, path, [*_BESIDE_A_GRAPH, *header.external_files], access)
-    for name in header.external_files:
-        check_external_file(path, name, fetched=name in beside)
-    folder = _linked({name: found.path for name, found in beside.items()} | {path.name: path}, access)
-    pin = fetched.pin
-    # They decide the result as much as the graph does, so the pin covers them.
-    if others := sorted(
-        f"{name} {f.pin.content}" for name, f in beside.items() if f.pin.content != pin.content
-    ):
-        digest = hashlib.sha256("\n".join([pin.content, *others]).encode()).hexdigest()
-        pin = pin.model_copy(update={"content": f"sha256:{digest}"})
-    return ModelFiles(folder, folder / path.name, header), pin
 
 
-def _fetch_beside(source: ModelSource, graph: Path, names: list[str], access: Access) -> dict[str, Fetched]:
-    """By name, because listing the folder around one file may mean listing a whole volume."""
-    scheme = source.uri.partition("://")[0] if "://" in source.uri else "file"
-    if scheme in ("file", "pvc", "configmap"):
-        names = [name for name in names if (graph.parent / name).is_file()]
-    elif scheme not in ("hf", "s3", "gs", "az"):
-        return {}
-    found = {}
-    for name in names:
-        folder, slash, _ = source.uri.rpartition("/")
-        try:
-            neighbour = source.model_copy(update={"uri": folder + slash + name, "sha256": None})
-            found[name] = fetch(neighbour, "model", access, lambda _: [])
-        except Failure as failure:
-            # A bucket that may not be listed denies what it does not have.
-            if failure.cause not in (Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
-                raise
-    return {name: fetched for name, fetched in found.items() if fetched.path.is_file()}
+def _fetch_graph(
+    listing: Listing, graph: str, source: ModelSource, *, weights: bool
+) -> tuple[ModelFiles, SourcePin]:
+    paths = listing.get([graph])
+    header = read_header(paths[graph])
+    external = {str(PurePosixPath(graph).parent / name): name for name in header.external_files}
+    paths |= listing.get(external if weights or listing.file else ())
+    for place, name in external.items():
+        check_external_file(paths[graph], name, fetched=place in paths or place in listing.names)
+    paths |= _fetch_files(listing, source, weights=weights)
+    names, pin, warnings = [*listing.names, *paths], listing.pin(), []
+    above = listing.above(_SIGNS_OF_A_MODEL) if _EXPORT_FOLDER.fullmatch(listing.folder_name) else None
+    if above:
+        outer = _fetch_files(above, source, weights=False)
+        paths = outer | {f"onnx/{name}": path for name, path in paths.items()}
+        names, graph = [*outer, *(f"onnx/{name}" for name in names)], f"onnx/{graph}"
+        if (content := above.pin().content) != pin.content:
+            digest = hashlib.sha256(f"{pin.content} {content}".encode()).hexdigest()
+            pin = pin.model_copy(update={"content": f"sha256:{digest}"})
+    elif "tokenizer.json" in paths:
+        warnings += _modules_above(listing, paths)
+    warnings += left_out.unused_adapters("model", names, graph)
+    if denied := [*listing.denied, *(above.denied if above else ())]:
+        warnings.append(
+            f"model: its bucket denied {', '.join(denied[:3])} and similar files, which may only mean that "
+            "there are none; if the model has any, grant access to them"
+        )
+    folder = _linked(paths, listing.request.access)
+    return ModelFiles(folder, folder / graph, header, warnings=warnings), pin
+
+
+def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> tuple[ModelFiles, SourcePin]:
+    names, adapter, base = listing.names, None, None
+    paths = _fetch_files(listing, source, weights=weights)
+    warnings = [*left_out.unused_adapters("model", names), *left_out.unused_weights(names)]
+    if lora.has_adapter(names):
+        adapter = lora.fetch_adapter(listing, allow_pickle=source.allow_pickle)
+        # Below the top, where transformers would load it by itself.
+        paths |= {f"adapter/{path.name}": path for path in adapter.folder.iterdir()}
+        if not _has_any_weights(names):
+            base = lora.open_base(listing, adapter)
+            if not _has_any_weights(base.names):
+                raise adapter.refusal(f"needs the PyTorch weights of {base.request.uri}, which has none")
+            found = _fetch_files(base, source.model_copy(update={"file": None}), weights=weights, graph=False)
+            paths |= {name: found[name] for name in lora.inherited(found, paths)}
+            warnings += left_out.unused_weights(base.names)
+        paths["config.json"] = _tuned_config(paths["config.json"], adapter, listing)
+    if source.task == "Embedding":
+        warnings += _modules_above(listing, paths)
+    folder = _linked(paths, listing.request.access)
+    base_pin = base.pin() if base else None
+    return ModelFiles(folder, adapter=adapter, base=base_pin, warnings=warnings), listing.pin()
+
+
+def _tuned_config(given: Path, adapter: lora.Adapter, listing: Listing) -> Path:
+    path = listing.request.new_folder() / given.name
+    try:
+        path.write_text(json.dumps(lora.tuned_config(read_json(given, "model"), adapter)))
+    except (TypeError, AttributeError, LookupError) as error:
+        message = f"model: config.json or {lora.CONFIG} holds a value of the wrong kind ({error})"
+        raise Failure(Cause.INVALID_MODEL, message) from error
+    return path
+
+
+def _fetch_files(
+    listing: Listing, source: ModelSource, *, weights: bool, graph: bool = True
+) -> dict[str, Path]:
+    """With the modules of sentence-transformers, which only modules.json can name."""
+    if listing.file:
+        paths = listing.get([*_DESCRIPTIONS, lora.CONFIG])
+    else:
+        names = [name for name in listing.names if graph or not name.lower().endswith(".onnx")]
+        paths = listing.get(select_files(names, source, weights=weights))
+    for name in [name for name in paths if PurePosixPath(name).name == _MODULES]:
+        for module in read_json(paths[name], "model", list):
+            if folder := module_folder(module):
+                paths |= listing.get(str(PurePosixPath(name).parent / folder / f) for f in _MODULE_FILES)
+    return paths
+
+
+def module_folder(module: Any) -> str:
+    """Where an entry of modules.json keeps its files. Empty for the encoder, which the source itself is."""
+    path = module.get("path", "") if isinstance(module, dict) else None
+    if not isinstance(path, str) or path.startswith("/") or ".." in path.split("/"):
+        raise Failure(
+            Cause.INVALID_MODEL, f"model: each entry of {_MODULES} needs a path inside the model's folder"
+        )
+    return "" if str(module.get("type")).endswith(".Transformer") else path
+
+
+def _modules_above(listing: Listing, paths: dict[str, Path]) -> list[str]:
+    """A folder of any other name may be a model of its own, so what lies above it is not taken."""
+    if any(PurePosixPath(name).name == _MODULES for name in paths) or not listing.above([_MODULES]):
+        return []
+    return [
+        f"model: the pooling and layers of the {_MODULES} in the folder above it were not applied; if they "
+        "belong to it, point model.uri at that folder, and name an ONNX file in model.file"
+    ]
 
 
 def _linked(files: dict[str, Path], access: Access) -> Path:
@@ -139,18 +193,17 @@ def _linked(files: dict[str, Path], access: Access) -> Path:
     return folder
 
 
-def select_files(
-    names: list[str], source: ModelSource, external: Collection[str] = (), *, weights: bool = True
-) -> list[str]:
+def select_files(names: list[str], source: ModelSource, *, weights: bool = True) -> list[str]:
+    """Those that their names alone call for."""
     graph = _graph(names, source)
-    folders = {_TOP, PurePosixPath(graph or "").parent}
-    suffix = None if graph else _weights_suffix(names, source)
-    own = {graph, *external, *((f"{graph}.data", f"{graph}_data") if graph and weights else ())}
+    folders = {_TOP, *PurePosixPath(graph or "").parents}
+    suffix = _weights_suffix(names, source) if not graph and _has_any_weights(names) else None
+    own = {graph, *((f"{graph}.data", f"{graph}_data") if graph and weights else ())}
 
     def wanted(path: PurePosixPath) -> bool:
         # sentence-transformers keeps pooling and dense layers in folders such as 1_Pooling.
         if len(path.parts) == 2 and re.match(r"\d+_", path.parts[0]):
-            return path.name in ("config.json", "model.safetensors")
+            return path.name in _MODULE_FILES
         return path.parent in folders and (
             path.name in _DESCRIPTIONS
             or (source.trust_remote_code and path.suffix == ".py")
@@ -181,6 +234,8 @@ def _graph(names: list[str], source: ModelSource) -> str | None:
     usual = [name for name in ("model.onnx", "onnx/model.onnx") if name in graphs]
     if usual or len(graphs) == 1:
         return (usual or graphs)[0]
+    if lora.has_adapter(names) and not graphs:
+        return None
     if graphs:
         raise Failure(
             Cause.INVALID_SPEC, f"model: there are several ONNX files ({_some(graphs)}); set model.file"
@@ -190,6 +245,10 @@ def _graph(names: list[str], source: ModelSource) -> str | None:
         "model.uri: found neither an ONNX file nor config.json beside model.safetensors "
         f"(it holds: {_some(names)}); name the folder that save_pretrained wrote, or an ONNX file",
     )
+
+
+def _has_any_weights(names: list[str]) -> bool:
+    return "config.json" in names and (_has_weights(names, ".safetensors") or _has_weights(names, ".bin"))
 
 
 def _has_weights(names: list[str], suffix: str) -> bool:

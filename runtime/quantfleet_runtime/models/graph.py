@@ -9,17 +9,22 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.tensors import TensorSpec
+from quantfleet_runtime.models.batch_axis import Dims, batch_axes
+from quantfleet_runtime.tensors import TensorSpec, moved
 
 
 @dataclass(frozen=True)
 class GraphHeader:
+    """Its shapes have the batch first, wherever the graph has it."""
+
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     producers: dict[str, str]
     """By output: the type of the operator that computes it."""
     external_files: list[str]
     """Relative to the graph's folder, and never above it."""
+    batch_axes: dict[str, int]
+    """By input or output: where the graph has the batch, if that is not first."""
 
 
 def read_header(path: Path) -> GraphHeader:
@@ -31,11 +36,13 @@ def read_header(path: Path) -> GraphHeader:
     if not graph.output or not model.opset_import:
         raise _not_onnx(path)
     weights = {tensor.name for tensor in graph.initializer}
-    inputs = [_spec(value) for value in graph.input if value.name not in weights]
+    inputs = [value for value in graph.input if value.name not in weights]
     if not inputs:
         raise Failure(Cause.UNSUPPORTED_MODEL, f"model: {path.name} has no inputs")
     external = sorted({_inside(location, path) for location in _locations(model)})
-    return GraphHeader(inputs, [_spec(value) for value in graph.output], _producers(graph), external)
+    axes = batch_axes({v.name: _dims(v) for v in inputs}, {v.name: _dims(v) for v in graph.output})
+    takes, gives = ([_spec(v, axes.get(v.name, 0)) for v in values] for values in (inputs, graph.output))
+    return GraphHeader(takes, gives, _producers(graph), external, axes)
 
 
 def check_external_file(graph: Path, name: str, *, fetched: bool) -> None:
@@ -87,7 +94,11 @@ def _not_onnx(path: Path) -> Failure:
     return Failure(Cause.INVALID_MODEL, f"model: {path.name} is not an ONNX model; {fix}")
 
 
-def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+def _dims(value: onnx.ValueInfoProto) -> Dims:
+    return [dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in value.type.tensor_type.shape.dim]
+
+
+def _spec(value: onnx.ValueInfoProto, batch_axis: int) -> TensorSpec:
     if not value.type.HasField("tensor_type") or not value.type.tensor_type.elem_type:
         raise Failure(
             Cause.UNSUPPORTED_MODEL,
@@ -95,7 +106,7 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
             "its inputs and outputs",
         )
     tensor = value.type.tensor_type
-    shape = [dim.dim_value if dim.dim_value > 0 else -1 for dim in tensor.shape.dim]
+    shape = moved([dim if isinstance(dim, int) else -1 for dim in _dims(value)], batch_axis, 0)
     return TensorSpec(
         name=value.name, dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape=shape
     )

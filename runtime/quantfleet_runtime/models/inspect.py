@@ -6,6 +6,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, TaskName
 from quantfleet_runtime.models.files import ModelFiles, fetch_model
 from quantfleet_runtime.models.graph import GraphHeader
+from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, SPAN_OUTPUTS, task_of_graph
 from quantfleet_runtime.models.timm_config import is_timm, timm_labels
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -21,10 +22,9 @@ _HEADS: dict[str, TaskName] = {
     "ForImageClassification": "ImageClassification",
 }
 _OUTPUTS = {
-    "QuestionAnswering": ("start_logits", "end_logits"),
+    "QuestionAnswering": SPAN_OUTPUTS,
     "Embedding": ("last_hidden_state",),
 }
-_EMBEDDING_OUTPUTS = ("last_hidden_state", "token_embeddings", "sentence_embedding")
 _FIELD_TASKS = {
     "labels": _CLASSIFIERS,
     "maxLength": TEXT_TASKS,
@@ -79,11 +79,11 @@ def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> Tas
     architecture = str((config.get("architectures") or [config.get("model_type", "model")])[0])
     head = next((task for suffix, task in _HEADS.items() if suffix in architecture), None)
     if is_timm(config):
-        head = "ImageClassification"
+        head = "ImageClassification" if config.get("num_classes") != 0 else None
     elif head is None and files.find("modules.json"):
         head = "Embedding"
     if files.header:
-        return source.task or head or _task_of_graph(files, files.header, source)
+        return source.task or task_of_graph(files, files.header, source, head, len(_own_names(config)))
     if source.task == "Tensors":
         raise Failure(Cause.UNSUPPORTED_MODEL, "model.task: Tensors takes an ONNX file, and this is PyTorch")
     if head and source.task not in (None, head, "Embedding"):
@@ -100,22 +100,6 @@ def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> Tas
     )
 
 
-def _task_of_graph(files: ModelFiles, header: GraphHeader, source: ModelSource) -> TaskName:
-    names = {output.name for output in header.outputs}
-    rank = len(next((o for o in header.outputs if o.name == source.output), header.outputs[0]).shape)
-    has_tokenizer = any(files.find(name) for name in ("tokenizer.json", "tokenizer_config.json", "vocab.txt"))
-    if has_tokenizer and all(spec.dtype.startswith("int") for spec in header.inputs):
-        if names >= set(_OUTPUTS["QuestionAnswering"]):
-            return "QuestionAnswering"
-        if source.has("pooling", "normalize") or ("logits" not in names and names & set(_EMBEDDING_OUTPUTS)):
-            return "Embedding"
-        return "TokenClassification" if rank == 3 else "TextClassification"
-    described = source.has("image", "labels") or files.find("preprocessor_config.json")
-    if described and [len(spec.shape) for spec in header.inputs] == [4] and rank in (0, 2):
-        return "ImageClassification"
-    return "Tensors"
-
-
 def _describe_graph(
     files: ModelFiles, header: GraphHeader, task: TaskName, source: ModelSource
 ) -> TaskSettings:
@@ -123,8 +107,8 @@ def _describe_graph(
         if not spec.shape:
             raise Failure(
                 Cause.UNSUPPORTED_MODEL,
-                f'model: the input "{spec.name}" is a scalar or has no shape, and the first axis of every '
-                "input must be the batch; export the model with one",
+                f'model: the input "{spec.name}" is a scalar or has no shape, and every input needs a '
+                "batch axis; export the model with one",
             )
     outputs = _outputs(header, task, source)
     settings = TaskSettings(
@@ -163,7 +147,7 @@ def _outputs(header: GraphHeader, task: TaskName, source: ModelSource) -> list[T
             f"model: {task} needs outputs named start_logits and end_logits (it has: {', '.join(by_name)})",
         )
     # A pooled output has been through whatever the model does after pooling, so it comes first.
-    usual = _EMBEDDING_OUTPUTS[:: 1 if source.pooling else -1] if task == "Embedding" else ("logits",)
+    usual = EMBEDDING_OUTPUTS[:: 1 if source.pooling else -1] if task == "Embedding" else ("logits",)
     floats = [output for output in header.outputs if output.dtype.startswith("float")]
     found = [by_name[name] for name in usual if name in by_name][:1] or floats
     if len(found) != 1:
@@ -205,8 +189,16 @@ def _with_labels(
     return settings.model_copy(update={"labels": labels, "activation": activation, "multi_label": several})
 
 
+def _own_names(config: dict[str, Any]) -> list[str]:
+    """The classes in config.json, unless they are the two that transformers gives any model."""
+    names = list((config.get("id2label") or {}).values())
+    return [] if names == ["LABEL_0", "LABEL_1"] else names
+
+
 def _saved_labels(files: ModelFiles, config: dict[str, Any]) -> list[str]:
-    if names := config.get("id2label"):
+    names = config.get("id2label")
+    numbered = names and all(str(name).startswith("LABEL_") for name in names.values())
+    if names and not (numbered and files.find("labels.txt")):
         try:
             return [str(names[str(index)]) for index in range(len(names))]
         except (KeyError, TypeError) as error:

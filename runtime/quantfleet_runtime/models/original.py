@@ -40,6 +40,11 @@ class Original:
         config = files.read("config.json")
         self._timm = is_timm(config)
         self._model = _load_timm(files, config) if self._timm else _load(files, source, settings.task)
+        if files.adapter:
+            from quantfleet_runtime.models.merging import merged
+
+            log.info("Merging its LoRA adapter")
+            self._model = merged(self._model, files.adapter)
         self._model.eval().requires_grad_(False)
         self._outputs = settings.outputs
         self.accepted_inputs = list(inspect.signature(self._model.forward).parameters)
@@ -143,9 +148,13 @@ def _load(files: ModelFiles, source: ModelSource, task: str) -> Any:
             attn_implementation="eager",
             use_safetensors=safe or not source.allow_pickle,
             output_loading_info=True,
+            # An adapter may bring a head for another number of classes.
+            ignore_mismatched_sizes=files.adapter is not None,
             **options,
         )
-    missing = sorted(key for key in info["missing_keys"] if task != "Embedding" or "pooler" not in key)
+    absent = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
+    absent -= set(files.adapter.replaced if files.adapter else ())
+    missing = sorted(key for key in absent if task != "Embedding" or "pooler" not in key)
     if missing:
         raise Failure(
             Cause.INVALID_MODEL,

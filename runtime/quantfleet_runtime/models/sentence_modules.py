@@ -1,5 +1,6 @@
 """What sentence-transformers does after the encoder: pooling, dense layers and normalization."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, Pooling
-from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.models.files import ModelFiles, module_folder
 from quantfleet_runtime.tasks.settings import DenseLayer, EmbeddingSettings
 
 # In the order in which sentence-transformers concatenates them: its flag, and its newer name.
@@ -19,6 +20,10 @@ _MODES: dict[Pooling, tuple[str, str]] = {
     "WeightedMean": ("weightedmean_tokens", "weightedmean"),
     "LastToken": ("lasttoken", "lasttoken"),
 }
+_LOADING_OPTIONS = (
+    *("model_args", "config_args", "tokenizer_args"),
+    *("model_kwargs", "config_kwargs", "processor_kwargs", "processing_kwargs"),
+)
 
 
 def embedding_settings(files: ModelFiles, source: ModelSource, folder: Path) -> EmbeddingSettings:
@@ -29,7 +34,7 @@ def embedding_settings(files: ModelFiles, source: ModelSource, folder: Path) -> 
     dense: list[DenseLayer] = []
     normalize = False
     for module in files.read("modules.json", list):
-        kind, path = str(module.get("type")).rpartition(".")[2], Path(module.get("path", "")).name
+        kind, path = str(module.get("type")).rpartition(".")[2], module_folder(module)
         if kind == "Pooling" and not source.pooling:
             pooling = _pooling(files.read(f"{path}/config.json"), path, prompt)
         elif kind == "Dense" and not normalize:
@@ -43,8 +48,32 @@ def embedding_settings(files: ModelFiles, source: ModelSource, folder: Path) -> 
         dense=dense,
         normalize=normalize if source.normalize is None else source.normalize,
         prompt=prompt,
-        lower_case=bool(files.read("sentence_bert_config.json").get("do_lower_case")),
+        lower_case=bool(files.sentence_config.get("do_lower_case")),
     )
+
+
+def unapplied(files: ModelFiles, output: str) -> Iterator[str]:
+    """Warnings for what sentence-transformers saved, and the embeddings in `output` go without."""
+    general = files.read("config_sentence_transformers.json")
+    prompts = [name for name, text in (general.get("prompts") or {}).items() if text]
+    if prompts and not general.get("default_prompt_name"):
+        yield (
+            f"model: none of its prompts ({', '.join(prompts)}) is applied, because "
+            "config_sentence_transformers.json has no default_prompt_name; put the prompt before each text"
+        )
+    if general.get("truncate_dim"):
+        yield "model: truncate_dim in config_sentence_transformers.json is not applied; cut each vector"
+    if options := [key for key in _LOADING_OPTIONS if files.sentence_config.get(key)]:
+        yield (
+            f"model: {', '.join(options)} in sentence_bert_config.json is not applied; put those settings "
+            "in config.json and tokenizer_config.json"
+        )
+    shapes = {spec.name: spec.shape for spec in files.header.outputs} if files.header else {}
+    if files.find("modules.json") and output != "sentence_embedding" and len(shapes.get(output, ())) == 2:
+        yield (
+            f"model: the pooling and dense layers of modules.json are not applied, because its output "
+            f"{output} is pooled already; unless the graph includes them, export last_hidden_state"
+        )
 
 
 def _pooling(config: dict[str, Any], path: str, prompt: str) -> list[Pooling]:

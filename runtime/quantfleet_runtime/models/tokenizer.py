@@ -50,7 +50,9 @@ def save_tokenizer(
             "model.uri at a folder or an archive that holds both, or set model.task: Tensors",
         )
     path = files.find(TOKENIZER)
-    loaded = _from_file(path, saved) if files.graph and path else _from_transformers(files, source)
+    loaded = _from_file(path, saved) if files.graph and path else None
+    if loaded is None or _is_amended(loaded.tokenizer, files):
+        loaded = _from_transformers(files, source)
     tokenizer = loaded.tokenizer
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -93,6 +95,22 @@ def _from_file(path: Path, saved: dict[str, Any]) -> _Loaded:
     ids = (tokenizer.token_to_id(name) for name in (token, "[PAD]", "<pad>") if isinstance(name, str))
     pad_id = next((found for found in ids if found is not None), None)
     return _Loaded(tokenizer, pad_id, limit=saved.get("model_max_length"))
+
+
+def _is_amended(tokenizer: Tokenizer, files: ModelFiles) -> bool:
+    """Whether the files beside tokenizer.json say otherwise than it. transformers then decides."""
+    saved = files.read("tokenizer_config.json")
+    parts = {
+        "do_lower_case": (tokenizer.normalizer, "lowercase"),
+        "strip_accents": (tokenizer.normalizer, "strip_accents"),
+        "tokenize_chinese_chars": (tokenizer.normalizer, "handle_chinese_chars"),
+        "add_prefix_space": (tokenizer.pre_tokenizer, "add_prefix_space"),
+    }
+    if any(key in saved and getattr(*part, saved[key]) != saved[key] for key, part in parts.items()):
+        return True
+    described = (saved.get("added_tokens_decoder") or {}).values()
+    added = [*files.read("added_tokens.json"), *(token.get("content", "") for token in described)]
+    return any(tokenizer.token_to_id(token) is None for token in added)
 
 
 def _from_transformers(files: ModelFiles, source: ModelSource) -> _Loaded:
@@ -143,6 +161,7 @@ def _text_inputs(specs: list[TensorSpec]) -> list[TextInput]:
 
 
 def _max_length(files: ModelFiles, source: ModelSource, task: str, own_limit: Any, fixed: int) -> int:
+    """What the model's files allow. Running it may show that it takes less."""
     if fixed > 0:
         if source.max_length not in (None, fixed):
             raise Failure(
@@ -151,14 +170,12 @@ def _max_length(files: ModelFiles, source: ModelSource, task: str, own_limit: An
         return fixed
     config = files.read("config.json")
     positions = config.get("max_position_embeddings") or config.get("n_positions")
-    if isinstance(positions, int) and positions % 8 == 2 and config.get("pad_token_id") == 1:
-        positions -= 2  # RoBERTa and its kin number positions from after their padding token.
     limits = [int(n) for n in (positions, own_limit) if isinstance(n, int | float) and 0 < n < _NO_LIMIT]
     if source.max_length:
         if limits and source.max_length > limits[0]:
             raise Failure(Cause.INVALID_SPEC, f"model.maxLength: the model takes at most {limits[0]} tokens")
         return source.max_length
     limit = min(limits, default=_USUAL_LENGTH)
-    if task == "Embedding" and (trained := files.read("sentence_bert_config.json").get("max_seq_length")):
+    if task == "Embedding" and (trained := files.sentence_config.get("max_seq_length")):
         return min([int(trained), *limits[:1]])
     return min(limit, _QUESTION_LENGTH) if task == "QuestionAnswering" else limit

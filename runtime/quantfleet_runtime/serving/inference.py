@@ -36,7 +36,10 @@ class Inference:
             inputs = signature.checked_tensors(inputs)
         if wanted:
             signature.check_outputs(wanted, for_task=for_task)
-        outputs = await (self._answer_samples(inputs) if for_task else self._run_tensors(inputs))
+        if for_task:
+            outputs = await self._answer_samples(inputs)
+        else:
+            outputs = signature.callers_layout(await self._run_tensors(inputs))
         return {name: outputs[name] for name in wanted} if wanted else outputs
 
     def _run_tensors(self, inputs: Tensors) -> Awaitable[Tensors]:

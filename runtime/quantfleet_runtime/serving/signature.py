@@ -12,7 +12,7 @@ from quantfleet_runtime.serving.codec import DTYPES, datatype_of
 from quantfleet_runtime.serving.errors import invalid, too_large
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors, TensorSpec
+from quantfleet_runtime.tensors import Tensors, TensorSpec, as_declared, batch_first, moved
 
 MAX_ROWS = 65_536
 
@@ -32,17 +32,20 @@ class Signature:
                     "export the model with plain tensors at its edges (for scikit-learn, zipmap=False)",
                 )
         self._has_batch_axis = model.has_batch_axis
+        settings = TaskSettings.load(model.artifact / TASK_FOLDER)
+        self._batch_axes = settings.batch_axes or {}
         self.task_inputs = {spec.name: spec for spec in task.inputs}
         self.required = [name for name in self.task_inputs if name not in task.needs.optional_roles]
         self.task_outputs = {spec.name: spec for spec in task.outputs}
-        self.tensor_inputs = {spec.name: self._with_free_rows(spec) for spec in engine.inputs}
-        self.tensor_outputs = {spec.name: self._with_free_rows(spec) for spec in engine.outputs}
+        self.tensor_inputs = {spec.name: self._for_callers(spec) for spec in engine.inputs}
+        self.tensor_outputs = {spec.name: self._for_callers(spec) for spec in engine.outputs}
         self._dtypes = {spec.name: np.dtype(spec.dtype) for spec in engine.inputs}
-        text = TaskSettings.load(model.artifact / TASK_FOLDER).text
+        text = settings.text
         self._max_tokens = {spec.name: text.max_length for spec in text.inputs} if text else {}
 
-    def _with_free_rows(self, spec: TensorSpec) -> TensorSpec:
-        return spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) if self._has_batch_axis else spec
+    def _for_callers(self, spec: TensorSpec) -> TensorSpec:
+        shape = [-1, *spec.shape[1:]] if self._has_batch_axis else spec.shape
+        return spec.model_copy(update={"shape": moved(shape, 0, self._batch_axes.get(spec.name, 0))})
 
     def describe(self) -> dict[str, list[dict[str, Any]]]:
         return {
@@ -67,9 +70,17 @@ class Signature:
         if inputs.keys() != self.tensor_inputs.keys():
             raise self.wrong_inputs(inputs)
         tensors = {name: self._checked(spec, inputs[name]) for name, spec in self.tensor_inputs.items()}
+        tensors = batch_first(tensors, self._batch_axes)
+        # Attention takes memory by the square of the length, so a small request could take all of the pod's.
+        for name, tensor in tensors.items():
+            if (most := self._max_tokens.get(name)) and tensor.ndim > 1 and tensor.shape[1] > most:
+                raise too_large(f"input {name!r} has rows of over {most} tokens; truncate them")
         if self._has_batch_axis:
             _check_rows({len(tensor) for tensor in tensors.values()})
         return tensors
+
+    def callers_layout(self, outputs: Tensors) -> Tensors:
+        return as_declared(outputs, self._batch_axes)
 
     def _checked(self, spec: TensorSpec, tensor: NDArray[Any]) -> NDArray[Any]:
         dtype = self._dtypes[spec.name]
@@ -80,10 +91,6 @@ class Signature:
         # ONNX Runtime describes a scalar and a tensor of unknown rank alike, so it judges those itself.
         if spec.shape and not _fits(tensor.shape, spec.shape):
             raise invalid(f"input {spec.name!r} must have shape {spec.shape}, not {list(tensor.shape)}")
-        # Attention takes memory by the square of the length, so a small request could take all of the pod's.
-        most = self._max_tokens.get(spec.name)
-        if most and tensor.ndim > 1 and tensor.shape[1] > most:
-            raise too_large(f"input {spec.name!r} has rows of over {most} tokens; truncate them")
         if dtype.kind != "O":
             return tensor
         try:

@@ -7,7 +7,8 @@ the export is in the cache.
 import json
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,13 +16,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.model import ModelSource
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.models.files import fetch_model
+from quantfleet_runtime.models.adapter import BASE
+from quantfleet_runtime.models.files import ModelFiles, fetch_model
 from quantfleet_runtime.models.inspect import TEXT_TASKS, describe
+from quantfleet_runtime.models.sentence_modules import unapplied
 from quantfleet_runtime.report import latency
 from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.stages.context import Context
-from quantfleet_runtime.stages.prepared import Prepared, Provenance
+from quantfleet_runtime.stages.prepared import Prepared, Provenance, SourcePin
 from quantfleet_runtime.stages.rows import drop_refused, read_data, read_rows, split_rows, write_splits
 from quantfleet_runtime.store import manifest
 from quantfleet_runtime.targets import load_target
@@ -43,15 +47,16 @@ def prepare(context: Context, output: Path) -> None:
     _check_options(spec, target)
     log.info("Fetching the model")
     files, pin = fetch_model(spec.model, context.access)
-    described = describe(files, spec.model)
+    described = describe(files, _with_task(spec, files))
     log.info("Its task is %s", described.task)
     target.check_build(context, described.task)
 
     task = create_task(described, prepared.task_folder)
-    data = read_data(context, task)
-    if described.tensors:
-        described = _with_shapes(described, data[0].samples[0]) if target.fixed_shapes else described
-        drop_refused(data, create_task(described, prepared.task_folder))
+    with _explaining_layout(files, described):
+        data = read_data(context, task)
+        if described.tensors:
+            described = _with_shapes(described, data[0].samples[0]) if target.fixed_shapes else described
+            drop_refused(data, create_task(described, prepared.task_folder))
     split_rows(spec, task, data)
 
     @cache
@@ -63,8 +68,7 @@ def prepare(context: Context, output: Path) -> None:
         )
 
     inputs = {
-        # A commit names a whole repository, whose folders may hold different models.
-        "model": pin.content if pin.content.startswith("sha256:") else manifest.describe(files.folder).digest,
+        "model": _identity(files, pin),
         "fields": spec.model.model_dump(mode="json", exclude={"uri", "secret_ref", "sha256"}),
         "graph": files.graph and str(files.graph.relative_to(files.folder)),
         "task": described.as_dict(),
@@ -88,13 +92,16 @@ def prepare(context: Context, output: Path) -> None:
     if files.graph is None:
         facts["latency"] = _original_latency(context, prepared, task, inputs, exporter)
     warnings = [
+        *files.warnings,
+        *(unapplied(files, described.outputs[0]) if described.task == "Embedding" else ()),
         *(warning for part in data for warning in part.warnings),
         *splits.warnings,
         *_unfused(spec, facts),
     ]
     for warning in warnings:
         log.warning("%s", warning)
-    sources = {"model": pin} | {part.field: part.pin for part in data}
+    sources = {"model": pin} | ({f"model.{BASE}": files.base} if files.base else {})
+    sources |= {part.field: part.pin for part in data}
     prepared.provenance_file.write_text(
         Provenance(sources=sources, export=facts, warnings=warnings).as_json(1)
     )
@@ -113,6 +120,35 @@ def _check_options(spec: BuildSpec, target: Target) -> None:
             f"optimization.fusions: only ONNX Runtime has these operators, so {spec.target} cannot run them; "
             "remove it",
         )
+
+
+def _with_task(spec: BuildSpec, files: ModelFiles) -> ModelSource:
+    """Arrays suit no task but Tensors, whatever lies beside the graph."""
+    data = spec.calibration.data
+    if files.graph and not spec.model.task and (data.format == "NPZ" or data.uri.endswith((".npz", ".npy"))):
+        return spec.model.model_copy(update={"task": "Tensors"})
+    return spec.model
+
+
+@contextmanager
+def _explaining_layout(files: ModelFiles, described: TaskSettings) -> Iterator[None]:
+    axes = files.header.batch_axes if files.header else {}
+    try:
+        yield
+    except Failure as failure:
+        moved = [f"{spec.name} as {spec.shape}" for spec in described.tensors if spec.name in axes]
+        if failure.cause is not Cause.INVALID_DATA or not moved:
+            raise
+        hint = (
+            f"Data has its rows on the first axis, wherever the model has its batch: save {', '.join(moved)}"
+        )
+        raise Failure(failure.cause, f"{failure}. {hint}") from failure
+
+
+def _identity(files: ModelFiles, pin: SourcePin) -> str:
+    """A commit names a whole repository, whose folders may hold different models."""
+    is_whole = pin.content.startswith("sha256:") and not files.base
+    return pin.content if is_whole else manifest.describe(files.folder).digest
 
 
 def _with_shapes(settings: TaskSettings, sample: Sample) -> TaskSettings:

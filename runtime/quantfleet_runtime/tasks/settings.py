@@ -81,6 +81,9 @@ class TaskSettings(Record):
     """The graph's outputs that answers come from."""
     tensors: list[TensorSpec] = Field(default_factory=list)
     """The graph's inputs, for a model of bare tensors."""
+    batch_axes: dict[str, int] | None = None
+    """By input or output: where the user's graph had the batch, and so where a caller's tensors have it.
+    The artifact's graph always has it first."""
     allow_no_answer: bool = False
     fixed_batch_size: int | None = None
     text: TextSettings | None = None

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.data.table import listed
+from quantfleet_runtime.models.listing import read_json
 from quantfleet_runtime.targets.rngd import fp8
 from quantfleet_runtime.targets.rngd.families import Format
 
@@ -79,7 +80,7 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return read_json(self.folder / CONFIG, self.field)
+        return dict(read_json(self.folder / CONFIG, self.field))
 
     @property
     def head(self) -> str:
@@ -97,7 +98,7 @@ class Checkpoint:
         """A matrix in pieces, each with its place. The default pieces are small, and cut no block."""
         entry = self.entries[name]
         count, width = entry.shape
-        step = step or max(1, _CHUNK_ELEMENTS // (width * fp8.BLOCK)) * fp8.BLOCK
+        step = step or row_step(width)
         # safetensors itself would read the whole tensor for each piece.
         with entry.shard.open("rb") as file:
             file.seek(entry.offset)
@@ -191,22 +192,16 @@ class Checkpoint:
             (self.folder / INDEX).write_text(json.dumps(index, indent=2) + "\n")
 
 
+def row_step(width: int) -> int:
+    return max(1, _CHUNK_ELEMENTS // (width * fp8.BLOCK)) * fp8.BLOCK
+
+
 def shard_name(number: int, count: int) -> str:
     return "model.safetensors" if count == 1 else f"model-{number:05}-of-{count:05}.safetensors"
 
 
 def write_shard(tensors: dict[str, Tensor], path: Path) -> None:
     save_file(tensors, path, metadata={"format": "pt"})
-
-
-def read_json(path: Path, field: str) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise Failure(Cause.INVALID_MODEL, f"{field}: {path.name} is not valid JSON ({error})") from error
-    if not isinstance(document, dict):
-        raise Failure(Cause.INVALID_MODEL, f"{field}: {path.name} must hold a JSON object")
-    return document
 
 
 def load_tokenizer(folder: Path) -> Any:

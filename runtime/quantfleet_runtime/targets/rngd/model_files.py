@@ -1,19 +1,19 @@
 """A language model's source: its small files at once, and its weights only when they are needed."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from quantfleet_api.failures import Cause
 from quantfleet_api.spec.data import Source
 from quantfleet_runtime.data.table import listed
-from quantfleet_runtime.sources.base import Request, common_folder
-from quantfleet_runtime.sources.fetching import Files
-from quantfleet_runtime.sources.trust import private_ca
+from quantfleet_runtime.models import adapter as lora
+from quantfleet_runtime.models.left_out import unused_adapters
+from quantfleet_runtime.models.listing import Listing, read_json
 from quantfleet_runtime.stages.context import Access
 from quantfleet_runtime.stages.prepared import SourcePin
-from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, INDEX, Checkpoint, read_json
+from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, INDEX, Checkpoint
+from quantfleet_runtime.targets.rngd.merged import MergedCheckpoint, merged_config
 
 _WHOLE = "model.safetensors"
 _KEPT = (
@@ -23,7 +23,7 @@ _KEPT = (
 )
 _TERMS = ("LICENSE", "NOTICE", "USE_POLICY")
 _OTHER_WEIGHTS = {
-    "adapter_config.json": "a LoRA adapter; merge it into its base model (merge_and_unload) and save that",
+    lora.CONFIG: f"the configuration of a LoRA adapter without its {lora.WEIGHTS}; copy that too",
     ".gguf": "GGUF; name the safetensors that it was made from",
     ".bin": "a pickle, which can run code when it is read; save the weights as safetensors",
     ".pth": "a pickle, which can run code when it is read; save the weights as safetensors",
@@ -32,12 +32,16 @@ _OTHER_WEIGHTS = {
 
 class ModelFiles:
     def __init__(self, source: Source, field: str, access: Access) -> None:
-        self._request = Request(source, field, access)
-        with self._reading():
-            self._files = Files(self._request)
-        # Archives usually wrap their content in one folder, which is no part of the model.
-        wrapper = common_folder(self._files.sizes)
-        self._names = {name[len(wrapper) + bool(wrapper) :]: name for name in self._files.sizes}
+        own = Listing(source, field, access)
+        self.warnings = list(unused_adapters(field, own.names))
+        self._adapter = lora.fetch_adapter(own, allow_pickle=None) if lora.has_adapter(own.names) else None
+        self._listings = [own]
+        self._names = dict.fromkeys(own.names, own)
+        if self._adapter and not self._names.keys() & {_WHOLE, INDEX}:
+            base = lora.open_base(own, self._adapter)
+            self._listings.append(base)
+            self._names |= dict.fromkeys(lora.inherited(base.names, own.names), base)
+        self._request = self._listings[-1].request
         self.folder = self._request.new_folder()
         """Links to what was fetched and no more: transformers acts on whatever it finds."""
         if CONFIG not in self._names or not self._names.keys() & {_WHOLE, INDEX}:
@@ -50,31 +54,18 @@ class ModelFiles:
             raise self._request.failure(Cause.UNSUPPORTED_MODEL, f"{self._request.uri} {problem}")
         self._get([CONFIG])
         self.config = read_json(self.folder / CONFIG, field)
-
-    @property
-    def warnings(self) -> list[str]:
-        if "adapter_config.json" not in self._names:
-            return []
-        return [
-            f"{self._request.field}: the LoRA adapter beside its weights was not applied; "
-            "unless they already include it, merge it (merge_and_unload) and save that"
-        ]
+        if self._adapter:
+            self.config = merged_config(self.config, self._adapter)
 
     def _has_file_ending(self, end: str) -> bool:
-        return any(name.endswith(end) and name != "training_args.bin" for name in self._names)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with self._request.disk_errors(), private_ca(self._request):
-            yield
+        return any(name.endswith(end) and name != "training_args.bin" for name in self._listings[-1].names)
 
     def _get(self, names: Iterable[str]) -> list[str]:
         names = list(names)
-        with self._reading():
-            paths = self._files.get(self._names[name] for name in names)
-        for name in names:
-            (self.folder / name).parent.mkdir(exist_ok=True)
-            (self.folder / name).symlink_to(paths[self._names[name]].resolve())
+        for listing in self._listings:
+            for name, path in listing.get(name for name in names if self._names[name] is listing).items():
+                (self.folder / name).parent.mkdir(exist_ok=True)
+                (self.folder / name).symlink_to(path.resolve())
         return names
 
     @cached_property
@@ -103,16 +94,23 @@ class ModelFiles:
             )
             raise self._request.failure(Cause.INVALID_MODEL, f"{INDEX} {problem}; copy the whole model")
         self._get(shards)
+        if self._adapter:
+            return MergedCheckpoint(self.folder, self._request.field, self._adapter)
         return Checkpoint(self.folder, self._request.field)
 
     @cached_property
-    def pin(self) -> SourcePin:
-        """Downloads the weights only if the source has no commit or digest that stands for them."""
-        if not self._files.tree.version:
+    def pins(self) -> dict[str, SourcePin]:
+        """By field. Downloads the weights only if their source has no commit or digest to stand for them."""
+        if not self._listings[-1].version:
             _ = self.checkpoint
-        return self._files.pin()
+        return {listing.request.field: listing.pin() for listing in self._listings}
+
+    @property
+    def pin(self) -> SourcePin:
+        return next(iter(self.pins.values()))
 
     @property
     def identity(self) -> list[str]:
         """For cache keys. A commit names a whole repository, whose folders may hold different models."""
-        return [self.pin.content, self.pin.uri if self._files.tree.version else ""]
+        both = zip(self.pins.values(), self._listings, strict=True)
+        return [part for pin, listing in both for part in (pin.content, pin.uri if listing.version else "")]

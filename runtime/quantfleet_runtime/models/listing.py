@@ -1,0 +1,108 @@
+"""A model's source, opened once, from which files are fetched as they turn out to be needed."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.data import Source
+from quantfleet_runtime.sources.base import Request, common_folder
+from quantfleet_runtime.sources.fetching import Files
+from quantfleet_runtime.sources.trust import private_ca
+from quantfleet_runtime.stages.context import Access
+from quantfleet_runtime.stages.prepared import SourcePin
+
+_BUCKETS = ("s3", "gs", "az")
+_ROOT_PARTS = {"hf": 2, "pvc": 1, "configmap": 1, **dict.fromkeys(_BUCKETS, 1)}
+"""For the remote sources that have folders: how many parts of an address name the top one."""
+
+
+class Listing:
+    def __init__(self, source: Source, field: str, access: Access) -> None:
+        self.request = Request(source, field, access)
+        self.scheme = source.uri.partition("://")[0] if "://" in source.uri else "file"
+        with self._reading():
+            self._files = Files(self.request)
+        self.file = self._files.tree.file
+        """The file that the URI names, if it names one. Its folder, maybe a whole volume, is not listed."""
+        self.version = self._files.tree.version
+        # Archives usually wrap their content in one folder, which is no part of the model.
+        wrapper = common_folder(self._files.sizes)
+        self._prefix = f"{wrapper}/" if wrapper else ""
+        self.names = [name.removeprefix(self._prefix) for name in self._files.sizes]
+        self.denied: list[str] = []
+        """Files that a bucket would neither give nor say that it lacks."""
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self.request.disk_errors(), private_ca(self.request):
+            yield
+
+    def get(self, names: Iterable[str]) -> dict[str, Path]:
+        """Those of these files that there are."""
+        if not self.file:
+            return self._download(name for name in names if name in self.names)
+        found: dict[str, Path] = {}
+        # A web server may answer any address, and a signed link is good for one.
+        for name in (name for name in names if name == self.file or not self.scheme.startswith("http")):
+            try:
+                found |= self._download([name])
+            except Failure as failure:
+                # A bucket that may not be listed denies what it does not have.
+                if failure.cause is Cause.SOURCE_DENIED and self.scheme in _BUCKETS:
+                    self.denied.append(name)
+                elif failure.cause is not Cause.SOURCE_NOT_FOUND:
+                    raise
+        return found
+
+    def _download(self, names: Iterable[str]) -> dict[str, Path]:
+        with self._reading():
+            paths = self._files.get(self._prefix + name for name in names)
+        return {name.removeprefix(self._prefix): path for name, path in paths.items()}
+
+    def pin(self) -> SourcePin:
+        """Covers what has been fetched so far."""
+        return self._files.pin()
+
+    @property
+    def folder_uri(self) -> str:
+        uri = self.request.source.uri.rstrip("/")
+        return (uri.rpartition("/")[0] if "/" in uri else ".") if self.file else uri
+
+    @property
+    def folder_name(self) -> str:
+        if self.scheme == "file":
+            return self._files.tree.folder.absolute().name
+        return self.folder_uri.rpartition("/")[2]
+
+    def above(self, names: Iterable[str]) -> "Listing | None":
+        """The folder around this one, if it holds one of these files."""
+        parent = f"{self.folder_uri}/.." if self.scheme == "file" else self.folder_uri.rpartition("/")[0]
+        if self.scheme != "file":
+            parts = parent.partition("://")[2].split("/")
+            if self.scheme not in _ROOT_PARTS or not all(parts) or len(parts) < _ROOT_PARTS[self.scheme]:
+                return None
+        request = self.request
+        for name in names:
+            source = request.source.model_copy(update={"uri": f"{parent}/{name}", "sha256": None})
+            try:
+                if (listing := Listing(source, request.field, request.access)).file:
+                    return listing
+            except Failure as failure:
+                if failure.cause not in (Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
+                    raise
+        return None
+
+
+def read_json(path: Path, field: str, kind: type = dict, name: str | None = None) -> Any:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        message = f"{field}: {name or path.name} is not valid JSON ({error})"
+        raise Failure(Cause.INVALID_MODEL, message) from error
+    if not isinstance(document, kind):
+        message = f"{field}: {name or path.name} must hold a JSON {'object' if kind is dict else 'list'}"
+        raise Failure(Cause.INVALID_MODEL, message)
+    return document
