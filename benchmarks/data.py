@@ -62,7 +62,9 @@ def sample(path: Path) -> None:
 
     source = DataSource.model_validate({"uri": str(path)}, context=LOCAL)
     needs = DataNeeds(("text",), label="class", classes=("negative", "positive"))
-    data = read_dataset(source, "data", needs, Access(path.parent, path.parent), count=SAMPLES, seed=0)
+    data = read_dataset(
+        source, "data", needs, Access(path.parent, path.parent), count=SAMPLES, seed=0, distinct=True
+    )
     if len(data.samples) != SAMPLES or {s.label for s in data.samples} != {0, 1} or data.pin.unreadable_rows:
         raise SystemExit(f"{path.name} was misread")
 

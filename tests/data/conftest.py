@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from quantfleet_api.failures import Failure
@@ -36,12 +38,15 @@ class Reader:
             (root / file).write_bytes(data.encode() if isinstance(data, str) else data)
         needs = NEEDS[task]
         if classes is not None:
-            needs = DataNeeds(needs.roles, needs.optional_roles, needs.label, tuple(classes))
+            needs = replace(needs, label=needs.label or "class", classes=tuple(classes))
         field = fields.pop("field", "gate.data")
+        options = {
+            name: fields.pop(name) for name in ("distinct", "slices", "labelled_from") if name in fields
+        }
         uri = str(root if isinstance(content, dict) else root / name)
         source = DataSource.model_validate({"uri": uri, **fields}, context=LOCAL)
         return read_dataset(
-            source, field, needs, Access(self.folder / "scratch", root), count=count, seed=seed
+            source, field, needs, Access(self.folder / "scratch", root), count=count, seed=seed, **options
         )
 
     def __call__(self, *args, **options):

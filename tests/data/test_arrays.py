@@ -53,3 +53,33 @@ def test_arrays_that_do_not_fit_the_model_are_named(read, named, message):
 def test_text_for_a_model_of_tensors_is_refused_and_the_reverse(read):
     assert "this model takes an .npz file" in read.refusal("text\na\n", task="tensors")
     assert "this model takes text" in read.refusal(npz(x=X), "a.npz")
+
+
+LABELS = np.array([2, 0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.npz": npz(x=X, input_mask=MASK, label=LABELS)},
+        {"a.npz": npz(x=X, input_mask=MASK, targets=LABELS[:, None].astype(np.float32))},
+        {"a.npz": npz(x=X, input_mask=MASK, y=np.eye(3)[LABELS])},
+        {f"{i}.npz": npz(x=X[i], input_mask=MASK[i], label=LABELS[i]) for i in range(4)},
+        {f"{i}.npz": npz(x=X[i], input_mask=MASK[i], label=np.eye(3)[LABELS[i]]) for i in range(4)},
+    ],
+    ids=["indices", "a column of floats", "one-hot", "a file per sample", "a file per sample, one-hot"],
+)
+def test_a_label_array_is_read_for_a_model_with_classes_and_mentioned_for_any_other(read, files):
+    assert read.labels(files, task="tensors", classes="012") == LABELS.tolist()
+    (warning,) = read.dataset(files, task="tensors").warnings
+    assert "is not scored" in warning
+    assert read.dataset(files, task="tensors", ignoreLabels=True).warnings == []
+
+
+def test_an_array_of_another_name_is_the_label_only_when_told(read):
+    files, options = {"a.npz": npz(x=X, input_mask=MASK, truth=LABELS)}, {"task": "tensors", "classes": "012"}
+    assert "other arrays (truth) is the label" in read.dataset(files, **options).warnings[0]
+    assert read.labels(files, columns={"label": "truth"}, **options) == LABELS.tolist()
+    assert 'no column "gold" (it has: x, input_mask, truth)' in read.refusal(
+        files, columns={"label": "gold"}, **options
+    )

@@ -78,18 +78,16 @@ def test_the_gate_gets_rows_that_nothing_else_used_and_its_minimum_first(tmp_pat
     assert not texts(prepared.gate()) & (texts(prepared.calibration()) | texts(prepared.tuning()))
 
 
-@pytest.mark.parametrize(("fewest", "overlaps"), [(10, False), (100, True)])
-def test_copies_of_calibration_rows_reach_the_gate_only_to_fill_its_minimum(
-    tmp_path, model, fewest, overlaps
-):
+def test_copies_of_calibration_rows_never_reach_the_gate(tmp_path, model):
     data = tmp_path / "t.csv"
     data.write_text("text,label\n" + "".join(f"film {row % 40},{row % 2}\n" for row in range(120)))
 
-    prepared = run_prepare(tmp_path, model, data, calibration={"samples": 20}, gate={"minSamples": fewest})
+    prepared = run_prepare(tmp_path, model, data, calibration={"samples": 20}, gate={"minSamples": 10})
 
-    assert len(prepared.gate()) >= fewest
-    assert bool(texts(prepared.gate()) & texts(prepared.calibration())) == overlaps
-    assert overlaps or not texts(prepared.gate()) & texts(prepared.tuning())
+    assert len(texts(prepared.gate())) == len(prepared.gate()) >= 10
+    assert not texts(prepared.gate()) & (texts(prepared.calibration()) | texts(prepared.tuning()))
+    with pytest.raises(Failure, match=r"40 distinct rows \(80 more repeat them\), .* leaves 20 for the gate"):
+        run_prepare(tmp_path, model, data, calibration={"samples": 20}, gate={"minSamples": 21})
 
 
 def test_tuning_avoids_the_gates_rows_where_two_sources_overlap(tmp_path, model):

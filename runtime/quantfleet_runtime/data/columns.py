@@ -7,6 +7,7 @@ from typing import Any
 from quantfleet_runtime.data import cells
 from quantfleet_runtime.data.chats import COLUMN_NAMES, chat_columns
 from quantfleet_runtime.data.classes import NOT_AVAILABLE, ClassNames
+from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import Reading, Table, listed, simplified
 
 IMAGE_SUFFIXES = (
@@ -42,10 +43,30 @@ _KNOWN = {name for names in (*map(str.split, _NAMES.values()), *_PAIRS) for name
 
 def is_known_name(reading: Reading, cell: str) -> bool:
     name = simplified(cell)
-    written = reading.source.columns.as_written().values()
+    written = (*reading.source.columns.as_written().values(), *reading.slices)
     if reading.needs.passage_characters and name in COLUMN_NAMES:
         return True
     return name in _KNOWN or (not name.isdecimal() and name in map(simplified, written))
+
+
+def is_label_name(name: str) -> bool:
+    return simplified(name) in (*_NAMES["class"].split(), "targets")
+
+
+def label_array(reading: Reading, names: Sequence[str]) -> str | None:
+    """Among the arrays of an NPZ file. Only its name tells, since any array holds numbers."""
+    others = [name for name in names if name not in (reading.needs.tensors or ())]
+    if written := reading.source.columns.label:
+        return next((name for name in others if simplified(name) == simplified(written)), None)
+    reserved = _reserved(reading, others)
+    found = [name for name in others if is_label_name(name) and name not in reserved]
+    return min(found, key=lambda name: not simplified(name).startswith("label"), default=None)
+
+
+def _reserved(reading: Reading, columns: Sequence[str]) -> set[str]:
+    """The slices. One that is called "label" or "text" is meant to be both."""
+    own_names = ("label", "labels", *reading.needs.roles)
+    return {c for c in slice_columns(reading, columns).values() if simplified(c) not in own_names}
 
 
 class LabelShape:
@@ -69,9 +90,8 @@ def find_columns(reading: Reading, table: Table) -> tuple[dict[str, str], str | 
     if reading.needs.passage_characters and (chat := chat_columns(table, finder.found)):
         return chat, None
     if reading.needs.tensors is not None:
-        finder.found = {name: name for name in reading.needs.tensors}
-    else:
-        finder.find_inputs()
+        return {name: name for name in reading.needs.tensors}, label_array(reading, table.columns)
+    finder.find_inputs()
     sentences = table.values(finder.found["tokens"]) if "tokens" in finder.found else []
     if len(sentences) > 3 and all(
         isinstance(s, str) and len(s.split()) == 1 and s[0] != "[" for s in sentences
@@ -90,6 +110,7 @@ class _Finder:
         self._reading, self._table = reading, table
         self._roles = (*reading.needs.roles, *reading.needs.optional_roles)
         self._shape = LabelShape(reading)
+        self._slices = _reserved(reading, table.columns)
         written = reading.source.columns.as_written()
         others = ("messages", "prompt", "completion") if reading.needs.passage_characters else ("label",)
         if unused := [role for role in written if role not in (*self._roles, *others)]:
@@ -130,7 +151,8 @@ class _Finder:
         return columns[0]
 
     def _free(self) -> list[str]:
-        return [c for c in self._table.columns if c != self._label and c not in self.found.values()]
+        taken = {self._label, *self.found.values(), *self._slices}
+        return [column for column in self._table.columns if column not in taken]
 
     def _by_name(self, role: str, names: Sequence[str]) -> str | None:
         for tier in (names[:1], names[1:]):
@@ -167,6 +189,8 @@ class _Finder:
                 self.found.update(text=free[first], textPair=free[second])
 
     def _could_hold(self, role: str, column: str) -> bool:
+        if _BOOKKEEPING.fullmatch(simplified(column)):
+            return False
         values = self._table.values(column)
         if role == "image":
             fitting = [
@@ -177,7 +201,7 @@ class _Finder:
         else:
             texts = [v for v in values if isinstance(v, str) and not self._shape.is_name(v)]
             fitting = [v for v in texts if cells.number(v) is None]
-        return len(fitting) * 2 > len(values) and not _BOOKKEEPING.fullmatch(simplified(column))
+        return len(fitting) * 2 > len(values)
 
     def _is_prose(self, column: str) -> bool:
         values = [str(value).strip() for value in self._table.values(column)]
@@ -193,13 +217,17 @@ class _Finder:
             return column
         free = [c for c in self._free() if not _BOOKKEEPING.fullmatch(simplified(c)) and table.values(c)]
         if kind in ("class", "number"):
-            free = [column for column in free if not self._is_counter(column)]
+            counters = [column for column in free if self._is_counter(column)]
+            free = [column for column in free if column not in counters]
             # Under a name that we do not know, numbers could be anything, unless nothing else is there.
             could_be_numbers = not table.named or len(free) == 1
             if fitting := [column for column in free if self._holds_labels(column, could_be_numbers)]:
                 if table.named:
                     self._reading.warn(f'the column "{fitting[0]}" of {table.name} is taken for the label')
                 return self._only("label", fitting)
+            # One row for each class looks like a row number.
+            free += [c for c in counters if kind == "class" and self._holds_labels(c, could_be_numbers=True)]
+        free += sorted(filter(is_label_name, self._slices))
         if free:
             self._reading.warn(
                 f"{table.name} is read as unlabelled; if one of its other columns ({listed(free)}) is the "
@@ -230,10 +258,14 @@ class _Finder:
                 )
 
     def _is_counter(self, column: str) -> bool:
-        numbers = [cells.number(value) for value in self._table.values(column)]
+        """Whole numbers without a repeat or a gap, in any order."""
+        values = self._table.values(column)
+        whole = {n for value in values if (n := cells.number(value)) is not None and n.is_integer()}
         is_first = column == self._table.columns[0] or len(self._free()) > 1
         return (
-            is_first and len(numbers) > 2 and numbers == [(numbers[0] or 0) + i for i in range(len(numbers))]
+            is_first
+            and len(whole) == len(values) > 2
+            and max(whole) - min(whole) < self._table.filled(column)
         )
 
     def _holds_labels(self, column: str, could_be_numbers: bool) -> bool:

@@ -21,7 +21,8 @@ from quantfleet_runtime.data.repeats import Copies, Settled
 from quantfleet_runtime.data.scan import Scan, Skipped, parts
 from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import Reading, Table, Unreadable, listed
-from quantfleet_runtime.images import decode_image
+from quantfleet_runtime.images import decode_with_doubt
+from quantfleet_runtime.pixel_depth import Doubt
 from quantfleet_runtime.samples import DataNeeds, Sample
 from quantfleet_runtime.sources.base import Request
 from quantfleet_runtime.sources.fetching import Files
@@ -80,6 +81,8 @@ def read_dataset(
     if unreadable:
         examples = (scan.skipped.examples + sampler.broken.examples)[:3]
         reading.warn(f"unreadable rows were skipped: {unreadable} ({'; '.join(examples)})")
+    for doubt, origins in sampler.doubts.items():
+        reading.warn(doubt.warning(len(origins), next(iter(origins.values()))))
     settled = [copies.settle(scan.resolve) for copies in kept]
     _mention_repeats(reading, kept, settled)
     if all(one.label is None for one in settled):
@@ -130,6 +133,8 @@ class _Sampler:
         self.broken = Skipped()
         self.folders: set[str] = set()
         """The names of those that hold the sampled images."""
+        self.doubts: dict[Doubt, dict[int, str]] = {}
+        """The origins of the pictures that may not look as they were meant to."""
 
     def draw(self, count: int, labelled_from: int | None) -> list[Copies]:
         kept, is_all = self._fill(count)
@@ -180,22 +185,23 @@ class _Sampler:
                         raise Unreadable(f"there is no file {image.name}")
                     copies.inputs["image"] = paths[image.name]
                     self.folders.add(posixpath.basename(posixpath.dirname(image.name)))
-                pixels = _checked(copies.inputs)
+                pixels = self._check(copies)
             except (Unreadable, Failure) as problem:
                 self.broken.add(copies.origin, str(problem))
             else:
                 yield pixels if pixels and self._distinct else copies.key, copies
 
-
-def _checked(inputs: dict[str, Any]) -> bytes | None:
-    """For a picture, a digest of its pixels, which is the same under any name and in any lossless format."""
-    for name, value in inputs.items():
-        if isinstance(value, bytes | Path):
-            picture = decode_image(_loaded(value))
-            return hashlib.sha256(b"%d " % picture.width + picture.tobytes()).digest()
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise Unreadable(f'"{name}" holds NaN or infinity')
-    return None
+    def _check(self, copies: Copies) -> bytes | None:
+        """For a picture, a digest of its pixels: the same under any name and in any lossless format."""
+        for name, value in copies.inputs.items():
+            if isinstance(value, bytes | Path):
+                picture, doubt = decode_with_doubt(_loaded(value))
+                if doubt:
+                    self.doubts.setdefault(doubt, {})[copies.key] = copies.origin
+                return hashlib.sha256(b"%d " % picture.width + picture.tobytes()).digest()
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).all():
+                raise Unreadable(f'"{name}" holds NaN or infinity')
+        return None
 
 
 def _mention_repeats(reading: Reading, kept: list[Copies], settled: list[Settled]) -> None:

@@ -71,7 +71,8 @@ def folder_table(reading: Reading, names: list[str]) -> Table:
     def rows(_: Collection[str]) -> Rows:
         return ((name, {"image": name, "label": labels.get(folders[name])}) for name in names)
 
-    return Table("", ["image", "label"], rows)
+    is_labelled = any(labels.values()) or reading.source.columns.label
+    return Table("", ["image", "label"] if is_labelled else ["image"], rows)
 
 
 def _go_by_order(reading: Reading, model: ClassNames, folders: list[str]) -> bool:
@@ -98,6 +99,11 @@ class ImageFinder:
         names += [(posixpath.splitext(short)[0], name) for short, name in names]
         counts = Counter(short for short, _ in names)
         self._unique = {short: name for short, name in names if counts[short] == 1}
+        self._wrapper = f"{common_folder(files.sizes)}/"
+
+    def short_name(self, name: str) -> str:
+        """The same in a folder and in an archive that wraps it in another."""
+        return name.removeprefix(self._wrapper)
 
     def locate(self, table: str, name: str) -> str:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(table), name))

@@ -45,7 +45,7 @@ class ClassLabels(Labels):
 
     def start(self, table: Table, column: str) -> None:
         super().start(table, column)
-        self._classes.own_names = table.class_names.get(column, ())
+        self._classes.own_names = table.class_names.get(column, self._classes.own_names)
 
     def note(self, cell: Any, place: int | str, inputs: Mapping[str, Any]) -> Any:
         if not isinstance(cell, str):

@@ -12,7 +12,7 @@ import yaml
 from quantfleet_api.failures import Cause
 from quantfleet_runtime.data.columns import IMAGE_SUFFIXES
 from quantfleet_runtime.data.formats import format_of
-from quantfleet_runtime.data.sampling import Reservoir
+from quantfleet_runtime.data.sampling import sampling_key
 from quantfleet_runtime.data.table import Reading, listed
 from quantfleet_runtime.sources.base import common_folder
 from quantfleet_runtime.sources.fetching import Files
@@ -172,11 +172,8 @@ def shards(reading: Reading, names: list[str], sizes: dict[str, int], seed: int)
     budget = reading.source.max_read_megabytes * 10**6
     if len(names) == 1 or sum(sizes[name] for name in names) <= budget:
         return names
-    shuffled: Reservoir[str] = Reservoir(len(names), seed)
-    for name in names:
-        shuffled.offer(name)
     chosen: list[str] = []
-    for name in shuffled.in_order():
+    for name in sorted(names, key=lambda name: sampling_key(name, seed)):
         budget -= sizes[name]
         if budget < 0 and chosen:
             break

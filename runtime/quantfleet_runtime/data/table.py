@@ -1,6 +1,8 @@
 """What a reader is given, and the one shape in which every format hands over its rows."""
 
+import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +11,7 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.samples import DataNeeds
 from quantfleet_runtime.sources.base import Request
 
@@ -33,6 +36,8 @@ class Reading:
     needs: DataNeeds
     request: Request
     warnings: list[str] = field(default_factory=list)
+    slices: Sequence[str] = ()
+    """Further columns to read, as the manifest names them."""
 
     def warn(self, message: str) -> None:
         self.warnings.append(f"{self.request.field}: {message}")
@@ -42,6 +47,12 @@ class Reading:
 
     def mismatched(self, message: str) -> Failure:
         return self.request.failure(Cause.LABELS_MISMATCHED, message)
+
+
+# An image's size stands in for its bytes, which would be slow to print.
+_print_row = json.JSONEncoder(
+    sort_keys=True, default=lambda cell: len(cell) if isinstance(cell, bytes) else str(cell)
+).encode
 
 
 @dataclass(frozen=True)
@@ -62,14 +73,35 @@ class Table:
         return f"{self.name} {place}".strip()
 
     @cached_property
-    def preview(self) -> list[Row]:
-        rows = islice(self.rows(self.columns), PREVIEW_ROWS)
-        return [row for _, row in rows if not isinstance(row, Unreadable)]
+    def _preview(self) -> tuple[dict[str, list[Any]], Counter[str]]:
+        """A pass of its own, made only where the columns' names do not settle what they hold."""
+        drawn: defaultdict[str, Reservoir[Any]] = defaultdict(lambda: Reservoir(PREVIEW_ROWS))
+        counts: Counter[str] = Counter()
+        known = set(self.columns)
+        for _, row in self.rows(self.columns):
+            if not isinstance(row, Unreadable):
+                filled = {
+                    name: cell for name, cell in row.items() if name in known and _holds_something(cell)
+                }
+                key = sampling_key(_print_row(filled))
+                for column, cell in filled.items():
+                    drawn[column].offer(key, cell)
+                    counts[column] += 1
+        return {column: cells.in_order() for column, cells in drawn.items()}, counts
 
     def values(self, column: str) -> list[Any]:
-        """The column's first cells that hold something."""
-        cells = (row.get(column) for row in self.preview)
-        return [cell for cell in cells if cell is not None and cell is not ABSENT and cell != ""]
+        """Some of the column's cells that hold something, from anywhere in it, whatever the rows' order."""
+        return self._preview[0].get(column, [])
+
+    def filled(self, column: str) -> int:
+        """How many of the column's cells hold something."""
+        return self._preview[1][column]
+
+
+def _holds_something(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(cell.strip())
+    return cell is not None and cell is not ABSENT and cell == cell
 
 
 def numbered(width: int) -> list[str]:

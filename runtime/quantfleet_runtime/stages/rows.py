@@ -10,6 +10,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.data import Dataset, read_dataset
+from quantfleet_runtime.data.table import listed
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate
 from quantfleet_runtime.samples import Sample, write_samples
 from quantfleet_runtime.stages.context import Context
@@ -45,36 +46,90 @@ def read_data(context: Context, task: Task) -> list[Data]:
 def read_rows(context: Context, task: Task, field: str, source: DataSource, count: int) -> Data:
     log.info("Reading %s", field)
     dataset = _dataset(context, task, field, source, count)
-    rows = []
+    warnings, rows, unscorable = list(dataset.warnings), [], False
     for position, sample in enumerate(dataset.samples):
         # An embedding's label is the similarity of two texts, and means nothing beside one.
-        scorable = task.name != "Embedding" or "textPair" in sample.inputs
-        rows.append(Row.of(position, sample if scorable else replace(sample, label=None)))
-    return Data(field, dataset.samples, dataset.pin, rows, list(dataset.warnings))
+        if task.name == "Embedding" and "textPair" not in sample.inputs and sample.label is not None:
+            sample, unscorable = replace(sample, label=None), True
+        rows.append(Row.of(position, sample, dataset.repeats[position]))
+    if _feeds_gate(context.spec, field):
+        _require_slices(context.spec, field, dataset)
+        if unscorable:
+            warnings.append(
+                f"{field}: its labels are not scored, because an embedding's label is the similarity of two "
+                "texts; set columns.textPair, or ignoreLabels"
+            )
+    return Data(field, dataset.samples, dataset.pin, rows, warnings)
+
+
+def _feeds_gate(spec: BuildSpec, field: str) -> bool:
+    return field == _GATE or not spec.gate.data
+
+
+def _uses_labels(spec: BuildSpec, task: Task) -> bool:
+    by_agreement = (spec.gate.metric or "").lower() in (AGREEMENT, task.agreement_name.lower())
+    return bool(task.metrics) and not by_agreement
+
+
+def _require_slices(spec: BuildSpec, field: str, dataset: Dataset) -> None:
+    if missing := [name for name in spec.gate.slices or () if name not in dataset.samples[0].slices]:
+        raise Failure(
+            Cause.INVALID_DATA,
+            f'gate.slices: {field} has no column "{missing[0]}" (it has: {listed(dataset.columns, 30)}); '
+            "correct gate.slices, or add the column (for a folder of images, in a metadata.csv)",
+        )
 
 
 def _dataset(context: Context, task: Task, field: str, source: DataSource, count: int) -> Dataset:
     spec = context.spec
+    scored = _feeds_gate(spec, field) and _uses_labels(spec, task)
     read = partial(
-        read_dataset, source, field, access=context.access, count=count, seed=spec.calibration.seed
+        read_dataset,
+        field=field,
+        needs=task.needs,
+        access=context.access,
+        count=count,
+        seed=spec.calibration.seed,
+        distinct=True,
+        slices=spec.gate.slices or (),
+        labelled_from=(0 if field == _GATE else spec.calibration.samples) if scored else None,
     )
+
+    def unlabelled(why: str) -> Dataset:
+        ignoring = source.model_copy(update={"ignore_labels": True})
+        dataset = read(source=ignoring)
+        return replace(
+            dataset, warnings=[*dataset.warnings, f"{field}: its labels were left out, because {why}"]
+        )
+
+    # A bare graph does not say that its output is a classifier's, so its labels are a guess until asked for.
+    asked = spec.gate.has("metric", "max_drop_points") and scored
+    asked = asked or bool(source.columns.label) or source.has("label_map", "first_class_index")
+    guessed = bool(task.needs.tensors) and not asked
     try:
-        return read(needs=task.needs)
+        dataset = read(source=source)
     except Failure as failure:
         if failure.cause not in (Cause.INVALID_DATA, Cause.LABELS_MISMATCHED):
             raise
-        if task.needs.tensors and not spec.model.task:
+        # Labels that would never be scored need not be the model's.
+        unscored = not _feeds_gate(spec, field)
+        if task.needs.label and (unscored or guessed or task.name == "Embedding"):
+            with suppress(Failure):
+                dataset = unlabelled(f"they do not suit the model ({failure.message.partition(': ')[2]})")
+                if unscored or "textPair" not in dataset.samples[0].inputs:
+                    return dataset
+        if task.needs.tensors and not spec.model.task and failure.cause is Cause.INVALID_DATA:
             hint = "With no tokenizer or model.image, the model is taken to need bare tensors; see model.task"
             raise Failure(failure.cause, f"{failure}. {hint}") from failure
-        # Labels that would never be scored need not be the model's.
-        unscored = field == _CALIBRATION and spec.gate.data
-        if task.needs.label and (unscored or task.name == "Embedding"):
-            with suppress(Failure):
-                dataset = read(needs=replace(task.needs, label=None))
-                if unscored or "textPair" not in dataset.samples[0].inputs:
-                    warning = f"{field}: its labels were left out, because they do not suit the model"
-                    return replace(dataset, warnings=[*dataset.warnings, warning])
         raise
+    if guessed and scored:
+        indices = [sample.label for sample in dataset.samples if isinstance(sample.label, int)]
+        if indices and (max(indices) + 1) * 2 < len(task.needs.classes):
+            return unlabelled(
+                f"they end at {max(indices)}, and the model's output has {len(task.needs.classes)} values, "
+                "which may be no classes; if they are, set gate.metric: accuracy"
+            )
+    return dataset
 
 
 def drop_refused(data: Sequence[Data], task: Task) -> None:
@@ -98,9 +153,8 @@ def drop_refused(data: Sequence[Data], task: Task) -> None:
 
 
 def split_rows(spec: BuildSpec, task: Task, data: Sequence[Data]) -> Splits:
-    by_agreement = (spec.gate.metric or "").lower() in (AGREEMENT, task.agreement_name.lower())
     gate_rows = data[1].rows if len(data) > 1 else None
-    splits = split(spec, data[0].rows, gate_rows, use_labels=bool(task.metrics) and not by_agreement)
+    splits = split(spec, data[0].rows, gate_rows, use_labels=_uses_labels(spec, task))
     check_gate(spec.gate, task, labelled=splits.gate_labelled)
     return splits
 
@@ -112,6 +166,8 @@ def write_splits(prepared: Prepared, splits: Splits, data: Sequence[Data]) -> No
         ("gate", data[-1], splits.gate, splits.gate_labelled),
     ):
         samples = (part.samples[position] for position in positions)
+        if purpose == "calibration":  # Or a change of gate.slices would repeat the calibration.
+            samples = (replace(sample, slices={}) for sample in samples)
         write_samples(
             prepared.samples_file(purpose), (s if labelled else replace(s, label=None) for s in samples)
         )

@@ -31,10 +31,12 @@ class Row:
     position: int
     labelled: bool
     content: bytes
+    repeats: int = 0
+    """How many more rows of the source hold the same input. They count for nothing."""
 
     @classmethod
-    def of(cls, position: int, sample: Sample) -> "Row":
-        return cls(position, sample.label is not None, sample.fingerprint())
+    def of(cls, position: int, sample: Sample, repeats: int = 0) -> "Row":
+        return cls(position, sample.label is not None, sample.fingerprint(), repeats)
 
 
 def gate_limit(spec: BuildSpec) -> int:
@@ -50,33 +52,35 @@ def rows_to_read(spec: BuildSpec) -> int:
 def split(
     spec: BuildSpec, rows: Sequence[Row], gate_rows: Sequence[Row] | None, *, use_labels: bool
 ) -> Splits:
-    """Calibration takes the first rows whatever the gate says, so a change of gate does not repeat it."""
+    """Each source's rows are distinct.
+
+    Calibration takes the first rows whatever the gate says, so a change of gate does not repeat it.
+    """
     wanted, warnings = spec.calibration.samples, []
     calibration, rest = rows[:wanted], rows[wanted:]
     if not calibration:
         raise Failure(Cause.TOO_FEW_SAMPLES, "calibration.data: it has no rows")
     if len(calibration) < wanted:
-        warnings.append(f"calibration.samples is {wanted}, but calibration.data has only {len(rows)} rows")
+        warnings.append(f"calibration.samples is {wanted}, but calibration.data has only {_counted(rows)}")
 
     offered = rest if gate_rows is None else gate_rows
     labelled = use_labels and any(row.labelled for row in offered)
     usable = [row for row in offered if row.labelled or not labelled]
     unlabelled = len(offered) - len(usable)
     if len(usable) < spec.gate.min_samples:
-        raise _too_few(spec, len(rows if gate_rows is None else gate_rows), len(usable), unlabelled)
+        raise _too_few(spec, rows if gate_rows is None else gate_rows, len(usable), unlabelled)
     if unlabelled:
         warnings.append(f"the gate left out {unlabelled} of {len(offered)} rows, which have no label")
+    if use_labels and gate_rows is None and not labelled and any(row.labelled for row in calibration):
+        warnings.append("the gate has no labels, because calibration took the few rows that have one")
     size = len(usable)
     if gate_rows is None:
-        # A file may repeat its rows. Copies of calibration's serve only to reach the gate's minimum.
-        calibrated = {row.content for row in calibration}
-        usable.sort(key=lambda row: row.content in calibrated)
-        size = sum(row.content not in calibrated for row in usable)
         # The gate's minimum comes first; of what is left, tuning takes up to a third of all.
         size = max(spec.gate.min_samples, size - max(min(TUNING_ROWS, len(rest) // 3) - unlabelled, 0))
-    gate = usable[: min(size, gate_limit(spec))]
+    # Pictures are sampled by name. This way not even their names decide a batch or a bootstrap's draws.
+    gate = sorted(usable[: min(size, gate_limit(spec))], key=lambda row: row.content)
 
-    # By content, because the two sources may be one file, and a file may repeat its rows.
+    # By content, because the two sources may be one file.
     scored = {row.content for row in gate}
     tuning = [row for row in rest if row.content not in scored][:TUNING_ROWS]
     if len(tuning) < _FEW_TUNING_ROWS:
@@ -93,15 +97,22 @@ def split(
     )
 
 
-def _too_few(spec: BuildSpec, total: int, usable: int, unlabelled: int) -> Failure:
+def _counted(rows: Sequence[Row]) -> str:
+    repeats = sum(row.repeats for row in rows)
+    return f"{len(rows)} distinct rows ({repeats} more repeat them)" if repeats else f"{len(rows)} rows"
+
+
+def _too_few(spec: BuildSpec, rows: Sequence[Row], usable: int, unlabelled: int) -> Failure:
     without = f", {unlabelled} have no label" if unlabelled else ""
     needs = f"which leaves {usable} for the gate, and gate.minSamples is {spec.gate.min_samples}"
     if spec.gate.data:
-        message = f"gate.data: it has {total} rows{without}, {needs}; add rows, or lower gate.minSamples"
+        message = f"gate.data: it has {_counted(rows)}{without}, {needs}; add rows, or lower gate.minSamples"
     else:
-        taken = min(total, spec.calibration.samples)
+        taken = min(len(rows), spec.calibration.samples)
         message = (
-            f"calibration.data: it has {total} rows, calibration takes {taken}{without}, {needs}; add rows, "
-            "set gate.data, or lower calibration.samples or gate.minSamples"
+            f"calibration.data: it has {_counted(rows)}, calibration takes {taken}{without}, {needs}; "
+            "add rows, set gate.data, or lower calibration.samples or gate.minSamples"
         )
+    if usable + unlabelled >= spec.gate.min_samples:
+        message += "; or set gate.metric to agreement, which needs no labels"
     return Failure(Cause.TOO_FEW_SAMPLES, message)

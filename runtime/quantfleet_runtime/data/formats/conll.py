@@ -8,6 +8,7 @@ from pathlib import Path
 
 from quantfleet_runtime.data.classes import ClassNames
 from quantfleet_runtime.data.formats.text_file import TextFile
+from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.table import PREVIEW_ROWS, Reading, Rows, Table, Unreadable, numbered, simplified
 
 _COMMENT = re.compile(r"# (?:[\w .]+ ?[=:] ?\S|id |newdoc|newpar)")
@@ -54,11 +55,15 @@ def read(reading: Reading, name: str, path: Path) -> Table:
 
 
 def table_of(reading: Reading, file: TextFile) -> Table:
-    head = [sentence for _, sentence in islice(_sentences(file), PREVIEW_ROWS)]
+    drawn: Reservoir[list[list[str]]] = Reservoir(PREVIEW_ROWS)
+    for _, sentence in _sentences(file):
+        drawn.offer(sampling_key(repr(sentence)), sentence)
+    head = drawn.in_order()
     width = Counter(len(word) for sentence in head for word in sentence).most_common(1)[0][0] if head else 1
     words = [word for sentence in head for word in sentence if len(word) == width]
     is_numbered = width > 1 and all(re.fullmatch(r"\d+([-.]\d+)?", word[0]) for word in words)
-    header = words[0] if words and simplified(words[0][0]) in ("token", "tokens", "word", "words") else None
+    top = next((word for _, sentence in _sentences(file) for word in sentence if len(word) == width), None)
+    header = top if top and simplified(top[0]) in ("token", "tokens", "word", "words") else None
     if header and simplified(header[-1]) not in (
         "tag",
         "tags",

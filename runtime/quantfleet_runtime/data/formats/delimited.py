@@ -12,6 +12,7 @@ from quantfleet_runtime.data.columns import IMAGE_SUFFIXES, LabelShape, is_known
 from quantfleet_runtime.data.formats import conll
 from quantfleet_runtime.data.formats.records import records, uses_quoting
 from quantfleet_runtime.data.formats.text_file import TextFile
+from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.table import (
     ABSENT,
     PREVIEW_ROWS,
@@ -28,6 +29,8 @@ _DELIMITERS = "\t;|,"
 _MAX_TITLE_ROWS = 20
 _MAX_TITLE_FIGURES = 3
 """Rows of a title that look like data, such as "Rows,200"."""
+_LONG_FILE_ROWS = 100
+"""From here on, a title cannot outvote the data."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,15 @@ class Shape:
     """Of the data."""
 
 
+@dataclass(frozen=True)
+class _Body:
+    """What all of a long file's rows look like, whichever come first."""
+
+    widths: Counter[int]
+    rows: list[list[str]]
+    """Some with one cell filled and some with several, so that a rare label is among them."""
+
+
 def read(reading: Reading, name: str, path: Path) -> Table:
     file = TextFile(reading, name, path)
     if "tokens" in reading.needs.roles and reading.source.format is None and conll.has_tagged_words(file):
@@ -50,29 +62,81 @@ def read(reading: Reading, name: str, path: Path) -> Table:
 
 
 def detect(reading: Reading, file: TextFile, delimiters: str) -> Shape:
+    """A header of known names settles it. Otherwise every row has a say, at the cost of a pass."""
     head = list(islice(file.lines(), PREVIEW_ROWS * 2))
     declared = re.fullmatch(r'"?sep=(.)"?\n', head[0]) if head else None
     if declared:
         head[0] = "\n"
-    if delimiter := reading.source.delimiter or (declared and declared[1]):
-        return _shape(reading, head, delimiter)
-    shapes = [_shape(reading, head, delimiter) for delimiter in delimiters]
-    if known := [shape for shape in shapes if shape.header_is_known]:
-        return max(known, key=lambda shape: (shape.width > 1, shape.evenness, shape.width))
-    if wide := [shape for shape in shapes if shape.width > 1 and shape.evenness >= 0.6]:
-        return max(wide, key=lambda shape: round(shape.evenness, 1))
-    return _shape(reading, head, "\t" if ".tsv" in file.name.lower() else delimiters[-1], width=1)
+    given = reading.source.delimiter or (declared and declared[1])
+    if known := _with_known_header([_shape(reading, head, d) for d in given or delimiters]):
+        return known
+    bodies = {delimiter: _body(file, delimiter) for delimiter in given or delimiters}
+    shapes = [_shape(reading, head, delimiter, body) for delimiter, body in bodies.items()]
+    if known := _with_known_header(shapes):
+        return known
+    wide = [shape for shape in shapes if shape.width > 1 and shape.evenness >= 0.6]
+    if given or wide:
+        shape = max(wide or shapes, key=lambda shape: round(shape.evenness, 1))
+    else:
+        delimiter = "\t" if ".tsv" in file.name.lower() else delimiters[-1]
+        shape = _shape(reading, head, delimiter, bodies.get(delimiter), width=1)
+    if shape.width == 1:
+        _mention_some_labels(reading, file, bodies.values())
+    return shape
+
+
+def has_known_header(reading: Reading, file: TextFile, delimiter: str) -> bool:
+    shape = _shape(reading, list(islice(file.lines(), PREVIEW_ROWS * 2)), delimiter)
+    return shape.header_is_known and shape.width > 1
+
+
+def _with_known_header(shapes: list[Shape]) -> Shape | None:
+    known = [shape for shape in shapes if shape.header_is_known]
+    return max(known, key=lambda shape: (shape.width > 1, shape.evenness, shape.width), default=None)
+
+
+def _body(file: TextFile, delimiter: str) -> _Body | None:
+    widths: Counter[int] = Counter()
+    single: Reservoir[list[str]] = Reservoir(PREVIEW_ROWS)
+    several: Reservoir[list[str]] = Reservoir(PREVIEW_ROWS)
+    for _, cells in records(file.lines(), delimiter):
+        if filled := _filled(cells):
+            widths[len(cells)] += 1
+            (several if filled > 1 else single).offer(sampling_key(delimiter.join(cells)), cells)
+    return (
+        _Body(widths, single.in_order() + several.in_order()) if widths.total() >= _LONG_FILE_ROWS else None
+    )
+
+
+def _mention_some_labels(reading: Reading, file: TextFile, bodies: Iterable[_Body | None]) -> None:
+    """Where most lines lack even the separator, the others' labels would become part of their texts."""
+    if not reading.needs.label or reading.source.ignore_labels:
+        return
+    shape = LabelShape(reading)
+    for body in filter(None, bodies):
+        ends = [cells[-1] for cells in body.rows if len(cells) > 1 and cells[-1].strip()]
+        if len(ends) > 2 and sum(map(shape.fits, ends)) >= len(ends) * 0.8:
+            reading.warn(
+                f"each line of {file.name} is read as one cell, though some seem to end in a label; "
+                "if they do, give every line the separator, also where its label is empty"
+            )
 
 
 def _filled(cells: Iterable[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _shape(reading: Reading, head: list[str], delimiter: str, width: int | None = None) -> Shape:
+def _shape(
+    reading: Reading, head: list[str], delimiter: str, body: _Body | None = None, width: int | None = None
+) -> Shape:
     found = [(line, cells) for line, cells in records(head, delimiter) if _filled(cells)]
     if not found:
         return Shape(delimiter, 1, 0, None, False, 1)
     rows = [cells for _, cells in found]
+    body = body if len(rows) >= _MAX_TITLE_ROWS else None  # The head may be a few rows of many lines.
+    if body:
+        width = width or max(body.widths, key=lambda width: (body.widths[width], width))
+        rows = rows[:_MAX_TITLE_ROWS] + [cells for cells in body.rows if cells not in rows[:_MAX_TITLE_ROWS]]
     # From the end, so that in a short file the data outvotes the title.
     width = width or Counter(map(len, reversed(rows))).most_common(1)[0][0]
     index, is_known = None, False
@@ -80,11 +144,11 @@ def _shape(reading: Reading, head: list[str], delimiter: str, width: int | None 
         index = _known_header(reading, rows, width)
         is_known = index is not None
         if index is None:
-            index = _unknown_header(reading, rows, width)
+            index = _unknown_header(reading, rows, width, body)
     if index is not None:
         width = len(rows[index])
-    body = rows[index or 0 :]
-    evenness = sum(len(cells) == width for cells in body) / len(body)
+    widths = body.widths if body else Counter(map(len, rows[index or 0 :]))
+    evenness = widths[width] / widths.total()
     if index is None:
         below_title = (line for line, cells in found[:_MAX_TITLE_ROWS] if len(cells) >= width)
         return Shape(delimiter, width, evenness, None, False, next(below_title, 1))
@@ -127,29 +191,36 @@ def _has_label(reading: Reading, shape: LabelShape, cells: list[str], below: lis
     return not (is_word and under and all(number(cell) is not None for cell in under))
 
 
-def _unknown_header(reading: Reading, rows: list[list[str]], width: int) -> int | None:
+def _unknown_header(reading: Reading, rows: list[list[str]], width: int, body: _Body | None) -> int | None:
     """A header has a word where the rows below it have numbers, class names or file names."""
     shape = LabelShape(reading)
 
     def is_typed(cell: str) -> bool:
         return shape.fits(cell) or cell.strip().lower().endswith(IMAGE_SUFFIXES)
 
-    whole = [i for i, cells in enumerate(rows) if len(cells) == width and _filled(cells) >= min(width, 2)]
-    if not whole:
+    def is_whole(cells: list[str]) -> bool:
+        return len(cells) == width and _filled(cells) >= min(width, 2)
+
+    whole = [i for i, cells in enumerate(rows) if is_whole(cells)]
+    if not whole or (body and whole[0] >= _MAX_TITLE_ROWS):
         return 0 if reading.source.header else None
     lower = [rows[i] for i in whole[len(whole) // 4 + (len(whole) > 1) :]]
-    typed = [p for p in range(width) if sum(is_typed(row[p]) for row in lower) >= len(lower) * 0.8]
+    below = [rows[i] for i in whole[1:]]
+    if body:
+        lower = below = [cells for cells in body.rows if is_whole(cells) and cells != rows[whole[0]]]
+    filled = [[row[p] for row in lower if row[p].strip()] for p in range(width)]
+    typed = [p for p, cells in enumerate(filled) if cells and sum(map(is_typed, cells)) >= len(cells) * 0.8]
     if typed:
         first_data = next(i for i in whole if any(is_typed(rows[i][p]) for p in typed))
         above = [i for i in range(min(first_data, _MAX_TITLE_ROWS)) if len(rows[i]) == width]
         above = [i for i in above if _filled(rows[i]) >= min(width, 2) or not rows[i][0].strip()]
+        above = [i for i in above if all(rows[i][p].strip() for p in typed if p)]
         # Not a first row whose label is missing or mistyped.
         names = rows[above[-1]] if above else []
         is_short = all(len(cell.split()) <= 3 and not cell.endswith((".", "!")) for cell in names)
         if above and is_short and all(any(map(str.isalpha, names[p])) for p in typed if p):
             return above[-1]
     else:
-        below = [rows[i] for i in whole[1:]]
         is_wordy = any(
             sum(" " in row[p].strip() for row in below) * 10 > len(below) * 9 for p in range(width)
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from quantfleet_runtime.data.columns import is_label_name
 from quantfleet_runtime.data.formats import json_lines
 from quantfleet_runtime.data.formats.text_file import MAX_RECORD_CHARACTERS, TextFile
 from quantfleet_runtime.data.table import Reading, Table, listed
@@ -110,7 +111,7 @@ def _rows(reading: Reading, file: TextFile) -> Iterator[Any]:
 
 def _rows_of_object(reading: Reading, file: TextFile, cursor: _Cursor) -> Iterator[Any]:
     others: dict[str, Any] = {}
-    streamed = False
+    streamed, count = False, 0
     for _ in cursor.members("}"):
         key = str(cursor.value())
         if not cursor.take(":"):
@@ -118,13 +119,23 @@ def _rows_of_object(reading: Reading, file: TextFile, cursor: _Cursor) -> Iterat
         if key in _ROW_KEYS and not streamed and cursor.take("["):
             streamed, names = True, others.get("columns")
             for _ in cursor.members("]"):
-                row = cursor.value()
+                row, count = cursor.value(), count + 1
                 is_positional = isinstance(row, list) and isinstance(names, list)
                 yield dict(zip(map(str, names or ()), row, strict=False)) if is_positional else row
         else:
             others[key] = cursor.value()
-    if not streamed:
+    if streamed:
+        _mention_labels_apart(reading, file, others, count)
+    else:
         yield from _rows_in_memory(reading, file, others)
+
+
+def _mention_labels_apart(reading: Reading, file: TextFile, document: dict[str, Any], rows: int) -> None:
+    """As in scikit-learn's {"data": [...], "target": [...]}."""
+    if reading.needs.label and not reading.source.ignore_labels:
+        for key, value in document.items():
+            if is_label_name(key) and isinstance(value, list) and len(value) == rows:
+                reading.warn(f'"{key}" in {file.name} is not read; if it holds labels, save each in its row')
 
 
 def _rows_in_memory(reading: Reading, file: TextFile, document: dict[str, Any]) -> Iterator[Any]:
@@ -134,7 +145,8 @@ def _rows_in_memory(reading: Reading, file: TextFile, document: dict[str, Any]) 
     if are_columns and len(set(map(len, values))) == 1:
         yield from (dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True))
     elif len(arrays) == 1 and arrays[0] != "answers":
-        yield from document[arrays[0]]
+        yield from (rows := document.pop(arrays[0]))
+        _mention_labels_apart(reading, file, document, len(rows))
     elif arrays and arrays != ["answers"]:
         raise reading.invalid(
             f"{file.name} holds several arrays ({listed(arrays)}); save one of them by itself"

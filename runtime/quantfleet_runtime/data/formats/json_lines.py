@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,8 @@ from quantfleet_runtime.data.chats import is_chat
 from quantfleet_runtime.data.formats.text_file import TextFile
 from quantfleet_runtime.data.table import Reading, Row, Rows, Table, Unreadable, numbered
 
-_ROWS_FOR_KEYS = 1000
+_MAX_KEYS = 10_000
+"""Beyond this the keys are data, and no names of columns."""
 
 Values = Iterator[tuple[int | str, Any]]
 
@@ -39,11 +39,18 @@ def table_of(reading: Reading, name: str, values: Callable[[], Values], unit: st
             else:
                 yield place, _row(reading, value)
 
-    head = [row for _, row in islice(rows(()), _ROWS_FOR_KEYS)]
-    columns = list(dict.fromkeys(key for row in head if not isinstance(row, Unreadable) for key in row))
-    if head and not columns:
+    # From every row, because a label may first appear in the last.
+    positions: dict[str, int] = {}
+    first = None
+    for _, row in rows(()):
+        first = row if first is None else first
+        for position, key in enumerate(() if isinstance(row, Unreadable) else row):
+            if key in positions or len(positions) < _MAX_KEYS:
+                positions[key] = max(position, positions.get(key, 0))
+    columns = sorted(positions, key=lambda key: (positions[key], key))
+    if first is not None and not columns:
         raise reading.invalid(
-            f"{name} has no readable row ({head[0]}); give one JSON object per line, "
+            f"{name} has no readable row ({first}); give one JSON object per line, "
             "or set format: JSON for a single document"
         )
     return Table(name, columns, rows, named=columns != numbered(len(columns)), unit=unit)

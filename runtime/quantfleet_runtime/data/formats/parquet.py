@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
+from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import Reading, Rows, Table
 
 _BATCH_BYTES = 4 * 2**20
@@ -33,19 +34,24 @@ def read(reading: Reading, name: str, path: Path) -> Table:
                 for batch in file.iter_batches(
                     size, [group], list(dict.fromkeys(columns)), use_threads=False
                 ):
-                    yield from enumerate(_plain(batch).to_pylist(), number + 1)
+                    yield from enumerate(_plain(batch, slices).to_pylist(), number + 1)
                     number += batch.num_rows
 
     with opened() as file:
         schema = file.schema_arrow
+    slices = slice_columns(reading, schema.names).values()
     return Table(name, schema.names, rows, class_names=_class_names(schema.metadata or {}))
 
 
-def _plain(batch: Any) -> Any:
-    """Without dates and times, some of which Python cannot represent without pandas."""
-    return batch.select(
-        [i for i, kind in enumerate(batch.schema.types) if not pyarrow.types.is_temporal(kind)]
-    )
+def _plain(batch: Any, slices: Collection[str]) -> Any:
+    """Without dates and times, some of which Python cannot represent without pandas. A slice's are text."""
+    kept = {}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if not pyarrow.types.is_temporal(column.type):
+            kept[name] = column
+        elif name in slices:
+            kept[name] = column.cast(pyarrow.string())
+    return pyarrow.record_batch(kept) if kept else batch.select([])
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:

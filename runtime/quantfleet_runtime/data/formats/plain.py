@@ -17,12 +17,8 @@ def read(reading: Reading, name: str, path: Path) -> Table:
     roles = reading.needs.roles
     size, source = reading.needs.passage_characters, reading.source
     if size and (source.format or not source.has("columns", "delimiter", "header")):
-        if (
-            source.format is None
-            and (shape := delimited.detect(reading, file, "\t")).header_is_known
-            and shape.width > 1
-        ):
-            return delimited.table_of(reading, file, shape)
+        if source.format is None and delimited.has_known_header(reading, file, source.delimiter or "\t"):
+            return delimited.table_of(reading, file, delimited.detect(reading, file, "\t"))
         return Table(name, ["text"], lambda _: _passages(file, size), unit="line")
     if source.format is None:
         if "tokens" in roles and conll.is_conll(file):

@@ -90,7 +90,7 @@ def uses_quoting(lines: Iterable[str]) -> bool:
     """Whether a TSV file's quotes are CSV quoting, as spreadsheets and pandas write, or part of its text."""
     cell = r'(?:"[^"]*(?:""[^"]*)*"|[^"\t\n]*)'
     well_formed = re.compile(rf"{cell}(?:\t{cell})*\n?")
-    record, seen = "", 0
+    record = ""
     for line in lines:
         if not record and '"' not in line:
             continue
@@ -98,7 +98,7 @@ def uses_quoting(lines: Iterable[str]) -> bool:
         if record.count('"') % 2 == 0:
             if not well_formed.fullmatch(record):
                 return False
-            record, seen = "", seen + 1
-        if seen >= 1000 or record.count("\n") > _MAX_LINES_PER_RECORD:
+            record = ""
+        if record.count("\n") > _MAX_LINES_PER_RECORD:
             break
     return not record

@@ -76,9 +76,8 @@ def read_texts(spec: RngdSpec, tokenizer: Any, access: Access, *, limit: int, ca
 
     def read(name: str, source: DataSource, count: int) -> Sequence[Sample]:
         needs = DataNeeds(("text",), passage_characters=length * _CHARACTERS_A_TOKEN)
-        dataset = read_dataset(
-            source, name, needs, access, count=count, seed=calibration.seed if calibration else 0
-        )
+        seed = calibration.seed if calibration else 0
+        dataset = read_dataset(source, name, needs, access, count=count, seed=seed, distinct=True)
         texts.pins[name] = dataset.pin
         texts.warnings += dataset.warnings
         return dataset.samples

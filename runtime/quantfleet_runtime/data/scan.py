@@ -1,0 +1,198 @@
+"""One pass over a source's tables, which counts their rows and keeps a sample of them."""
+
+import logging
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from quantfleet_api.failures import Cause
+from quantfleet_runtime.data import cells, chats, labels, layout
+from quantfleet_runtime.data.columns import find_columns
+from quantfleet_runtime.data.image_folders import ImageFinder
+from quantfleet_runtime.data.repeats import Copies, Version, identity
+from quantfleet_runtime.data.sampling import Reservoir, sampling_key
+from quantfleet_runtime.data.slices import EMPTY, slice_columns, slice_value
+from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, simplified
+from quantfleet_runtime.samples import Label
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    table: Table
+    split_by_column: bool
+    inputs: dict[str, str]
+    """The columns, by role."""
+    label: str | None
+
+
+def parts(reading: Reading, tables: Iterable[tuple[Table, bool]]) -> Iterator[Part]:
+    """Shards find their columns together, so that it does not matter which rows lie in which."""
+    filled = (entry for entry in tables if next(entry[0].rows(entry[0].columns[:1]), None) is not None)
+    if reading.needs.tensors is not None:  # One at a time, because each holds its arrays.
+        yield from (Part(table, by_column, *find_columns(reading, table)) for table, by_column in filled)
+        return
+    groups: list[list[tuple[Table, bool]]] = []
+    for entry in sorted(filled, key=lambda entry: -len(entry[0].columns)):
+        if group := next((group for group in groups if _covers(group[0][0], entry[0])), None):
+            group.append(entry)
+        else:
+            groups.append([entry])
+    for group in groups:
+        found = find_columns(reading, _joined([table for table, _ in group]))
+        yield from (Part(table, by_column, *found) for table, by_column in group)
+
+
+def _covers(widest: Table, table: Table) -> bool:
+    return widest.named == table.named and set(table.columns) <= set(widest.columns)
+
+
+def _joined(tables: list[Table]) -> Table:
+    return replace(tables[0], rows=lambda columns: chain.from_iterable(_rows(t, columns) for t in tables))
+
+
+def _rows(table: Table, columns: Collection[str | None]) -> Rows:
+    return table.rows([column for column in table.columns if column in columns])
+
+
+class Skipped:
+    """Unreadable rows: how many, and the first few."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.examples: list[str] = []
+
+    def add(self, origin: str, problem: str) -> None:
+        self.count += 1
+        if len(self.examples) < 3:
+            self.examples.append(f"{origin}: {problem}")
+
+    def refuse_if_many(self, reading: Reading, examined: int, what: str) -> None:
+        tolerated = math.ceil(reading.source.max_unreadable_percent / 100 * examined)
+        if self.count > tolerated or 0 < self.count == examined:
+            raise reading.invalid(
+                f"{self.count} of {examined} {what} are unreadable ({'; '.join(self.examples)}); "
+                "repair them, or raise maxUnreadablePercent"
+            )
+
+
+class Scan:
+    def __init__(
+        self,
+        reading: Reading,
+        parts: Callable[[], Iterable[Part]],
+        images: ImageFinder,
+        *,
+        seed: int,
+        distinct: bool,
+    ) -> None:
+        self._reading, self._parts, self._images = reading, parts, images
+        self._seed, self._distinct = seed, distinct
+        kind = None if reading.source.ignore_labels else reading.needs.label
+        self._labels = labels.BY_KIND[kind](reading) if kind else None
+        self.rows = 0
+        self.skipped = Skipped()
+        self.columns: dict[str, None] = {}
+        self.label_column: str | None = None
+
+    def resolve(self, noted: Any) -> Label | None:
+        return self._labels.resolve(noted) if self._labels and noted is not None else None
+
+    def sample(self, size: int, *, after: int = -1, labelled_only: bool = False) -> Reservoir[Copies]:
+        """The inputs whose keys follow `after`. What is labelled is known only from the second pass on."""
+        is_first, self.rows, self.skipped = not self.rows, 0, Skipped()
+        reservoir: Reservoir[Copies] = Reservoir(size)
+        for part in self._parts():
+            table, slices = part.table, slice_columns(self._reading, part.table.columns)
+            for place, row, inputs, noted in self._read(part, slices.values()):
+                key = sampling_key(self._identity(inputs), self._seed)
+                if key <= after or (labelled_only and self.resolve(noted) is None):
+                    continue
+                if copies := reservoir.offer(key, Copies(key, inputs)):
+                    values = dict.fromkeys(self._reading.slices, EMPTY)
+                    for name, column in slices.items():
+                        values[name] = slice_value(row.get(column), table.class_names.get(column, ()))
+                    copies.add(Version(noted, values, table.origin(place)))
+                    copies.add_spelling(inputs)
+        if is_first:
+            self._finish()
+        return reservoir
+
+    def _identity(self, inputs: dict[str, Any]) -> bytes | str:
+        if not self._distinct:
+            return str(self.rows)
+        # By name, or every picture would have to be fetched. Those that are sampled are compared later.
+        image = inputs.get("image")
+        return self._images.short_name(image.name) if isinstance(image, cells.FileName) else identity(inputs)
+
+    def _read(
+        self, part: Part, slices: Iterable[str]
+    ) -> Iterator[tuple[int | str, Row, dict[str, Any], Any]]:
+        """The split's readable rows, each with its place, its inputs and its noted label."""
+        reading, table = self._reading, part.table
+        self.columns |= dict.fromkeys(table.columns)
+        by_role: dict[str, Callable[[Any], Any]] = cells.BY_ROLE | chats.BY_ROLE
+        readers = [
+            (role, column, by_role.get(role, cells.text) if reading.needs.tensors is None else np.asarray)
+            for role, column in part.inputs.items()
+        ]
+        if self._labels and part.label:
+            self._labels.start(table, part.label)
+            self.label_column = part.label
+        split = self._split_column(part)
+        for place, row in _rows(table, {*part.inputs.values(), part.label, split, *slices}):
+            if isinstance(row, Unreadable):
+                self.rows += 1
+                self.skipped.add(table.origin(place), str(row))
+            elif split is None or layout.same_split(str(reading.source.split), str(row.get(split))):
+                self.rows += 1
+                if self.rows % 1_000_000 == 0:
+                    log.info("Read %d rows of %s", self.rows, reading.request.field)
+                try:
+                    yield place, row, *self._parse(part, readers, place, row)
+                except Unreadable as problem:
+                    self.skipped.add(table.origin(place), str(problem))
+        if split and not self.rows:
+            raise layout.no_such_split(reading, sorted(set(map(str, table.values(split)))))
+
+    def _split_column(self, part: Part) -> str | None:
+        columns = part.table.columns if self._reading.needs.tensors is None else ()
+        column = next((column for column in columns if simplified(column) == "split"), None)
+        if part.split_by_column and column is None:
+            raise layout.no_such_split(self._reading, [])
+        if column and self._reading.source.split is None:
+            self._reading.warn(
+                f"{part.table.name} is read whole, whatever its split column says; set split to choose"
+            )
+        return column if part.split_by_column else None
+
+    def _parse(
+        self, part: Part, readers: list[tuple[str, str, Callable[[Any], Any]]], place: int | str, row: Row
+    ) -> tuple[dict[str, Any], Any]:
+        inputs, noted, column = {}, None, ""
+        try:
+            for role, column, read in readers:
+                inputs[role] = read(row.get(column))
+            if self._labels and part.label:
+                column = part.label
+                if (cell := row.get(column)) is ABSENT:
+                    raise Unreadable("is missing")
+                noted = self._labels.note(cell, place, inputs)
+        except Unreadable as problem:
+            raise Unreadable(f'column "{column}" {problem}') from None
+        if isinstance(image := inputs.get("image"), cells.FileName):
+            inputs["image"] = cells.FileName(self._images.locate(part.table.name, image.name))
+        return inputs, noted
+
+    def _finish(self) -> None:
+        if not self.rows:
+            message = f"{self._reading.request.uri} has no rows; check uri"
+            raise self._reading.request.failure(Cause.TOO_FEW_SAMPLES, message)
+        self.skipped.refuse_if_many(self._reading, self.rows, "rows")
+        if self._labels:
+            self._labels.finish()
