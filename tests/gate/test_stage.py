@@ -13,9 +13,10 @@ from quantfleet_api.jobs import StageResult
 from quantfleet_runtime import self_check
 from quantfleet_runtime.artifact import Execution, read_info, require_servable
 from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.report import latency, performance
 from quantfleet_runtime.stages import quantize as stage
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.base import Quantized
+from quantfleet_runtime.targets.base import Candidate, Quantized, Search
 from quantfleet_runtime.tasks import load_task
 from tests.support.small_builds import COLOURS, colour_model, context, node, pictures, prepared_colours
 
@@ -180,3 +181,19 @@ def test_the_self_check_takes_a_slightly_different_device_but_no_broken_one(buil
     shutil.rmtree(artifact / "self-check")
     with pytest.raises(Failure, match="no readable self-check"):
         self_check.verify(artifact, task, engine.run, 0.1)
+
+
+@pytest.mark.parametrize(("milliseconds", "warns"), [(0.89, False), (1.25, True)])
+def test_a_slow_model_is_warned_about_by_the_speedup_that_the_report_shows(
+    build, monkeypatch, milliseconds, warns
+):
+    timings = [
+        latency.Timing(model=model, batch_size=1, milliseconds=ms, rows_per_second=1000 / ms)
+        for model, ms in {latency.FLOAT: 1, latency.QUANTIZED: milliseconds}.items()
+    ]
+    monkeypatch.setattr(performance, "measure", lambda models, loads: (timings, []))
+    search = Search(candidates=[Candidate(name="given", agreement=100, relative_latency=1.02, chosen=True)])
+    report = report_of(build(colour_model(CLOSE), result=Quantized("given", {}, search=search)))
+    assert report["speedup"] == round(1 / milliseconds, 2)
+    assert any("slower than the float model (the speedup is 0.80)" in w for w in report["warnings"]) == warns
+    assert any("slower" in warning for warning in report["warnings"]) == warns

@@ -73,7 +73,7 @@ def test_a_model_slower_than_float_is_not_chosen_unless_asked_for(easy, latency)
     assert "no quantized recipe was faster" in built.result.warnings[0]
     asked = graphs.build(easy, approach="Static")
     assert asked.dequantizer("layer0")
-    assert "1.20 times as long" in asked.result.warnings[0]
+    assert [c.relative_latency for c in asked.result.search.candidates if c.chosen] == [1.2]
 
 
 def test_float_is_served_with_a_warning_when_nothing_would_pass(easy, latency):

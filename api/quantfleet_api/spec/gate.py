@@ -30,8 +30,8 @@ class Gate(Section):
     baseline: Baseline | None = None
     """Refuses a model that is worse than the serving revision. When unset, that only warns."""
     max_class_drop_points: float | None = Field(default=None, ge=0, le=100)
-    """How many percentage points a single class, or a single value of a `slices` column, may fall. One fails
-    where its rows prove a larger drop. When unset, only a class that lost over half of its rows fails."""
+    """How many percentage points a class's recall or precision, a slice's score or the similarity of a tensor
+    output's channels may fall. When unset, only a ruined class or output fails."""
     slices: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
         default=None, min_length=1, max_length=8
     )

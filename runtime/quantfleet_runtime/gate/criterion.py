@@ -1,6 +1,6 @@
 """What a manifest's gate asks of a model, given its task and whether the rows have labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.gate import Gate
@@ -19,9 +19,16 @@ class Criterion:
     min_agreement_percent: float | None = None
     """A second limit, beside a metric."""
 
+    def within(self, headroom: float | None) -> "Criterion":
+        """For the search, where a floor under the score leaves less room than the limit on the drop."""
+        if headroom is None or headroom < 0:
+            return self
+        return replace(self, max_drop_points=min(self.max_drop_points, headroom))
+
 
 def check_gate(gate: Gate, task: Task, *, labelled: bool) -> Criterion:
     """Refuses a setting that could not be honoured. Cheap: call it before anything slow."""
+    _check_parts(gate, task)
     agreement_names = dict.fromkeys((AGREEMENT, task.agreement_name))
     wanted = _known_metric(gate, task, [*task.metrics, *agreement_names])
     if wanted in task.metrics and not labelled:
@@ -34,6 +41,8 @@ def check_gate(gate: Gate, task: Task, *, labelled: bool) -> Criterion:
         name = wanted or next(iter(task.metrics))
         # A manifest with both limits offers one for labelled rows and one for unlabelled rows.
         both_hold = gate.has("min_agreement_percent") and not gate.has("max_drop_points")
+        # A multi-label model's metrics see only its best label, and the others are answers too.
+        both_hold = both_hold or task.multi_label
         return Criterion(
             name, task.metrics[name], gate.max_drop_points, gate.min_agreement_percent if both_hold else None
         )
@@ -45,6 +54,14 @@ def check_gate(gate: Gate, task: Task, *, labelled: bool) -> Criterion:
             "(gate.data, columns.label), or set gate.minAgreementPercent in its place",
         )
     return Criterion(task.agreement_name, None, 100 - gate.min_agreement_percent)
+
+
+def _check_parts(gate: Gate, task: Task) -> None:
+    if gate.has("min_neighbors_percent") and task.name != "Embedding":
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"gate.minNeighborsPercent: a {task.name} model has no neighbors; remove it",
+        )
 
 
 def _known_metric(gate: Gate, task: Task, names: list[str]) -> str | None:

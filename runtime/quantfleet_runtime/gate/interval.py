@@ -24,7 +24,7 @@ class Interval(Record):
 def paired_interval(before: Rows, after: Rows, score: Callable[[Rows], float], percent: float) -> Interval:
     count = len(before)
     z = NormalDist().inv_cdf(0.5 + percent / 200)
-    if _is_proportion(before, score) and _is_proportion(after, score):
+    if is_proportion(before, score) and is_proportion(after, score):
         lost, gained = int((before > after).sum()), int((before < after).sum())
         low, high = -_tango_limit(gained, lost, count, z), _tango_limit(lost, gained, count, z)
         return Interval(low=100 * low, high=100 * high, confidence_percent=percent, method="Tango score")
@@ -42,7 +42,7 @@ def paired_interval(before: Rows, after: Rows, score: Callable[[Rows], float], p
     return Interval(low=low, high=high, confidence_percent=percent, method="paired bootstrap")
 
 
-def _is_proportion(rows: Rows, score: Callable[[Rows], float]) -> bool:
+def is_proportion(rows: Rows, score: Callable[[Rows], float]) -> bool:
     binary = rows.size == len(rows) and bool(np.isin(rows, (0, 1)).all())
     return binary and math.isclose(score(rows), 100 * rows.mean(), abs_tol=1e-9)
 

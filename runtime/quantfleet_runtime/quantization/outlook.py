@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.criterion import Criterion
+from quantfleet_runtime.gate.parts import Answered, judge_parts
 
 _DISTANCE_ROWS = 100
 """The mean distance forecasts the share of changed answers, and counts as this many rows of evidence."""
@@ -24,6 +25,11 @@ _UNSEEN_ROWS = 25
 _SAFE = 0.99
 _HARM_UNCERTAINTY = 0.2
 """Of the share of changed answers."""
+_SUSPICION = 0.15
+"""The level of the tests on the tuning rows. They hold fewer rows of a rare class than the gate's do, and a
+false alarm costs only a slower recipe."""
+_MORE_NEIGHBORS_LOST = 1.2
+"""The gate may have more texts, among which neighbors lie closer together and are lost more easily."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,14 @@ class Outlook:
         changes = 1 - np.asarray(agreements)
         changed = (changes.sum() + _DISTANCE_ROWS * np.mean(distances)) / (len(changes) + _DISTANCE_ROWS)
         return self._chance(changes, float(changed) * (_OTHER_SOURCE if self.gate.data else 1), drop)
+
+    def harm(self, rows: Answered) -> str | None:
+        """The class, slice, output or neighborhood that the gate would probably fail."""
+        allowed = (100 - self.gate.min_neighbors_percent) / _MORE_NEIGHBORS_LOST
+        gate = self.gate.model_copy(update={"min_neighbors_percent": round(100 - allowed, 1)})
+        # The float model's answers show a lost class on more rows than its labels do.
+        parts = judge_parts(gate, self.criterion, rows, by_labels=False, level=_SUSPICION)
+        return next(iter(parts.failed_names()), None)
 
     def is_safe(self, agreements: Sequence[float], distances: Sequence[float]) -> bool:
         """Whether it would pass even if the tuning rows turn out to be the model's training data."""

@@ -47,7 +47,7 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
         found = _keep_layers_in_float(trials, base, float_allowed)
     else:
         layers = sensitivity.suspects(trials.graph, trials.best.recipe, trials.statistics)
-        found = _probe(trials, trials.best.recipe, layers[:8], rows=8, share=0.1)
+        found = _probe(trials, trials.best, layers[:8], count=8, share=0.1)
     if trials.has_time() and space.may_fuse_attention(spec, trials.graph, trials.best.recipe):
         _fuse_attention(trials, trials.best.recipe)
     return found
@@ -82,15 +82,16 @@ def _refine(spec: BuildSpec, trials: Trials, current: Trial, turning_point: floa
             break
         recipe = step(current.recipe)
         challenger = None if recipe == current.recipe else trials.run(recipe, rival=current)
-        if challenger and challenger.distance_over(current) < 1 and challenger.beats(current):
-            current = challenger
+        if challenger and challenger.beats(current):
+            spares = current.harm and not challenger.harm
+            current = challenger if spares or challenger.distance_over(current) < 1 else current
     return current
 
 
 def _keep_layers_in_float(trials: Trials, base: Trial, float_allowed: bool) -> dict[str, float]:
     """Doubles their number while that can pay, and then tries between the best number and the one before."""
     layers = sensitivity.suspects(trials.graph, base.recipe, trials.statistics)
-    found = _probe(trials, base.recipe, layers, rows=16, share=0.3)
+    found = _probe(trials, base, layers, count=16, share=0.3)
     ranked = list(dict.fromkeys([*found, *layers]))
     count, winner = 1, 0
     while count < len(ranked) and trials.has_time():
@@ -104,14 +105,17 @@ def _keep_layers_in_float(trials: Trials, base: Trial, float_allowed: bool) -> d
     return found
 
 
-def _probe(trials: Trials, recipe: Recipe, layers: list[str], *, rows: int, share: float) -> dict[str, float]:
+def _probe(trials: Trials, trial: Trial, layers: list[str], *, count: int, share: float) -> dict[str, float]:
     if not layers:
         return {}
     log.info("Measuring the sensitivity of up to %d layers", len(layers))
     now, folder = time.monotonic(), trials.scratch / "probe"
+    # Harm to a rare class shows on few rows, which the first ones would miss.
+    telling = trial.most_moved(count // 2) if trial.harm else []
+    rows = list(dict.fromkeys([*telling, *range(len(trials.tuning))]))[:count]
     try:
         return sensitivity.measure(
-            *(trials.graph, recipe, trials.statistics, trials.tuning, layers),
+            *(trials.graph, trial.recipe, trials.statistics, trials.tuning, layers),
             rows=rows,
             deadline=now + (trials.deadline - now) * share,
             path=folder / MODEL,

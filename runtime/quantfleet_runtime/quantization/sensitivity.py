@@ -15,23 +15,15 @@ from onnx import helper, numpy_helper
 
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
-from quantfleet_runtime.engine import OnnxEngine
 from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first, save
+from quantfleet_runtime.quantization.probe import Probe
 from quantfleet_runtime.quantization.quantizer import rewritten
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
 from quantfleet_runtime.quantization.rewrites import insert_before
 from quantfleet_runtime.quantization.selection import select
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.tensors import Tensors
 
 _FEWEST_LAYERS = 4
-
-
-class _Probe(OnnxEngine):
-    switched: Tensors
-
-    def run(self, inputs: Tensors) -> Tensors:
-        return super().run(inputs | self.switched)
 
 
 def suspects(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> list[str]:
@@ -58,7 +50,7 @@ def measure(
     tuning: Tuning,
     layers: list[str],
     *,
-    rows: int,
+    rows: list[int],
     deadline: float,
     path: Path,
 ) -> dict[str, float]:
@@ -72,7 +64,7 @@ def measure(
     model.graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in fed)
     insert_before(model, {name: _switch(model, node, recipe, ranges) for name, node in nodes.items()})
     save(model, path)
-    probe = _Probe(path, {"session.disable_quant_qdq": "1"}, threads=1)
+    probe = Probe(path, threads=1)
     found: dict[str, float] = {}
     for name in (name for name in layers if name in nodes):
         if len(found) >= _FEWEST_LAYERS and time.monotonic() > deadline:
@@ -81,7 +73,7 @@ def measure(
             nodes[name].input[1]: _rounded(weights[name], nodes[name], recipe),
             f"{name}_switch": np.array(recipe.options.activation_type in (None, "UInt8", "Int8", "Float8")),
         }
-        found[name] = float(np.mean(tuning.distances(tuning.answers(probe, 0, rows))))
+        found[name] = tuning.damage(probe, rows)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 

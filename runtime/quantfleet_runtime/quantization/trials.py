@@ -48,6 +48,8 @@ class Trial:
     """Of passing the gate."""
     safe: bool = False
     """Whether it would pass even on far harder rows, so that more accuracy is worth nothing."""
+    harm: str | None = None
+    """The part of the answers that it ruins, however close the rest may be."""
 
     @property
     def merit(self) -> float:
@@ -61,7 +63,12 @@ class Trial:
         own, others = (np.sqrt(trial.distances[:rows]).sum() + 1e-9 for trial in (self, other))
         return float(own / others) ** 2
 
+    def most_moved(self, count: int) -> list[int]:
+        return sorted(range(len(self.distances)), key=lambda row: -self.distances[row])[:count]
+
     def beats(self, other: "Trial") -> bool:
+        if bool(self.harm) != bool(other.harm) and max(self.chance, other.chance) > _HOPELESS:
+            return not self.harm
         low, high = sorted((self.merit, other.merit))
         ratio = self.distance_over(other)
         # The chances may be wrong, so halving an error that could matter is worth a little speed.
@@ -112,9 +119,9 @@ class Trials:
         self._slowest = max(self._slowest, time.monotonic() - began)
         log.info(
             "Recipe %d (%s): %.2f times as fast, %.1f%% agreement and distance %.4f on %d rows, "
-            "%.0f%% likely to pass",
+            "%.0f%% likely to pass%s",
             *(len(self.done), recipe.name, 1 / trial.latency, trial.agreement, np.mean(trial.distances)),
-            *(len(trial.distances), 100 * trial.chance),
+            *(len(trial.distances), 100 * trial.chance, f", harms {trial.harm}" if trial.harm else ""),
         )
         loser: Trial | None = trial
         # One that was dropped for being worse than its rival has too few rows to be believed.
@@ -150,11 +157,21 @@ class Trials:
         for rows, tolerance in (*_LOOKS, (len(self.tuning), 0.0)):
             answers += self.tuning.answers(engine, len(answers), rows)
             self._judge(trial, answers)
-            outdone = rival is not None and trial.distance_over(rival) > tolerance
+            # The first rows may hold none of what the rival ruins.
+            outdone = rival is not None and not rival.harm and trial.distance_over(rival) > tolerance
             if too_slow or outdone or self._is_hopeless(trial, answers):
                 break
             if self.done and time.monotonic() > self.deadline:
                 break
+        self._judge_parts(trial, answers)
+
+    def _judge_parts(self, trial: Trial, answers: list[Answer]) -> None:
+        trial.harm = self.outlook.harm(self.tuning.answered(answers))
+        if len(answers) < len(self.tuning) and self.best:
+            # It was dropped early, so it has not shown that it spares what the best one ruins.
+            trial.harm = trial.harm or self.best.harm
+        if trial.harm:
+            trial.chance, trial.safe = trial.chance * _HOPELESS / 2, False
 
     def _judge(self, trial: Trial, answers: list[Answer]) -> None:
         tuning = self.tuning

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from quantfleet_runtime.artifact import Execution
 from quantfleet_runtime.cpus import cpu_limit
 from quantfleet_runtime.engine import Engine, OnnxEngine
 from quantfleet_runtime.evaluation import answer_all, run_rows
+from quantfleet_runtime.gate.outputs import Scales
+from quantfleet_runtime.gate.parts import Answered
 from quantfleet_runtime.samples import SampleFile
 from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Task
 
 _ALONE = Execution(independent_rows=False)
 _MOST_ROWS = 512
-_FEWEST_ROWS = 32
+_ROWS_AT_ONCE = 32
 _MOST_BYTES = 256 << 20
 _TIMED_SECONDS = 0.25
 _TIMED_ROWS = 16
@@ -27,8 +30,16 @@ _TIMED_ROUNDS = (8, 40)
 class Tuning:
     """Engines run on one thread, and rows in parallel: one session then serves for timing too."""
 
-    def __init__(self, model: Path, task: Task, samples: SampleFile, metric: Metric | None, seconds: float):
-        """Takes as many rows as the float model answers in `seconds`."""
+    def __init__(
+        self,
+        model: Path,
+        task: Task,
+        samples: SampleFile,
+        metric: Metric | None,
+        seconds: float,
+        fewest: int = _ROWS_AT_ONCE,
+    ) -> None:
+        """Takes as many rows as the float model answers in `seconds`, or the `fewest`."""
         self.task = task
         self._metric = metric
         self._float = OnnxEngine(model, threads=1)
@@ -36,13 +47,14 @@ class Tuning:
         self.reference: list[Answer] = []
         deadline, held = time.monotonic() + seconds, 0
         remaining = islice(samples, _MOST_ROWS)
-        while more := [task.encode(sample.inputs) for sample in islice(remaining, _FEWEST_ROWS)]:
+        while more := [task.encode(sample.inputs) for sample in islice(remaining, _ROWS_AT_ONCE)]:
             self._encoded += more
             self.reference += self.answers(self._float, len(self.reference), len(self._encoded))
             held += sum(tensor.nbytes for row in more for tensor in row.tensors.values())
-            if time.monotonic() > deadline or held > _MOST_BYTES:
+            if (time.monotonic() > deadline and len(self) >= fewest) or held > _MOST_BYTES:
                 break
         self._labels = [label for label in samples.labels[: len(self)] if label is not None]
+        self._slices = samples.slices[: len(self)]
         self._timed: list[Encoded] = []
         spent = 0.0
         while spent < _TIMED_SECONDS and len(self._timed) < min(len(self), _TIMED_ROWS):
@@ -53,9 +65,25 @@ class Tuning:
         return len(self._encoded)
 
     def answers(self, engine: Engine, start: int, stop: int) -> list[Answer]:
+        return self._answers(engine, self._encoded[start:stop])
+
+    def _answers(self, engine: Engine, rows: Sequence[Encoded]) -> list[Answer]:
         with ThreadPoolExecutor(cpu_limit()) as pool:
-            rows = self._encoded[start:stop]
             return list(pool.map(lambda row: answer_all(engine, self.task, [row], _ALONE)[0], rows))
+
+    def answered(self, answers: Sequence[Answer]) -> Answered:
+        count = len(answers)
+        labels = self._labels[:count] if len(self._labels) == len(self) else ()
+        return Answered(self.task, self.reference[:count], answers, labels, self._slices[:count])
+
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(self.task, self.reference)
+
+    def damage(self, engine: Engine, rows: Sequence[int]) -> float:
+        """The mean distance on these rows, with an output's small channels on their own scale."""
+        answers = self._answers(engine, [self._encoded[row] for row in rows])
+        return float(np.mean([self._scales.distance(*pair) for pair in zip(rows, answers, strict=True)]))
 
     def distances(self, answers: Sequence[Answer]) -> list[float]:
         return [self.task.distance(*pair) for pair in zip(self.reference, answers, strict=False)]

@@ -11,6 +11,8 @@ from pydantic import Field
 from quantfleet_api.schema import Record
 from quantfleet_runtime.artifact import FORMAT_VERSION, REPORT, Execution
 from quantfleet_runtime.gate.verdict import Verdict
+from quantfleet_runtime.report.advice import Advice
+from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.latency import Timing
 from quantfleet_runtime.stages.prepared import SourcePin
 from quantfleet_runtime.targets.base import OperatorUse, Search
@@ -53,6 +55,10 @@ class BuildReport(Record):
     speedup_note: str
     """How the speedup was measured, or why there is none."""
     gate: GateReport
+    advice: list[Advice] = Field(default_factory=list)
+    """After a failed gate: what to try, the most promising first."""
+    changed_rows: list[ChangedRow] = Field(default_factory=list)
+    """After a failed gate, unless `report.showRows` is false."""
     size: Size
     execution: Execution
     search: Search

@@ -1,9 +1,10 @@
 """report.html: one file with no script, which loads nothing from anywhere."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from quantfleet_runtime.gate.part import Part
 from quantfleet_runtime.report import plots
 from quantfleet_runtime.report.document import BuildReport, GateReport
 from quantfleet_runtime.report.latency import FLOAT, PYTORCH, QUANTIZED, Timing
@@ -13,6 +14,8 @@ from quantfleet_runtime.targets.base import Candidate
 
 _STYLES = {PYTORCH: "original", FLOAT: "float", QUANTIZED: "quantized"}
 _LAYERS = 15
+_PARTS = 20
+_ORDER = ("failed", "fell", "held", "untested")
 
 
 def render_page(report: BuildReport) -> str:
@@ -23,12 +26,19 @@ def render_page(report: BuildReport) -> str:
         gate=report.gate,
         frame=plots,
         drop=_drop_scale(report.gate),
+        classes=_worst(report.gate.classes),
+        slices=_worst(report.gate.slices),
         candidate_plots=list(_candidate_plots(report)),
         latency_plots=list(_latency_plots(report.latency)),
         models=_STYLES,
         latency_rows=_latency_rows(report.latency),
         layers=layers[:_LAYERS] + [layer for layer in layers[_LAYERS:] if layer.kept_in_float],
     )
+
+
+def _worst(parts: Sequence[Part]) -> list[Part]:
+    with_rows = (part for part in parts if part.samples)
+    return sorted(with_rows, key=lambda part: (_ORDER.index(part.result), -part.drop * part.samples))[:_PARTS]
 
 
 def _drop_scale(gate: GateReport) -> dict[str, Any]:
@@ -49,6 +59,7 @@ def _drop_scale(gate: GateReport) -> dict[str, Any]:
 
 def _candidate_plots(report: BuildReport) -> Iterator[Plot]:
     candidates = report.search.candidates
+    most = max((c.samples or 0 for c in candidates), default=0)
     timed = any(c.relative_latency is not None for c in candidates)
     x = Axis("Latency, where the float model's is 1" if timed else "Distance from the float model", True)
     measures: dict[str, Callable[[Candidate], float | None]] = {
@@ -59,7 +70,8 @@ def _candidate_plots(report: BuildReport) -> Iterator[Plot]:
         points: dict[bool, list[Point]] = {False: [], True: []}
         for number, candidate in enumerate(candidates, start=1):
             across, up = candidate.relative_latency if timed else candidate.distance, measure(candidate)
-            if across is not None and up is not None and math.isfinite(across + up):
+            comparable = candidate.chosen or (candidate.samples or 0) == most
+            if comparable and across is not None and up is not None and math.isfinite(across + up):
                 points[candidate.chosen].append(Point(across, up, candidate.name, str(number)))
         if any(points.values()):
             series = [Series("Tried", "float", points[False]), Series("Chosen", "quantized", points[True])]

@@ -56,8 +56,15 @@ def measure_artifact(
     except Exception as error:  # Such as a node name that breaks the profiler's JSON; not worth the build.
         operators = []
         warnings.append(f"report: ONNX Runtime could not profile the model: {str(error)[:120]}")
+    speedup = round(alone[FLOAT] / alone[QUANTIZED], 2) if alone else None
+    # From the figure that the report shows, and not the search's own timing, which may contradict it.
+    if speedup and speedup < 1 and quantized.search.chose_a_recipe():
+        warnings.append(
+            f"the quantized model is slower than the float model (the speedup is {speedup:.2f}); "
+            "quantization.approach: None serves the float model"
+        )
     return Performance(
-        speedup=round(alone[FLOAT] / alone[QUANTIZED], 2) if alone else None,
+        speedup=speedup,
         note=f"The speedup is against the float ONNX model at {typical}, on one thread.",
         latency=latency,
         operators=operators,

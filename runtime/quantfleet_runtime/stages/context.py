@@ -46,3 +46,5 @@ class Context:
     """For the quantize stage. None where nothing is serving."""
     search: Callable[[Path, Callable[[], "Quantized"]], "Quantized"] = lambda output, search: search()
     """Runs a search that writes into a folder, or restores its result if only the baseline has changed."""
+    headroom: float | None = None
+    """For the search: how many points the float model scores above the floors that the gate sets."""

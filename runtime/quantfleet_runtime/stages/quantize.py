@@ -7,6 +7,7 @@ last, so a stage that dies half way leaves nothing that a server would accept.
 import filecmp
 import logging
 import shutil
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -19,14 +20,15 @@ from quantfleet_runtime.evaluation import run_rows
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
-from quantfleet_runtime.gate.verdict import doubts, judge
+from quantfleet_runtime.gate.verdict import doubts
 from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, tool_versions
 from quantfleet_runtime.report.latency import Timing, check_report
 from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
 from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.stages.judging import Judging
 from quantfleet_runtime.stages.prepared import Prepared
-from quantfleet_runtime.stages.summary import brief_recipe, brief_warnings
+from quantfleet_runtime.stages.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Quantized, Target
 from quantfleet_runtime.tasks import load_task
@@ -50,13 +52,18 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
 
     staged = context.scratch / "artifact"
     shutil.copytree(prepared.task_folder, staged / TASK_FOLDER)
-    quantized = target.quantize(context, prepared, calibrated, staged)
+    judging = Judging(context, criterion, task, rows, labels, reference)
+    aimed = replace(context, headroom=judging.headroom)
+    search = partial(target.quantize, aimed, prepared, calibrated, staged)
+    # A kept search did not aim at the floor that this baseline sets.
+    narrowed = spec.gate.baseline and criterion.within(judging.headroom) != criterion
+    quantized = search() if narrowed else context.search(staged, search)
     # From here on, only what the artifact holds: a target may have moved preprocessing into the graph.
     execution, served_task = quantized.execution, load_task(staged / TASK_FOLDER)
     engine = OnnxEngine(staged / MODEL, execution.session_config)
     candidate = score_rows(engine, served_task, rows, execution, "quantized model")
     same_model = filecmp.cmp(prepared.model, staged / MODEL, shallow=False)
-    verdict = judge(spec.gate, criterion, task, reference, candidate, labels, same_model=same_model)
+    verdict = judging.verdict(candidate, same_model=same_model)
     log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
 
     if verdict.passed:
@@ -74,6 +81,9 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
         )
     gate = GateReport(**dict(verdict), scored_on=target.scored_on, overlapping_samples=overlap)
     report = _report(context, target, task, prepared, quantized, staged, gate, warnings)
+    if not verdict.passed:
+        blame = partial(target.blame, context, prepared, calibrated, staged)
+        report = judging.explain(report, candidate, quantized, blame)
     for warning in report.warnings:
         log.warning("%s", warning)
 
@@ -174,4 +184,5 @@ def _summary(report: BuildReport, quantized: Quantized, *, simulate: bool) -> Ar
         simulation_only=simulate and gate.scored_on == "Simulation",
         processing_elements=quantized.processing_elements,
         warnings=brief_warnings(report.warnings),
+        advice=brief_advice(report.advice[0].text) if report.advice else None,
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 _WARNINGS = 4
 _WARNING_BYTES = 220
 _RECIPE_BYTES = 120
+_ADVICE_BYTES = 300
 
 
 def brief_warnings(warnings: Sequence[str]) -> list[str]:
@@ -16,6 +17,10 @@ def brief_warnings(warnings: Sequence[str]) -> list[str]:
 
 def brief_recipe(name: str) -> str:
     return _shorten(name, _RECIPE_BYTES)
+
+
+def brief_advice(text: str) -> str:
+    return _shorten(text, _ADVICE_BYTES)
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -1,6 +1,7 @@
 """What a target provides to the stages. Importing one must not import its vendor's SDK."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from quantfleet_api.schema import Record
 from quantfleet_runtime.artifact import Execution
+from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared
 
@@ -25,6 +27,10 @@ class Candidate(Record):
     """How far it moves the answers: the mean of `Task.distance`."""
     relative_latency: float | None = None
     """1 is the float model's."""
+    samples: int | None = None
+    """How many rows its figures come from. A losing recipe is dropped early."""
+    harms: str | None = None
+    """The class, slice or output that it ruined there."""
     chosen: bool = False
 
 
@@ -38,6 +44,9 @@ class LayerSensitivity(Record):
 class Search(Record):
     candidates: list[Candidate] = Field(default_factory=list)
     sensitivity: list[LayerSensitivity] = Field(default_factory=list)
+
+    def chose_a_recipe(self) -> bool:
+        return any(candidate.chosen for candidate in self.candidates)
 
 
 class OperatorUse(Record):
@@ -89,6 +98,12 @@ class Target(ABC):
     def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
         """Writes `MODEL`, the graph for the gate to score, into `output`, which already holds a copy of
         the task. Never reads the gate's rows."""
+
+    def blame(
+        self, context: Context, prepared: Prepared, calibrated: Path, output: Path, rows: Sequence[Sample]
+    ) -> list[LayerSensitivity]:
+        """After a failed gate: the layers that moved these rows, unless the search has ranked them."""
+        return []
 
     def compile(self, context: Context, output: Path) -> None:  # noqa: B027
         """Adds what the device runs to `output`, once the gate has passed."""

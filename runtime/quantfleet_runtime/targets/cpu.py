@@ -4,6 +4,7 @@ import logging
 import shutil
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
@@ -82,19 +83,13 @@ class Cpu(Target):
             raise trials.failures[0]
         for path in best.folder.iterdir():
             shutil.move(path, output / path.name)
-        warnings = list(best.warnings)
-        if best.latency > 1:
-            warnings.append(
-                f"the quantized model takes {best.latency:.2f} times as long as the float model; with no "
-                "options under quantization and no calibration.method, the search never picks a slower one"
-            )
         recipe, record = best.recipe, _record(trials, best, sensitivity)
         return Quantized(
             name=recipe.name,
             recipe=recipe.as_written(),
             execution=recipe.execution(),
             search=record,
-            warnings=tuple(warnings),
+            warnings=tuple(best.warnings),
         )
 
 
@@ -108,7 +103,7 @@ def _trials(
     seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
     tuning = Tuning(prepared.model, task, prepared.tuning(), criterion.metric, seconds)
     graph.infer_types()
-    outlook = Outlook(spec.gate, criterion, len(labels))
+    outlook = Outlook(spec.gate, criterion.within(context.headroom), len(labels))
     return Trials(graph, statistics, tuning, outlook, context.scratch / "search", deadline)
 
 
@@ -129,10 +124,12 @@ def _why_float(trials: Trials) -> str:
         return f"no recipe could be applied: {trials.failures[0].message}"
     if all(trial.latency * ABOUT_EQUAL > 1 for trial in trials.done):
         return "no quantized recipe was faster; set quantization.approach to quantize it anyway"
+    harm = trials.best and trials.best.harm
+    lack = f"spared {harm}" if harm else "was likely enough to pass the gate"
     advice = (
         "loosen the gate or give it more rows" if trials.has_time() else "raise quantization.searchSeconds"
     )
-    return f"no faster recipe was likely enough to pass the gate; {advice}, or set quantization.approach"
+    return f"no faster recipe {lack}; {advice}, or set quantization.approach"
 
 
 def _record(trials: Trials, chosen: Trial | None, sensitivity: dict[str, float]) -> Search:
@@ -143,7 +140,10 @@ def _record(trials: Trials, chosen: Trial | None, sensitivity: dict[str, float])
                 name=trial.recipe.name,
                 agreement=trial.agreement,
                 score=trial.score,
+                distance=fmean(trial.distances),
                 relative_latency=trial.latency,
+                samples=len(trial.distances),
+                harms=trial.harm,
                 chosen=trial is chosen,
             )
             for trial in trials.done

@@ -12,6 +12,7 @@ from quantfleet_runtime.samples import DataNeeds, Value
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
 from quantfleet_runtime.tasks.scores import bounded
 from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tasks.tensor_classes import class_metrics
 from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 
@@ -24,8 +25,13 @@ class TensorsTask(Task):
         self.settings = settings
         self.name = settings.task
         self.fixed_batch_size = settings.fixed_batch_size
-        self.metrics = {}
-        self.needs = DataNeeds((), tensors={spec.name: len(spec.shape) for spec in settings.tensors})
+        self.metrics = class_metrics(len(settings.labels))
+        self.needs = DataNeeds(
+            (),
+            label="class" if settings.labels else None,
+            classes=tuple(settings.labels),
+            tensors={spec.name: len(spec.shape) for spec in settings.tensors},
+        )
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
         return Encoded({spec.name: _fitted(inputs.get(spec.name), spec) for spec in self.settings.tensors})
@@ -41,6 +47,9 @@ class TensorsTask(Task):
     def distance(self, reference: Answer, answer: Answer) -> float:
         """The worst output's, so that a large output cannot hide a small one that broke."""
         return max(_error(tensor, answer.detail[name]) for name, tensor in reference.detail.items())
+
+    def tensors(self, answer: Answer) -> Tensors:
+        return dict(answer.detail)
 
 
 def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:

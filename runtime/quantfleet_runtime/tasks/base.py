@@ -1,7 +1,7 @@
 """What every task provides. The gate and the server both go through it, so they cannot disagree."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,9 @@ from quantfleet_runtime.samples import DataNeeds, Label, Value
 from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 Rows = NDArray[np.float64]
+
+Findings = frozenset[tuple[int, Hashable]]
+"""The classes that an answer names, by index, each with its place in the input if it has one."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class Task(ABC):
     mask_input: str | None = None
     """The model input that is 0 on padding."""
     agreement_name: str = "agreement"
+    classes: Sequence[str] = ()
+    """What `findings` can name. The gate judges each by itself."""
+    multi_label: bool = False
+    """Whether an answer names any number of classes, of which a row's label gives only one."""
     fixed_batch_size: int | None = None
     """1 for a graph that takes one row at a time, which its input shapes show too."""
 
@@ -83,3 +90,27 @@ class Task(ABC):
     def distance(self, reference: Answer, answer: Answer) -> float:
         """From 0 (equal) to 1 (unrelated, or not finite), and smooth: for self-checks and for tuning.
         The answers may be to different inputs."""
+
+    def findings(self, answer: Answer) -> Findings:
+        return frozenset()
+
+    def expected_findings(self, label: Label) -> Findings:
+        return frozenset()
+
+    def vectors(self, answer: Answer) -> Sequence[NDArray[Any]]:
+        """What users search by nearness, so that the gate can check the neighbors."""
+        return ()
+
+    def tensors(self, answer: Answer) -> Tensors:
+        """Outputs whose meaning is unknown, so that the gate must judge each channel."""
+        return {}
+
+    def describe(self, answer: Answer) -> str:
+        """The answer in a few words, for the report. Empty where it is only numbers."""
+        values = (value.item() for value in answer.outputs.values() if not value.ndim)
+        return ", ".join(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values)
+
+    def describe_label(self, label: Label) -> str:
+        if isinstance(label, list):
+            return ", ".join(label)
+        return self.classes[label] if self.classes and isinstance(label, int) else f"{label:g}"

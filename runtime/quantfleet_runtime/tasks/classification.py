@@ -1,11 +1,12 @@
 """What text and image classifiers share: a label and its probability, or one number."""
 
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
+from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks import metrics
-from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Task
+from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Task
 from quantfleet_runtime.tasks.scores import bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tensors import Tensors, TensorSpec
@@ -15,6 +16,8 @@ _SCORE = TensorSpec(name="score", dtype="float32", shape=[-1])
 
 _SMALLEST_SCALE = 0.1
 """A regression's error is relative to its answer, or to this near zero, where any error would be huge."""
+_THRESHOLD = 0.5
+"""Above it, a label of a multi-label model applies."""
 
 
 class Classifier(Task):
@@ -24,6 +27,8 @@ class Classifier(Task):
         self.fixed_batch_size = settings.fixed_batch_size
         self.outputs = [_LABEL, _SCORE] if settings.labels else [_SCORE]
         self.metrics = _metrics(len(settings.labels))
+        self.classes = settings.labels
+        self.multi_label = settings.multi_label
 
     @property
     def label_kind(self) -> Literal["class", "number"]:
@@ -46,7 +51,7 @@ class Classifier(Task):
         first, second = reference.detail, answer.detail
         same = np.isfinite(first).all() and np.isfinite(second).all() and first.argmax() == second.argmax()
         if self.settings.multi_label:
-            same = same and np.array_equal(first > 0.5, second > 0.5)
+            same = same and np.array_equal(first > _THRESHOLD, second > _THRESHOLD)
         return float(same)
 
     def distance(self, reference: Answer, answer: Answer) -> float:
@@ -56,6 +61,19 @@ class Classifier(Task):
         if self.settings.multi_label:
             return bounded(np.abs(first - second).max())
         return bounded(variation(first, second))
+
+    def findings(self, answer: Answer) -> Findings:
+        applying = np.flatnonzero(answer.detail > _THRESHOLD) if self.multi_label else ()
+        return frozenset((int(index), None) for index in (answer.detail.argmax(), *applying))
+
+    def expected_findings(self, label: Label) -> Findings:
+        return frozenset({(cast(int, label), None)})
+
+    def describe(self, answer: Answer) -> str:
+        if not self.classes:
+            return super().describe(answer)
+        named = sorted(index for index, _ in self.findings(answer))
+        return ", ".join(f"{self.classes[index]} ({answer.detail[index]:.2f})" for index in named)
 
 
 def _metrics(classes: int) -> dict[str, Metric]:

@@ -1,6 +1,6 @@
 """A vector for a text, pooled as sentence-transformers pools it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,9 @@ class EmbeddingTask(TextTask):
             return 0.0
         pairs = zip(reference.detail, answer.detail, strict=False)  # One may be of a single text.
         return bounded(1 - np.mean([_cosine(first, second) for first, second in pairs]))
+
+    def vectors(self, answer: Answer) -> Sequence[NDArray[Any]]:
+        return list(answer.detail)
 
 
 def _cosine(first: Floats, second: Floats) -> float:

@@ -103,6 +103,9 @@ class QuestionAnsweringTask(TextTask):
     def distance(self, reference: Answer, answer: Answer) -> float:
         return bounded(variation(reference.detail.scores, answer.detail.scores).mean())
 
+    def describe(self, answer: Answer) -> str:
+        return str(answer.detail.text) or "no answer"
+
 
 def _words(text: str) -> list[str]:
     """SQuAD's normal form: no case, punctuation or articles."""

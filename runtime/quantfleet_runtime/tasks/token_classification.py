@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from quantfleet_runtime.samples import DataNeeds, Label, Value
-from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Rows
+from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Rows
 from quantfleet_runtime.tasks.metrics import no_chance
 from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -46,6 +46,7 @@ class TokenClassificationTask(TextTask):
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         super().__init__(settings, folder)
         self.needs = DataNeeds(("tokens",), label="tags", classes=tuple(settings.labels))
+        self.classes = sorted({kind for tag in settings.labels for kind, _, _ in entities([tag])})
         self.metrics = {
             "f1": Metric(
                 _entity_counts, _share(lambda hit, found, wanted: (2 * hit, found + wanted)), no_chance
@@ -105,6 +106,20 @@ class TokenClassificationTask(TextTask):
     def distance(self, reference: Answer, answer: Answer) -> float:
         moved = variation(reference.detail.scores, answer.detail.scores)
         return bounded(moved.max()) if moved.size else 0.0
+
+    def findings(self, answer: Answer) -> Findings:
+        return self.expected_findings(answer.detail.tags)
+
+    def expected_findings(self, label: Label) -> Findings:
+        found = entities(cast(list[str], label))
+        return frozenset((self.classes.index(e[0]), e[1:]) for e in found if e[0] in self.classes)
+
+    def describe(self, answer: Answer) -> str:
+        found = json.loads(answer.outputs["entities"].item())
+        return ", ".join(f"{entity['text']} ({entity['label']})" for entity in found) or "no entity"
+
+    def describe_label(self, label: Label) -> str:
+        return ", ".join(kind for kind, _, _ in entities(cast(list[str], label))) or "no entity"
 
 
 def _first_tokens(windows: Windows) -> dict[int, tuple[int, int]]:

@@ -3,19 +3,11 @@
 import math
 from collections.abc import Iterator
 
-import yaml
-
-from quantfleet_api.schema import Record
 from quantfleet_api.spec.root import RngdSpec
 from quantfleet_runtime.gate.comparison import Comparison
+from quantfleet_runtime.report.advice import Advice, paste
 from quantfleet_runtime.targets.rngd.prepared import Facts
 from quantfleet_runtime.targets.rngd.verdict import Check, Verdict
-
-
-class Advice(Record):
-    text: str
-    yaml: str = ""
-    """To merge into the manifest. Empty where no field would help."""
 
 
 def advise(spec: RngdSpec, facts: Facts, verdict: Verdict) -> list[Advice]:
@@ -32,13 +24,13 @@ def advise(spec: RngdSpec, facts: Facts, verdict: Verdict) -> list[Advice]:
 def _own_limits(spec: RngdSpec, facts: Facts, verdict: Verdict) -> Iterator[Advice]:
     missed = [check for check in verdict.checks if not check.within(check.value)]
     if missed and facts.calibrates and spec.calibration:
-        yield _paste(
+        yield paste(
             "Calibrate on more text of the kind that the gate scores, because the activation scales come "
             "from it.",
             calibration={"samples": min(4 * spec.calibration.samples, 100_000)},
         )
     if missed:
-        yield _paste(
+        yield paste(
             "RNGD runs this family in one format only, so if its loss is acceptable, set "
             f"{' and '.join(check.field for check in missed)} to what the model reaches.",
             gate={check.field.removeprefix("gate."): _reached(check) for check in missed},
@@ -53,20 +45,20 @@ def _baseline(verdict: Verdict, baseline: Comparison) -> Advice:
     rise, limit, interval = baseline.drop_points, baseline.max_drop_points, baseline.interval
     if rise is None or limit is None or interval is None:
         text = "Remove gate.baseline for one build, to replace a revision that cannot be compared."
-        return _paste(text, gate={"baseline": None})
+        return paste(text, gate={"baseline": None})
     if rise <= limit:
         return _more_tokens(verdict)
     text = "Check that model.uri names the checkpoint that you meant; to accept a worse model,"
     if interval.high > 100:
-        return _paste(f"{text} remove gate.baseline.", gate={"baseline": None})
-    return _paste(
+        return paste(f"{text} remove gate.baseline.", gate={"baseline": None})
+    return paste(
         f"{text} raise gate.baseline.maxDropPoints.",
         gate={"baseline": {"maxDropPoints": math.ceil(interval.high)}},
     )
 
 
 def _hard_text(verdict: Verdict) -> Advice:
-    return _paste(
+    return paste(
         "Check that the weights and the tokenizer belong together; if the text is just this hard, raise "
         "gate.maxPerplexity.",
         gate={"maxPerplexity": math.ceil(1.1 * max(verdict.original_perplexity, verdict.perplexity))},
@@ -74,7 +66,7 @@ def _hard_text(verdict: Verdict) -> Advice:
 
 
 def _more_tokens(verdict: Verdict) -> Advice:
-    return _paste(
+    return paste(
         "Score more tokens, so that the whole interval can lie within the limit.",
         gate={"maxTokens": min(4 * verdict.tokens, 10_000_000)},
     )
@@ -83,7 +75,3 @@ def _more_tokens(verdict: Verdict) -> Advice:
 def _reached(check: Check) -> float:
     """The worse end of the interval, rounded outward, as far as the field goes."""
     return math.floor(check.low) if check.is_floor else min(math.ceil(check.high * 1000) / 1000, 1000)
-
-
-def _paste(text: str, **sections: object) -> Advice:
-    return Advice(text=text, yaml=yaml.safe_dump({"spec": sections}))

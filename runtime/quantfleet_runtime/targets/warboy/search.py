@@ -2,20 +2,18 @@
 
 import logging
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
 import onnx
 
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.artifact import Execution
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.evaluation import answer_all
 from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.quantization.outlook import Outlook
+from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.targets.base import Candidate, Search
 from quantfleet_runtime.targets.warboy.calibration import (
@@ -33,8 +31,9 @@ from quantfleet_runtime.tasks.settings import TaskSettings
 
 log = logging.getLogger(__name__)
 
-_TUNING_ROWS = 128
-_TUNING_BYTES = 256 * 2**20
+_FEWEST_ROWS = 128
+_REFERENCE_SHARE = 0.02
+"""Of the search's time, for the float model's answers. A quick model gets more rows, and so rare classes."""
 
 # Most often best first, in case the time runs out. SQNR is left out: it ranks ranges much as MSE does.
 _AUTO: tuple[tuple[str, float | None], ...] = (
@@ -107,8 +106,12 @@ def choose_ranges(
         percentile = options.percentile if options.method == "Percentile" else None
         return source.choice(options.method, percentile), Search()
 
-    trial = _Trial(spec, prepared, calibrated, model, scratch)
-    tried: list[tuple[float, Choice, Candidate]] = []
+    task, labels = optimized_task(spec, prepared, scratch), prepared.gate().labels
+    criterion = check_gate(spec.gate, task, labelled=None not in labels)
+    seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
+    tuning = Tuning(calibrated.model, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
+    outlook, file = Outlook(spec.gate, criterion, len(labels)), scratch / "candidate.onnx"
+    tried: list[tuple[Choice, Candidate]] = []
     longest = 0.0
     for method, percentile in _AUTO:
         start = time.monotonic()
@@ -116,52 +119,23 @@ def choose_ranges(
             log.info("quantization.searchSeconds ends the search after %d methods", len(tried))
             break
         choice = source.choice(method, percentile)
-        distance, candidate = trial.run(choice.name, choice.ranges)
-        log.info("%s: agreement %.2f, distance %.4f", choice.name, candidate.agreement, distance)
-        tried.append((distance, choice, candidate))
+        file.write_bytes(simulate(model, choice.ranges).SerializeToString())
+        candidate = _score(choice.name, OnnxEngine(file, threads=1), tuning, outlook)
+        log.info("%s: agreement %.2f, distance %.4f", choice.name, candidate.agreement, candidate.distance)
+        tried.append((choice, candidate))
         longest = max(longest, time.monotonic() - start)
     # By distance: a hundred rows' accuracy is mostly noise, and how far each answer moved is not.
-    _, best, _ = min(tried, key=lambda entry: entry[0])
-    return best, Search(
-        candidates=[c.model_copy(update={"chosen": choice is best}) for _, choice, c in tried]
+    best, _ = min(tried, key=lambda entry: (entry[1].harms is not None, entry[1].distance))
+    return best, Search(candidates=[c.model_copy(update={"chosen": choice is best}) for choice, c in tried])
+
+
+def _score(name: str, simulation: OnnxEngine, tuning: Tuning, outlook: Outlook) -> Candidate:
+    answers = tuning.answers(simulation, 0, len(tuning))
+    return Candidate(
+        name=name,
+        agreement=100 * fmean(tuning.agreements(answers)),
+        score=tuning.score(answers),
+        distance=fmean(tuning.distances(answers)),
+        samples=len(answers),
+        harms=outlook.harm(tuning.answered(answers)),
     )
-
-
-class _Trial:
-    """Scores simulations on the tuning rows."""
-
-    def __init__(
-        self,
-        spec: BuildSpec,
-        prepared: Prepared,
-        calibrated: Calibrated,
-        model: onnx.ModelProto,
-        scratch: Path,
-    ) -> None:
-        self._model, self._file = model, scratch / "candidate.onnx"
-        self._task = optimized_task(spec, prepared, scratch)
-        self._encoded, held = [], 0
-        for sample in islice(prepared.tuning(), _TUNING_ROWS):
-            self._encoded.append(self._task.encode(sample.inputs))
-            held += sum(tensor.nbytes for tensor in self._encoded[-1].tensors.values())
-            if held > _TUNING_BYTES:
-                break
-        self._labels = [
-            label for label in prepared.tuning().labels[: len(self._encoded)] if label is not None
-        ]
-        criterion = check_gate(spec.gate, self._task, labelled=None not in prepared.gate().labels)
-        self._metric = criterion.metric if len(self._labels) == len(self._encoded) else None
-        self._reference = answer_all(OnnxEngine(calibrated.model), self._task, self._encoded, Execution())
-
-    def run(self, name: str, ranges: Mapping[str, Range]) -> tuple[float, Candidate]:
-        task, metric = self._task, self._metric
-        self._file.write_bytes(simulate(self._model, ranges).SerializeToString())
-        answers = answer_all(OnnxEngine(self._file), task, self._encoded, Execution())
-        pairs = list(zip(self._reference, answers, strict=True))
-        distance = float(np.mean([task.distance(a, b) for a, b in pairs]))
-        return distance, Candidate(
-            name=name,
-            agreement=100 * float(np.mean([task.agreement(a, b) for a, b in pairs])),
-            score=metric.score(metric.rows(answers, self._labels)) if metric else None,
-            distance=distance,
-        )

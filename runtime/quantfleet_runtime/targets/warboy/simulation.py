@@ -21,7 +21,7 @@ from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs
 from quantfleet_runtime.targets.warboy.ranges import validated
 
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Concat")
 _CLAMPS = ("Relu", "Clip")
 _LARGEST_BIAS = 2**30
@@ -53,8 +53,7 @@ def simulate(
 ) -> onnx.ModelProto:
     """`uint8_inputs` arrive on their grid already, and change their type."""
     source = model.graph
-    rounded = set(activations(source)) - _fused(source)
-    builder = _Builder(source, {name: Grid.over(r) for name, r in validated(ranges, rounded).items()})
+    builder = _Builder(source, grids_of(source, ranges))
     inputs = []
     for value in pure_inputs(source):
         inputs.append(onnx.ValueInfoProto.FromString(value.SerializeToString()))
@@ -69,13 +68,28 @@ def simulate(
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
+def grids_of(graph: onnx.GraphProto, ranges: Mapping[str, Range]) -> dict[str, Grid]:
+    """For each tensor that the device rounds."""
+    rounded = set(activations(graph)) - _fused(graph)
+    return {name: Grid.over(bounds) for name, bounds in validated(ranges, rounded).items()}
+
+
+def weight_scales(node: onnx.NodeProto, weight: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+    """The axis of a layer's output channels, and the step of each."""
+    transposed = any(a.name == "transB" and a.i for a in node.attribute)
+    axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if transposed else 1}.get(node.op_type, weight.ndim - 1)
+    scales = np.abs(weight).max(axis=tuple(a for a in range(weight.ndim) if a != axis)) / 127
+    scales[scales < 1e-20] = scales.max() if scales.max() >= 1e-20 else 1
+    return axis, scales
+
+
 def _fused(graph: onnx.GraphProto) -> set[str]:
     """Sums that go straight into a clamp, which integer hardware applies before it rounds."""
     readers = defaultdict(list)
     for node in graph.node:
         for name in node.input:
             readers[name].append(node.op_type)
-    sums = {node.output[0] for node in graph.node if node.op_type in (*_WEIGHTED, "Add")}
+    sums = {node.output[0] for node in graph.node if node.op_type in (*WEIGHTED, "Add")}
     sums -= {value.name for value in graph.output}
     return {name for name in sums if len(readers[name]) == 1 and readers[name][0] in _CLAMPS}
 
@@ -100,10 +114,10 @@ class _Builder:
     def add_node(self, original: onnx.NodeProto) -> None:
         node = onnx.NodeProto.FromString(original.SerializeToString())
         node.input[:] = [self._renamed.get(name, name) for name in node.input]
-        if node.op_type in _WEIGHTED and node.input[1] in self._weights:
+        if node.op_type in WEIGHTED and node.input[1] in self._weights:
             self._quantize_layer(node, self._grids.get(original.input[0]))
-        if node.op_type in (*_WEIGHTED, *_ELEMENTWISE):
-            for index, name in enumerate(node.input[:2] if node.op_type in _WEIGHTED else node.input):
+        if node.op_type in (*WEIGHTED, *_ELEMENTWISE):
+            for index, name in enumerate(node.input[:2] if node.op_type in WEIGHTED else node.input):
                 if name in self._weights:
                     node.input[index] = self._quantize_constant(f"{node.output[0]}/operand{index}", name)
         # The rounded tensor keeps the name, so that readers and the graph's outputs need no change.
@@ -122,13 +136,8 @@ class _Builder:
         weight = self._values(node.input[1])
         if node.op_type == "MatMul" and weight.ndim != 2:
             return  # ONNX Runtime 1.15 takes one scale for a vector or a stack of matrices.
-        transposed = any(a.name == "transB" and a.i for a in node.attribute)
-        axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if transposed else 1}.get(
-            node.op_type, weight.ndim - 1
-        )
+        axis, scales = weight_scales(node, weight)
         others = tuple(a for a in range(weight.ndim) if a != axis)
-        scales = np.abs(weight).max(axis=others) / 127
-        scales[scales < 1e-20] = scales.max() if scales.max() >= 1e-20 else 1
 
         bias = self._values(node.input[2]) if node.input[2:] and node.input[2] in self._weights else None
         if incoming and bias is not None and bias.shape == scales.shape:

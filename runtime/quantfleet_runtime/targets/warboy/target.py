@@ -1,6 +1,7 @@
 """Warboy's stages. `calibrate`, `quantize` and `compile` run in the SDK's Python 3.10 environment."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,18 @@ import onnx
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, Execution
+from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared
-from quantfleet_runtime.targets.base import Quantized, Target
+from quantfleet_runtime.targets.base import LayerSensitivity, Quantized, Target
 from quantfleet_runtime.targets.warboy import checks, sdk
+from quantfleet_runtime.targets.warboy.blame import blame
 from quantfleet_runtime.targets.warboy.calibration import (
     Calibrated,
     calibrate,
     calibrator_of,
     optimized_model,
+    optimized_task,
 )
 from quantfleet_runtime.targets.warboy.compiler import compile_model, find_compiler
 from quantfleet_runtime.targets.warboy.config import (
@@ -96,6 +100,14 @@ class WarboyTarget(Target):
             operators=operators,
             processing_elements=options.processing_elements,
         )
+
+    def blame(
+        self, context: Context, prepared: Prepared, calibrated: Path, output: Path, rows: Sequence[Sample]
+    ) -> list[LayerSensitivity]:
+        ranges = FuriosaConfig.model_validate_json((output / CONFIG).read_bytes()).quantization.ranges
+        task = optimized_task(context.spec, prepared, context.scratch)
+        model = onnx.load(str(Calibrated(calibrated).model))
+        return blame(model, ranges, task, rows, context.scratch / "probe.onnx")
 
     def compile(self, context: Context, output: Path) -> None:
         if not context.simulate:

@@ -1,0 +1,192 @@
+"""Each class by itself, because a rare one can vanish while the overall score barely moves.
+
+A class has two scores: recall, for what it misses, and precision, for its false alarms. They are tested
+apart, or a model that never names a class would make up for the misses with the false alarms that it spares.
+Without labels, the float model's answers stand in for them.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from quantfleet_runtime.gate.part import ROUNDING, SUSPICIOUS, Part, Result, Scores
+from quantfleet_runtime.gate.significance import NONE, Evidence, binomial_test, corrected, sign_test
+from quantfleet_runtime.samples import Label
+from quantfleet_runtime.tasks.base import Answer, Task
+
+_NOTABLE_POINTS = 10.0
+_SOUND_CHURN = 1 / 3
+"""The largest share of a class's answers that a sound model changes, however hard the class is."""
+
+
+class ClassScores(Part):
+    """`float` and `quantized` are its recall. `samples` counts its rows, or for tags its entities."""
+
+    precision: Scores | None = None
+    f1: Scores | None = None
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """How often a class was named by both models, or by one alone."""
+
+    both: int
+    float_only: int
+    quantized_only: int
+
+    @property
+    def before(self) -> int:
+        return self.both + self.float_only
+
+    @property
+    def after(self) -> int:
+        return self.both + self.quantized_only
+
+
+@dataclass(frozen=True)
+class _Measure:
+    name: str
+    scores: Scores
+    worst: Scores
+    """What the scores would be if every changed answer had changed for the worse."""
+    lost: int
+    gained: int
+    out_of: int
+
+    def breaks(self, limit: float | None) -> bool:
+        return _exceeds(self.scores, limit)
+
+    def evidence(self, limit: float | None, labelled: bool) -> Evidence:
+        if labelled:
+            return sign_test(self.lost, self.gained) if _exceeds(self.worst, limit) else NONE
+        # The float model cannot be bettered at agreeing with itself, so the test is of a rate.
+        return binomial_test(self.lost, self.out_of, _SOUND_CHURN if limit is None else limit / 100)
+
+
+def judge_classes(
+    task: Task,
+    reference: Sequence[Answer],
+    answers: Sequence[Answer],
+    labels: Sequence[Label],
+    limit: float | None,
+    level: float,
+) -> list[ClassScores]:
+    """With no `limit`, a class fails when over half of its recall or its precision is gone."""
+    if not task.classes:
+        return []
+    labelled = bool(labels) and not task.multi_label
+    tally = _tally(task, reference, answers, labels if labelled else ())
+    counted = [
+        (
+            sum(tally[index, True, a, b] for a in (True, False) for b in (True, False)),
+            *(_counts(tally, index, right) for right in (True, False)),
+        )
+        for index in range(len(task.classes))
+    ]
+    measures = [_measures(*counts) for counts in counted]
+    proof = corrected(level, [m.evidence(limit, labelled) for each in measures for m in each])
+    found = []
+    for name, (rows, hits, alarms), each in zip(task.classes, counted, measures, strict=True):
+        if not rows:
+            found.append(ClassScores(name=name, samples=0, result="untested"))
+            continue
+        result, blamed = _result(each, limit, labelled, proof)
+        found.append(
+            ClassScores(
+                name=name,
+                samples=rows,
+                **dict(each[0].scores),
+                precision=each[1].scores if len(each) > 1 else None,
+                f1=Scores(
+                    float_score=200 * hits.before / (rows + hits.before + alarms.before),
+                    quantized=200 * hits.after / (rows + hits.after + alarms.after),
+                ),
+                result=result,
+                reason=blamed and _reason(name, rows, blamed, labelled, result, limit),
+            )
+        )
+    return found
+
+
+def _tally(
+    task: Task, reference: Sequence[Answer], answers: Sequence[Answer], labels: Sequence[Label]
+) -> Counter[tuple[int, bool, bool, bool]]:
+    """By class, and by whether the truth, the float model and the quantized model name it."""
+    tally: Counter[tuple[int, bool, bool, bool]] = Counter()
+    for row, pair in enumerate(zip(reference, answers, strict=True)):
+        before, after = map(task.findings, pair)
+        truth = task.expected_findings(labels[row]) if labels else before
+        tally.update((f[0], f in truth, f in before, f in after) for f in truth | before | after)
+    return tally
+
+
+def _counts(tally: Counter[tuple[int, bool, bool, bool]], index: int, right: bool) -> _Counts:
+    return _Counts(*(tally[index, right, a, b] for a, b in ((True, True), (True, False), (False, True))))
+
+
+def _measures(rows: int, hits: _Counts, alarms: _Counts) -> list[_Measure]:
+    """Recall, and precision if both models name the class at all."""
+    if not rows:
+        return []
+
+    def recall(before: int, after: int) -> Scores:
+        return Scores(float_score=100 * before / rows, quantized=100 * after / rows)
+
+    def precision(before: int, after: int) -> Scores:
+        return Scores(
+            float_score=100 * hits.before / max(hits.before + before, 1),
+            quantized=100 * hits.after / max(hits.after + after, 1),
+        )
+
+    found = [
+        _Measure(
+            "recall",
+            recall(hits.before, hits.after),
+            recall(hits.before + hits.quantized_only, hits.both),
+            *(hits.float_only, hits.quantized_only, rows),
+        )
+    ]
+    if hits.before + alarms.before and (named := hits.after + alarms.after):
+        found.append(
+            _Measure(
+                "precision",
+                precision(alarms.before, alarms.after),
+                precision(alarms.both, alarms.after + alarms.float_only),
+                *(alarms.quantized_only, alarms.float_only, named),
+            )
+        )
+    return found
+
+
+def _exceeds(scores: Scores, limit: float | None) -> bool:
+    return scores.drop > (scores.float_score / 2 if limit is None else limit) + ROUNDING
+
+
+def _result(
+    measures: Sequence[_Measure], limit: float | None, labelled: bool, proof: float
+) -> tuple[Result, _Measure | None]:
+    notable = _NOTABLE_POINTS if limit is None else limit
+    checks: list[tuple[Result, float | None, float]] = [
+        ("failed", limit, proof),
+        ("fell", notable, SUSPICIOUS),
+    ]
+    for result, points, p_value in checks:
+        for measure in measures:
+            if measure.breaks(points) and measure.evidence(points, labelled).p_value <= p_value:
+                return result, measure
+    return "held", None
+
+
+def _reason(
+    name: str, rows: int, measure: _Measure, labelled: bool, result: Result, limit: float | None
+) -> str:
+    scores = measure.scores
+    reason = (
+        f'the {measure.name} of the class "{name}" fell from {scores.float_score:.1f} to '
+        f"{scores.quantized:.1f} on {rows} rows{'' if labelled else ', by the answers of the float model'}"
+    )
+    if result == "failed":
+        return reason if limit is None else f"{reason}, and gate.maxClassDropPoints allows {limit:g}"
+    if measure.breaks(limit):
+        return f"{reason}, which are too few to rule out chance; give the gate more rows of it"
+    return f"{reason}; gate.maxClassDropPoints can refuse this"

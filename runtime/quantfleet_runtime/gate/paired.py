@@ -1,0 +1,54 @@
+"""Two models' statistics for the same rows, from which any subset of the rows can be scored."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from quantfleet_runtime.gate.part import Scores
+from quantfleet_runtime.samples import Label
+from quantfleet_runtime.tasks.base import Answer, Metric, Rows, Task
+from quantfleet_runtime.tasks.metrics import mean_percent
+
+
+@dataclass(frozen=True)
+class Paired:
+    name: str
+    before: Rows
+    after: Rows
+    score: Callable[[Rows], float]
+    labelled: bool
+
+    @classmethod
+    def by_labels(
+        cls,
+        name: str,
+        metric: Metric,
+        reference: Sequence[Answer],
+        answers: Sequence[Answer],
+        labels: Sequence[Label],
+    ) -> "Paired":
+        return cls(name, metric.rows(reference, labels), metric.rows(answers, labels), metric.score, True)
+
+    @classmethod
+    def by_agreement(cls, task: Task, reference: Sequence[Answer], answers: Sequence[Answer]) -> "Paired":
+        agreed = np.array([task.agreement(a, b) for a, b in zip(reference, answers, strict=True)], np.float64)
+        return cls(task.agreement_name, np.ones_like(agreed), agreed, mean_percent, False)
+
+    def __len__(self) -> int:
+        return len(self.after)
+
+    def of_rows(self, rows: Sequence[int]) -> "Paired":
+        return replace(self, before=self.before[list(rows)], after=self.after[list(rows)])
+
+    def is_finite(self) -> bool:
+        return math.isfinite(self.score(self.before) + self.score(self.after))
+
+    def scores(self) -> Scores:
+        """Zero where a score is undefined, because JSON has no NaN."""
+        before, after = (float(self.score(rows)) for rows in (self.before, self.after))
+        return Scores(
+            float_score=before if math.isfinite(before) else 0.0,
+            quantized=after if math.isfinite(after) else 0.0,
+        )

@@ -1,0 +1,90 @@
+"""Every part of the answers that is judged by itself. The gate and the recipe search both ask here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from quantfleet_api.schema import Record
+from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.gate.classes import ClassScores, judge_classes
+from quantfleet_runtime.gate.criterion import Criterion
+from quantfleet_runtime.gate.neighbors import Neighbors, judge_neighbors
+from quantfleet_runtime.gate.outputs import OutputScores, judge_outputs
+from quantfleet_runtime.gate.paired import Paired
+from quantfleet_runtime.gate.part import Part, Result, explain, worst_first
+from quantfleet_runtime.gate.significance import LEVEL
+from quantfleet_runtime.gate.slices import Limit, SliceScores, judge_slices
+from quantfleet_runtime.samples import Label
+from quantfleet_runtime.tasks.base import Answer, Task
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Both models' answers to the same rows."""
+
+    task: Task
+    reference: Sequence[Answer]
+    answers: Sequence[Answer]
+    labels: Sequence[Label] = ()
+    slices: Sequence[Mapping[str, str]] = ()
+
+    def agreement(self) -> Paired:
+        return Paired.by_agreement(self.task, self.reference, self.answers)
+
+    def scored_by(self, criterion: Criterion) -> Paired:
+        if criterion.metric is None or not self.labels:
+            return self.agreement()
+        return Paired.by_labels(criterion.name, criterion.metric, self.reference, self.answers, self.labels)
+
+
+class Parts(Record):
+    classes: list[ClassScores] = Field(default_factory=list)
+    slices: list[SliceScores] = Field(default_factory=list)
+    outputs: list[OutputScores] = Field(default_factory=list)
+    neighbors: Neighbors | None = None
+
+    def reasons(self, result: Result) -> list[str]:
+        """One clause for each kind of part."""
+        return [reason for parts in self._kinds().values() if (reason := explain(parts, result))]
+
+    def failed_names(self) -> list[str]:
+        """As a sentence would name them, the worst of each kind first."""
+        kinds = self._kinds().items()
+        return [form.format(part.name) for form, parts in kinds for part in worst_first(parts, "failed")]
+
+    def _kinds(self) -> dict[str, Sequence[Part]]:
+        return {
+            'the class "{}"': self.classes,
+            'the slice "{}"': self.slices,
+            'the output "{}"': self.outputs,
+            "the nearest neighbors": [self.neighbors] if self.neighbors else [],
+        }
+
+
+def judge_parts(
+    gate: Gate, criterion: Criterion, rows: Answered, *, by_labels: bool = True, level: float = LEVEL
+) -> Parts:
+    """Without `by_labels`, classes are judged by the float model's answers even where there are labels."""
+    task, pair, limit = rows.task, (rows.reference, rows.answers), gate.max_class_drop_points
+    slices = []
+    if any(rows.slices):
+        paired = rows.scored_by(criterion)
+        slices = judge_slices(paired, rows.slices, _slice_limit(gate, paired.labelled), level)
+    return Parts(
+        classes=judge_classes(
+            task, *pair, rows.labels if by_labels and criterion.metric else (), limit, level
+        ),
+        slices=slices,
+        outputs=judge_outputs(task, *pair, limit, 100 - gate.min_agreement_percent),
+        neighbors=judge_neighbors(task, *pair, gate.min_neighbors_percent),
+    )
+
+
+def _slice_limit(gate: Gate, labelled: bool) -> Limit:
+    if (points := gate.max_class_drop_points) is not None:
+        return Limit(points, f"gate.maxClassDropPoints allows a drop of {points:g}")
+    if labelled:
+        return Limit(gate.max_drop_points, f"gate.maxDropPoints allows a drop of {gate.max_drop_points:g}")
+    least = gate.min_agreement_percent
+    return Limit(100 - least, f"gate.minAgreementPercent asks for {least:g}")

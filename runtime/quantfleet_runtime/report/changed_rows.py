@@ -1,0 +1,86 @@
+"""The rows whose answers changed most, for the report of a failed gate. They are the user's data."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import Field
+
+from quantfleet_api.schema import Record
+from quantfleet_runtime.gate.outputs import Scales
+from quantfleet_runtime.gate.parts import Answered, Parts
+from quantfleet_runtime.images import decode_image
+from quantfleet_runtime.samples import Sample, Value
+
+_ROWS = 12
+_CHARACTERS = 300
+_THUMBNAIL_PIXELS = 96
+
+
+class ChangedRow(Record):
+    origin: str
+    inputs: dict[str, str] = Field(default_factory=dict)
+    """By role: a text's beginning, or a tensor's shape."""
+    thumbnail: str | None = None
+    """A JPEG in base64."""
+    label: str | None = None
+    float_answer: str = Field(alias="float")
+    quantized: str
+    distance: float
+
+
+def most_changed(rows: Answered, parts: Parts) -> dict[int, float]:
+    """By row: how far its answer moved. Changed answers of a failed class or slice come first."""
+    task, scales = rows.task, Scales(rows.task, rows.reference)
+    classes = {index for index, part in enumerate(parts.classes) if part.result == "failed"}
+    slices = {(part.column, part.value) for part in parts.slices if part.result == "failed"}
+    distances = [scales.distance(row, answer) for row, answer in enumerate(rows.answers)]
+
+    def rank(row: int) -> tuple[bool, bool, bool, float]:
+        before, after = rows.reference[row], rows.answers[row]
+        changed = task.agreement(before, after) < 1
+        blamed = bool(classes and classes & {c for c, _ in task.findings(before) ^ task.findings(after)})
+        blamed |= bool(slices and slices & set(rows.slices[row].items()))
+        was_right = bool(rows.labels and task.classes) and (
+            task.expected_findings(rows.labels[row]) == task.findings(before)
+        )
+        return changed and blamed, changed, was_right, distances[row]
+
+    moved = [row for row, distance in enumerate(distances) if distance > 0]
+    return {row: distances[row] for row in sorted(moved, key=rank, reverse=True)[:_ROWS]}
+
+
+def show(rows: Answered, distances: dict[int, float], samples: Sequence[Sample]) -> list[ChangedRow]:
+    """`samples` are the rows of `distances`, in its order."""
+    task, shown = rows.task, []
+    for (row, distance), sample in zip(distances.items(), samples, strict=True):
+        picture = next((value for value in sample.inputs.values() if isinstance(value, bytes)), None)
+        shown.append(
+            ChangedRow(
+                origin=sample.origin,
+                inputs={k: _text(v) for k, v in sample.inputs.items() if not isinstance(v, bytes)},
+                thumbnail=_thumbnail(picture) if picture else None,
+                label=None if sample.label is None else _text(task.describe_label(sample.label)),
+                float_answer=_text(task.describe(rows.reference[row])),
+                quantized=_text(task.describe(rows.answers[row])),
+                distance=distance,
+            )
+        )
+    return shown
+
+
+def _text(value: Value) -> str:
+    if not isinstance(value, str | list):
+        return f"a tensor of the shape {list(np.shape(value))}"
+    text = value if isinstance(value, str) else " ".join(value)
+    return text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "..."
+
+
+def _thumbnail(picture: bytes) -> str:
+    """Encoded anew, so that none of the file's own bytes or metadata reach the page."""
+    image, file = decode_image(picture), io.BytesIO()
+    image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
+    image.info.clear()
+    image.save(file, "JPEG", quality=85)
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,80 @@
+"""The gate of one build: what it tells the search, its verdict, and why it failed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from quantfleet_runtime.gate.baseline import compare
+from quantfleet_runtime.gate.comparison import Comparison, allowed_drop
+from quantfleet_runtime.gate.criterion import Criterion
+from quantfleet_runtime.gate.parts import Answered
+from quantfleet_runtime.gate.scoring import Scored
+from quantfleet_runtime.gate.verdict import Verdict, judge
+from quantfleet_runtime.report import changed_rows
+from quantfleet_runtime.report.document import BuildReport
+from quantfleet_runtime.report.next_steps import advise
+from quantfleet_runtime.samples import Label, Sample, SampleFile
+from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.targets.base import LayerSensitivity, Quantized
+from quantfleet_runtime.tasks.base import Task
+
+_BLAMED_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Judging:
+    context: Context
+    criterion: Criterion
+    task: Task
+    rows: SampleFile
+    labels: Sequence[Label]
+    reference: Scored
+
+    @cached_property
+    def headroom(self) -> float | None:
+        """How many points the float model scores above `gate.minScore` and the baseline's floor."""
+        gate, margins = self.context.spec.gate, []
+        if gate.min_score is not None:
+            own = self._answered(self.reference).scored_by(self.criterion).scores().float_score
+            margins.append(own - gate.min_score)
+        if gate.baseline and (found := self._compare(self.reference)) and found.drop_points is not None:
+            margins.append(allowed_drop(gate) - found.drop_points)
+        return min(margins, default=None)
+
+    def verdict(self, candidate: Scored, *, same_model: bool) -> Verdict:
+        return judge(
+            *(self.context.spec.gate, self.criterion, self.task, self.reference, candidate, self.labels),
+            same_model=same_model,
+            slices=self.rows.slices,
+            baseline=self._compare(candidate),
+        )
+
+    def explain(
+        self,
+        report: BuildReport,
+        candidate: Scored,
+        quantized: Quantized,
+        blame: Callable[[Sequence[Sample]], list[LayerSensitivity]],
+    ) -> BuildReport:
+        """Adds to the report of a failed gate the rows that changed, the layers to blame, and advice."""
+        spec, answered = self.context.spec, self._answered(candidate)
+        distances = changed_rows.most_changed(answered, report.gate)
+        by_row = {row: sample for row, sample in enumerate(self.rows) if row in distances}
+        samples = [by_row[row] for row in distances]
+        if samples and (layers := blame(samples[:_BLAMED_ROWS])):
+            quantized = replace(quantized, search=quantized.search.model_copy(update={"sensitivity": layers}))
+        explanation = {
+            "search": quantized.search,
+            "changed_rows": changed_rows.show(answered, distances, samples) if spec.report.show_rows else [],
+            "advice": advise(spec, self.criterion, report.gate, quantized, self.headroom),
+        }
+        return report.model_copy(update=explanation)
+
+    def _answered(self, candidate: Scored) -> Answered:
+        return Answered(self.task, self.reference.answers, candidate.answers, self.labels, self.rows.slices)
+
+    def _compare(self, candidate: Scored) -> Comparison | None:
+        if (baseline := self.context.baseline) is None:
+            return None
+        gate = self.context.spec.gate
+        return compare(gate, self.criterion, self.task, self.rows, self.reference, candidate, baseline)
