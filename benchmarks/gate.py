@@ -86,9 +86,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="100 builds for each figure, and not 1,000")
     builds = 100 if parser.parse_args().quick else 1000
-    print(
-        "| Classes | Rows | Sound fails: labels, none | A lost class is caught: labels, none |\n|---|---|---|---|"
-    )
+    print("| Classes | Rows | A sound model fails: labels, none | A lost class is caught: labels, none |")
+    print("|---|---|---|---|")
     for scenario in SCENARIOS:
         cells = [
             ", ".join(

@@ -11,22 +11,15 @@ from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.validity import require_sound_reference
-from quantfleet_runtime.gate.verdict import doubts, judge
-from quantfleet_runtime.tasks import create_task
+from quantfleet_runtime.gate.verdict import judge
 from quantfleet_runtime.tasks.base import Encoded
-from quantfleet_runtime.tasks.settings import TaskSettings
-
-
-def classifier(*labels):
-    return create_task(TaskSettings(task="ImageClassification", labels=labels, outputs=["y"]), None)
-
+from tests.support.answers import classifier, judged, naming
 
 TASK = classifier("no", "yes")
 
 
 def scored(classes, task=TASK):
-    logits = 5 * np.eye(len(task.settings.labels), dtype=np.float32)
-    return Scored([task.decode(Encoded({}), {"y": logits[c]}) for c in classes])
+    return Scored(naming(task, classes))
 
 
 def verdict(rows, lost, gained=0, labelled=True, wrong=0, **options):
@@ -36,10 +29,7 @@ def verdict(rows, lost, gained=0, labelled=True, wrong=0, **options):
     after[:lost] ^= 1
     before[lost : lost + gained + wrong] ^= 1
     after[lost + gained : lost + gained + wrong] ^= 1
-    gate = Gate.model_validate(options)
-    criterion = check_gate(gate, TASK, labelled=labelled)
-    result = judge(gate, criterion, TASK, scored(before), scored(after), labels.tolist() if labelled else [])
-    return result, doubts(gate, criterion, result)
+    return judged(TASK, naming(TASK, before), naming(TASK, after), labels if labelled else (), **options)
 
 
 def test_a_drop_of_exactly_the_limit_passes_and_one_more_row_fails():
