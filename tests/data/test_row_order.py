@@ -62,6 +62,9 @@ FORMS = {
         .replace(",0", ",negative")
         .replace(",1", ",positive")
     },
+    "csv, label first": lambda rows: {
+        "a.csv": "Wertung,Satz\n" + "".join(f"{row.get('label', '')},{row['text']}\n" for row in rows)
+    },
     "csv, no header": lambda rows: {"a.csv": delimited(rows, "")},
     "parquet, unknown name": lambda rows: {"a.parquet": parquet(renamed(rows, label="verdict"))},
     "shards of lines": shards("jsonl", lines),

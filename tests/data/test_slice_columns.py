@@ -57,6 +57,11 @@ def test_codes_and_dates_keep_their_spelling(read):
     assert values(read.dataset(days, "a.parquet", slices=["camera"]))[1:3] == ["2025-01-01", "2025-01-02"]
 
 
+def test_the_storage_of_an_accent_makes_no_new_value(read):
+    content = lines(objects(["caf\u00e9", "cafe\u0301"] * 2))
+    assert set(values(read.dataset(content, "a.jsonl", slices=["camera"]))) == {"caf\u00e9"}
+
+
 def test_a_slice_is_not_taken_for_the_text_or_the_label(read):
     content = "Satz,comment,category,target\nso good,by phone,books,1\nso dull,by mail,films,0\n"
     assert read(content, slices=["comment", "category"]) == [("so good", 1), ("so dull", 0)]

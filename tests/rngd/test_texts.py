@@ -165,6 +165,13 @@ def test_no_row_both_calibrates_and_is_scored(tmp_path, gate_has_its_own_source)
     assert not set(whole(texts.calibration)) & set(whole(texts.gate))
 
 
+def test_neither_the_order_of_the_rows_nor_their_repeats_change_what_is_scored(tmp_path):
+    rows = [json.loads(line) for line in write_text(tmp_path / "d.jsonl", 200).read_text().splitlines()]
+    files = save(tmp_path / "a.jsonl", rows), save(tmp_path / "b.jsonl", rows[::-1] + rows[:1] * 500)
+    plain, shuffled = (read(file, maxTokens=64).gate for file in files)
+    assert plain == shuffled
+
+
 def test_a_repeated_row_counts_once(tmp_path):
     with pytest.raises(Failure, match="it leaves 8 tokens to score"):
         read(save(tmp_path / "d.jsonl", ["The fox hunts mice in the dark."] * 500))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from quantfleet_runtime.data import cells
@@ -109,7 +110,6 @@ class _Finder:
     def __init__(self, reading: Reading, table: Table) -> None:
         self._reading, self._table = reading, table
         self._roles = (*reading.needs.roles, *reading.needs.optional_roles)
-        self._shape = LabelShape(reading)
         self._slices = _reserved(reading, table.columns)
         written = reading.source.columns.as_written()
         others = ("messages", "prompt", "completion") if reading.needs.passage_characters else ("label",)
@@ -120,6 +120,10 @@ class _Finder:
             )
         self.found = {role: self._written(role, name) for role, name in written.items()}
         self._label = self.found.pop("label", None)
+
+    @cached_property
+    def _shape(self) -> LabelShape:
+        return LabelShape(self._reading)
 
     def _written(self, role: str, name: str) -> str:
         columns = self._table.columns

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -41,4 +42,4 @@ def slice_value(cell: Any, names: Sequence[str] = ()) -> str:
         return EMPTY
     if whole := _WHOLE.fullmatch(value):
         return whole[1]
-    return value.lower() if value.lower() in ("true", "false") else value
+    return value.lower() if value.lower() in ("true", "false") else unicodedata.normalize("NFC", value)

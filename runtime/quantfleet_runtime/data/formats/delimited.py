@@ -214,7 +214,9 @@ def _unknown_header(reading: Reading, rows: list[list[str]], width: int, body: _
         first_data = next(i for i in whole if any(is_typed(rows[i][p]) for p in typed))
         above = [i for i in range(min(first_data, _MAX_TITLE_ROWS)) if len(rows[i]) == width]
         above = [i for i in above if _filled(rows[i]) >= min(width, 2) or not rows[i][0].strip()]
-        above = [i for i in above if all(rows[i][p].strip() for p in typed if p)]
+        # pandas leaves its index unnamed. Any other empty cell is a row's missing label.
+        has_index = sum(not cells[0].strip() for cells in rows) == 1
+        above = [i for i in above if all(rows[i][p].strip() for p in typed if p or not has_index)]
         # Not a first row whose label is missing or mistyped.
         names = rows[above[-1]] if above else []
         is_short = all(len(cell.split()) <= 3 and not cell.endswith((".", "!")) for cell in names)
