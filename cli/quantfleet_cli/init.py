@@ -1,4 +1,4 @@
-"""`quantfleet init`: writes a manifest once the model and the data are known to fit together."""
+"""`quantfleet init`: writes a manifest once it has passed the checks of a build."""
 
 import os
 import re
@@ -14,21 +14,20 @@ from quantfleet_api import API_VERSION, KIND
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.manifests import read_manifests
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec.data import DataSource, Source, mounted, public_uri
-from quantfleet_api.spec.model import ModelSource
+from quantfleet_api.spec.data import Source, mounted, public_uri
+from quantfleet_api.spec.gate import Baseline
 from quantfleet_api.spec.root import BuildSpec, RngdSpec
 from quantfleet_runtime.models.files import ModelFiles
-from quantfleet_runtime.models.graph import GraphHeader
-from quantfleet_runtime.models.image_processor import has_own_preprocessing, image_settings
-from quantfleet_runtime.models.inspect import TEXT_TASKS, inspect_model
-from quantfleet_runtime.models.tokenizer import save_tokenizer
+from quantfleet_runtime.models.image_processor import has_own_preprocessing
 from quantfleet_runtime.stages.context import Access, Context
-from quantfleet_runtime.stages.prepare import read_rows
-from quantfleet_runtime.stages.splits import Row, split
-from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.tasks import create_task
+from quantfleet_runtime.stages.intake import take_inputs, take_model, try_model
+from quantfleet_runtime.stages.rows import split_rows
+from quantfleet_runtime.stages.splits import Splits
+from quantfleet_runtime.tasks.base import Task
 
 _FEWEST_CALIBRATION_ROWS = 32
+_MAX_CLASS_DROP_POINTS = 10
+_CLASSIFIERS = ("TextClassification", "TokenClassification", "ImageClassification")
 
 
 def init(args: Namespace) -> None:
@@ -49,6 +48,8 @@ def init(args: Namespace) -> None:
         mounts = (source["uri"] for source in sources if mounted(Source.model_construct(uri=source["uri"])))
         if unseen := next(mounts, None):
             _note(f"nothing was checked, because {public_uri(unseen)} exists only in a cluster")
+            if args.task in _CLASSIFIERS:
+                spec["gate"]["maxClassDropPoints"] = _MAX_CLASS_DROP_POINTS
         elif args.target == "RNGD":
             _fit_language_model(spec, Path(scratch))
         else:
@@ -58,6 +59,7 @@ def init(args: Namespace) -> None:
             _note(f"{source['uri']} is a local path; for a cluster, move it to a volume or a bucket")
             if args.output and not Path(source["uri"]).expanduser().is_absolute():
                 source["uri"] = os.path.relpath(source["uri"], args.output.parent)
+    spec["gate"]["baseline"] = Baseline().model_dump(by_alias=True)
     spec["serving"] = {"replicas": 1}
     text = yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)
     if args.output:
@@ -68,34 +70,35 @@ def init(args: Namespace) -> None:
 
 
 def _fit(written: dict[str, Any], scratch: Path) -> None:
-    """Fills in the task, the gate's threshold, and a number of calibration rows that the data can spare."""
-    spec, access = BuildSpec.model_validate(written, context=LOCAL), Access(scratch, Path.cwd())
-    files, settings = inspect_model(spec.model, access)
-    written["model"]["task"] = settings.task
-    context = Context(spec, True, scratch, access, _no_cache)
-    load_target(spec.target).check_build(context, settings.task)
-    if files.header:
-        _fit_preprocessing(written["model"], files, files.header, scratch)
-    task = create_task(settings, scratch)
+    """Fills in the task, the gate's limits, and a number of calibration rows that the data can spare."""
 
-    def rows(field: str, source: DataSource) -> list[Row]:
-        count = spec.calibration.samples + spec.gate.min_samples * 2
-        data = read_rows(context, task, field, source, count)
-        for warning in data.warnings:
-            _note(warning)
-        return data.rows
+    def context() -> Context:
+        spec = BuildSpec.model_validate(written, context=LOCAL)
+        return Context(spec, True, scratch, Access(scratch, Path.cwd()), _no_cache)
 
-    calibration = rows("calibration.data", spec.calibration.data)
-    gate = rows("gate.data", spec.gate.data) if spec.gate.data else None
-    spare = (
-        len(calibration) if gate else max(len(calibration) - spec.gate.min_samples, _FEWEST_CALIBRATION_ROWS)
-    )
-    written["calibration"]["samples"] = max(1, min(spare, spec.calibration.samples))
-    fitted = BuildSpec.model_validate(written, context=LOCAL)
-    if split(fitted, calibration, gate, use_labels=bool(task.metrics)).gate_labelled:
-        written["gate"]["maxDropPoints"] = spec.gate.max_drop_points
+    defaults = context().spec
+    model = take_model(context())
+    written["model"]["task"] = model.described.task
+    _guess_preprocessing(written["model"], model.files)
+    given = take_inputs(context(), model)
+
+    def fit_rows(task: Task) -> Splits:
+        spare = len(given.data[0].rows)
+        if not defaults.gate.data:
+            spare = max(spare - defaults.gate.min_samples, _FEWEST_CALIBRATION_ROWS)
+        written["calibration"]["samples"] = max(1, min(spare, defaults.calibration.samples))
+        return split_rows(context().spec, task, given.data)
+
+    fit_rows(given.task)  # As in a build, too few rows are refused before the model is loaded.
+    splits = fit_rows(try_model(context(), given))
+    if splits.gate_labelled:
+        written["gate"]["maxDropPoints"] = defaults.gate.max_drop_points
     else:
-        written["gate"]["minAgreementPercent"] = spec.gate.min_agreement_percent
+        written["gate"]["minAgreementPercent"] = defaults.gate.min_agreement_percent
+    if model.described.labels:
+        written["gate"]["maxClassDropPoints"] = _MAX_CLASS_DROP_POINTS
+    for warning in (*given.warnings(), *splits.warnings):
+        _note(warning)
 
 
 def _fit_language_model(written: dict[str, Any], scratch: Path) -> None:
@@ -105,30 +108,25 @@ def _fit_language_model(written: dict[str, Any], scratch: Path) -> None:
     # So that an unlisted size becomes a line in the manifest, and a note, rather than a refusal.
     spec = RngdSpec.model_validate({**written, "rngd": {"allowNearestEntry": True}}, context=LOCAL)
     found = inspect(spec, True, Access(scratch, Path.cwd()))
+    _ = found.model.shards
     if found.plan.size is None:
         written["rngd"] = spec.rngd.as_written()
     if not found.texts.calibration:
         written["gate"].setdefault("data", written.pop("calibration")["data"])
     limits = {"max_perplexity_increase_percent", "max_kl_divergence", "min_top1_agreement_percent"}
     written["gate"] |= spec.gate.model_dump(by_alias=True, include=limits)
-    for warning in (*found.plan.warnings, *found.texts.warnings):
+    for warning in (*found.model.warnings, *found.plan.warnings, *found.texts.warnings):
         _note(warning)
 
 
-def _fit_preprocessing(model: dict[str, Any], files: ModelFiles, header: GraphHeader, scratch: Path) -> None:
+def _guess_preprocessing(model: dict[str, Any], files: ModelFiles) -> None:
     """Unlike a PyTorch model's folder, an ONNX file often comes without its preprocessing."""
-    is_image = model["task"] == "ImageClassification"
-    if is_image and not has_own_preprocessing(files):
-        model["image"] = {"mean": [0], "std": [1]} if header.inputs[0].dtype.startswith("float") else {}
+    if files.header and model["task"] == "ImageClassification" and not has_own_preprocessing(files):
+        model["image"] = {"mean": [0], "std": [1]} if files.header.inputs[0].dtype.startswith("float") else {}
         _note(
             "nothing says how the model's pictures are prepared, so model.image is a guess: set its mean, "
             "std and resizeShorterEdge as in training, or the model will be served with the wrong ones"
         )
-    source = ModelSource.model_validate(model, context=LOCAL)
-    if is_image:
-        image_settings(files, source)
-    elif model["task"] in TEXT_TASKS:
-        save_tokenizer(files, source, model["task"], scratch / "task")
 
 
 def _no_cache(*_: Any, **__: Any) -> None:

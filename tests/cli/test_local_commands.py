@@ -189,7 +189,10 @@ def test_init_gates_an_embedding_of_single_texts_on_agreement(quantfleet, tmp_pa
     rows = "".join(f"film {row},{labels[row % 2]}\n" for row in range(300))
     (tmp_path / "topics.csv").write_text("text,label\n" + rows)
     finished = quantfleet("init", "model", "--task", "Embedding", "--data", tmp_path / "topics.csv")
-    assert yaml.safe_load(finished.stdout)["spec"]["gate"] == {"minAgreementPercent": 95}
+    assert yaml.safe_load(finished.stdout)["spec"]["gate"] == {
+        "minAgreementPercent": 95,
+        "baseline": {"maxDropPoints": 1},
+    }
 
 
 def test_a_reader_that_leaves_early_does_not_turn_a_failure_into_success(quantfleet):

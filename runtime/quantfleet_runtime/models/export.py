@@ -73,7 +73,7 @@ class Exporter:
         folder, path = output / TASK_FOLDER, output / MODEL
         folder.mkdir(parents=True)
         self.scratch.mkdir(parents=True, exist_ok=True)
-        settings = self._within_reach(self._run_given, self._preprocessing(folder), folder)
+        settings = self._within_reach(self._run_given, self.preprocessing(folder), folder)
         task = create_task(settings, folder)
         rows = _rows(task, samples)
         if self.files.graph:
@@ -91,7 +91,8 @@ class Exporter:
         settings.save(folder)
         return facts
 
-    def _preprocessing(self, folder: Path) -> TaskSettings:
+    def preprocessing(self, folder: Path) -> TaskSettings:
+        """The task's whole settings. Saves the files that they name in `folder`."""
         files, source, task = self.files, self.source, self.described.task
         parts: dict[str, Any] = {}
         if task == "ImageClassification":

@@ -81,7 +81,8 @@ class ModelFiles:
         return {name: self.folder / name for name in self._get(kept)}
 
     @cached_property
-    def checkpoint(self) -> Checkpoint:
+    def shards(self) -> list[str]:
+        """The names of the weights' files, none of which is fetched yet."""
         shards = [_WHOLE]
         if _WHOLE not in self._names:
             self._get([INDEX])
@@ -93,7 +94,11 @@ class ModelFiles:
                 f"names {listed(missing, 3)}, which is not beside it" if missing else "has no weight_map"
             )
             raise self._request.failure(Cause.INVALID_MODEL, f"{INDEX} {problem}; copy the whole model")
-        self._get(shards)
+        return shards
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        self._get(self.shards)
         if self._adapter:
             return MergedCheckpoint(self.folder, self._request.field, self._adapter)
         return Checkpoint(self.folder, self._request.field)
