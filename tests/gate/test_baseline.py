@@ -227,6 +227,7 @@ def test_tensors_compare_by_how_far_they_move(judged):
         (lookup(np.ones((WORDS, 1))), classifier(), LABELLED, "with a number"),
         (classifier(["cat", "owl"]), classifier(), LABELLED[:30], "only 10 of the gate's rows"),
         (embedder(8), embedder(16), UNLABELLED, "have 8 values and these have 16"),
+        (linear(np.diag([900, 900, 1, 1])), linear(np.diag([900, 900, 0, 0])), VECTORS, 'in the output "y"'),
         (linear(np.eye(4), given="z"), linear(np.eye(4)), VECTORS, 'the tensor "z" is missing'),
         (linear(np.eye(4), output="z"), linear(np.eye(4)), VECTORS, "its outputs are z, not y"),
     ],

@@ -1,10 +1,8 @@
 """Scores the serving revision on the gate's rows, as its own pods would answer them, and compares."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -16,17 +14,19 @@ from quantfleet_runtime.gate.comparison import (
     Baseline,
     Comparison,
     Incomparable,
+    allowed_drop,
     decide,
     not_compared,
-    within_limit,
 )
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import paired_interval
+from quantfleet_runtime.gate.paired import Paired
+from quantfleet_runtime.gate.part import ROUNDING
+from quantfleet_runtime.gate.parts import Answered, judge_parts
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.samples import Label, SampleFile
 from quantfleet_runtime.tasks import load_task
-from quantfleet_runtime.tasks.base import Answer, Metric, Rows, Task
-from quantfleet_runtime.tasks.metrics import mean_percent
+from quantfleet_runtime.tasks.base import Answer, Task
 
 __all__ = ["Baseline", "Comparison", "compare"]
 
@@ -41,14 +41,6 @@ class _Serving:
     """The new model's classes that it does not have, by index and by name."""
 
 
-@dataclass(frozen=True)
-class _Paired:
-    before: Rows
-    after: Rows
-    score: Callable[[Rows], float]
-    extent: str
-
-
 def compare(
     gate: Gate,
     criterion: Criterion,
@@ -59,57 +51,68 @@ def compare(
     baseline: Baseline,
 ) -> Comparison:
     try:
-        if baseline.folder is None:
-            raise Incomparable(baseline.problem)
-        serving = _ask(baseline.folder, task, rows)
+        serving = _ask(baseline, task, rows)
         if criterion.metric:
             labels = [label for label in rows.labels if label is not None]
-            paired = _against_labels(criterion.metric, serving, candidate, labels)
-        else:
-            _require_same_shapes(serving.answers, candidate.answers)
-            # Another float model would side with its own quantization, however wrong both are.
-            judge = reference.answers if baseline.same_float_model else serving.answers
-            before, after = (_agreement(task, judge, side) for side in (serving.answers, candidate.answers))
-            paired = _Paired(before, after, mean_percent, f"{len(after)} rows")
-        old, new = paired.score(paired.before), paired.score(paired.after)
-        if not math.isfinite(old - new):
-            raise Incomparable(f"{criterion.name} is undefined on the rows that both can answer")
-        interval = paired_interval(paired.before, paired.after, paired.score, gate.confidence_percent)
-        # Without a judge, each changed answer may be a loss. Few enough changes still prove the limit.
-        unjudged = not (criterion.metric or baseline.same_float_model)
-        if unjudged and not within_limit(gate, old - new, interval):
-            raise Incomparable(
-                f"it is another model, their {criterion.name} is {new:.2f}, and only labels in gate.data "
-                "could tell which is right"
-            )
+            answers = (serving.answers, candidate.answers)
+            paired = Paired.by_labels(criterion.name, criterion.metric, *answers, labels)
+            return _decide(gate, baseline, paired.of_rows(_shared_rows(serving, labels)), len(rows))
+        _require_same_shapes(serving.answers, candidate.answers)
+        if not baseline.same_float_model:
+            return _bounded(gate, criterion, Answered(task, serving.answers, candidate.answers), baseline)
+        old, new = (Paired.by_agreement(task, reference.answers, s.answers) for s in (serving, candidate))
+        return _decide(gate, baseline, replace(new, before=old.after), len(rows))
     except Incomparable as why:
         return not_compared(gate, baseline.digest, why)
-    comparison = decide(
+
+
+def _decide(gate: Gate, baseline: Baseline, paired: Paired, rows: int) -> Comparison:
+    if not paired.is_finite():
+        raise Incomparable(f"{paired.name} is undefined on the rows that both can answer")
+    old, new = paired.score(paired.before), paired.score(paired.after)
+    return decide(
         gate,
         baseline.digest,
-        metric=criterion.name,
+        metric=paired.name,
         serving=old,
         quantized=new,
         drop=old - new,
-        interval=interval,
-        samples=len(paired.after),
-        extent=paired.extent,
+        interval=paired_interval(paired.before, paired.after, paired.score, gate.confidence_percent),
+        samples=len(paired),
+        extent=f"{len(paired)} rows" + ("" if len(paired) == rows else " of the classes that both have"),
     )
-    if not unjudged:
-        return comparison
-    reason = f"{criterion.name} with the serving revision is {new:.2f} on {paired.extent}"
-    return comparison.model_copy(update={"worse": False, "reason": reason})
 
 
-def _ask(folder: Path, task: Task, rows: SampleFile) -> _Serving:
+def _bounded(gate: Gate, criterion: Criterion, both: Answered, baseline: Baseline) -> Comparison:
+    """Two different models with no labels. The new float model would side with its own quantization, so
+    nothing can judge them, and each changed answer may be a loss. Few changes still prove the limit."""
+    found = _decide(gate, baseline, both.agreement(), len(both.answers))
+    if not found.passed or (found.drop_points or 0) > allowed_drop(gate) + ROUNDING:
+        raise _undecided(both.task, f"their {found.metric} is {found.quantized:.2f}")
+    if changed := judge_parts(gate, criterion, both).failed_names():
+        raise _undecided(both.task, f"they differ in {changed[0]}")
+    reason = f"{found.metric} with the serving revision is {found.quantized:.2f} on {found.samples} rows"
+    return found.model_copy(update={"worse": False, "reason": reason})
+
+
+def _undecided(task: Task, difference: str) -> Incomparable:
+    judge = "only labels in gate.data could" if task.metrics else "a model of tensors has no labels to"
+    return Incomparable(f"it is another model, {difference}, and {judge} tell which is right")
+
+
+def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
+    if (folder := baseline.folder) is None:
+        raise Incomparable(baseline.problem)
     try:
         info = read_info(folder)
         if info.summary.task != task.name:
             raise Incomparable(f"its task is {info.summary.task}, not {task.name}")
         served = load_task(folder / TASK_FOLDER)
         places = _places(served.needs.classes, task.needs.classes)
-        engine = OnnxEngine(folder / MODEL, info.execution.session_config)
-        answers = score_rows(engine, served, rows, info.execution, "serving revision").answers
+        if (answers := baseline.answers.get(rows.path)) is None:
+            engine = OnnxEngine(folder / MODEL, info.execution.session_config)
+            answers = score_rows(engine, served, rows, info.execution, "serving revision").answers
+            baseline.answers[rows.path] = answers
     except Failure as failure:
         raise Incomparable(f"it cannot answer the gate's rows ({failure})") from failure
     classes = task.needs.classes
@@ -158,7 +161,7 @@ def _reordered(answer: Answer, places: list[int], size: int) -> Answer:
     return replace(answer, detail=scores)
 
 
-def _against_labels(metric: Metric, serving: _Serving, candidate: Scored, labels: Sequence[Label]) -> _Paired:
+def _shared_rows(serving: _Serving, labels: Sequence[Label]) -> list[int]:
     """Leaves out the rows of new classes, whose easy gains would hide a loss on the others."""
     shared = [
         row
@@ -167,12 +170,7 @@ def _against_labels(metric: Metric, serving: _Serving, candidate: Scored, labels
     ]
     if len(shared) < min(_FEWEST_SHARED_ROWS, len(labels)):
         raise Incomparable(f"only {len(shared)} of the gate's rows are of classes that it has")
-    before, after = (
-        metric.rows([answers[row] for row in shared], [labels[row] for row in shared])
-        for answers in (serving.answers, candidate.answers)
-    )
-    whose = "" if len(shared) == len(labels) else " of the classes that both have"
-    return _Paired(before, after, metric.score, f"{len(shared)} rows{whose}")
+    return shared
 
 
 def _require_same_shapes(serving: Sequence[Answer], candidate: Sequence[Answer]) -> None:
@@ -185,7 +183,3 @@ def _require_same_shapes(serving: Sequence[Answer], candidate: Sequence[Answer])
             f"its answers have {old.shape[-1]} values and these have {new.shape[-1]}, so only labels in "
             "gate.data could tell which is better"
         )
-
-
-def _agreement(task: Task, judge: Sequence[Answer], answers: Sequence[Answer]) -> Rows:
-    return np.array([task.agreement(a, b) for a, b in zip(judge, answers, strict=True)], np.float64)

@@ -1,16 +1,15 @@
 """What a comparison with the serving revision is made from, and what follows from it, for every target."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec import gate as spec
 from quantfleet_runtime.artifact import REPORT
 from quantfleet_runtime.gate.interval import Interval
-
-_ROUNDING = 1e-9
-"""A drop of exactly the limit passes, however its subtraction rounds."""
+from quantfleet_runtime.gate.part import ROUNDING
+from quantfleet_runtime.tasks.base import Answer
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,8 @@ class Baseline:
     """Why there is no folder."""
     same_float_model: bool = False
     """Whether it was quantized from the float model that is being built, with the same preprocessing."""
+    answers: dict[Path, list[Answer]] = field(default_factory=dict, compare=False, repr=False)
+    """By file of rows, so that several comparisons run the artifact once."""
 
 
 class Comparison(Record):
@@ -56,11 +57,6 @@ def allowed_drop(gate: spec.Gate) -> float:
     return (gate.baseline or spec.Baseline()).max_drop_points
 
 
-def within_limit(gate: spec.Gate, drop: float, interval: Interval) -> bool:
-    worst = max(drop, interval.high) if gate.baseline and gate.require_confidence else drop
-    return worst <= allowed_drop(gate) + _ROUNDING
-
-
 def not_compared(gate: spec.Gate, digest: str, why: object) -> Comparison:
     """A limit that cannot be checked is not met, or any change of the model's kind would get round it."""
     reason = f"not compared with the serving revision: {why}"
@@ -88,12 +84,13 @@ def decide(
     """`extent` says what was scored, as in "400 rows"."""
     limit = allowed_drop(gate)
     # A drop that the rows prove is worth a warning, even where the limit allows it.
-    worse = drop > limit + _ROUNDING or interval.low > _ROUNDING
-    passed = gate.baseline is None or within_limit(gate, drop, interval)
+    worse = drop > limit + ROUNDING or interval.low > ROUNDING
+    worst = max(drop, interval.high) if gate.require_confidence else drop
+    passed = gate.baseline is None or worst <= limit + ROUNDING
     reason = f"{metric} is {quantized:.2f} against the serving revision's {serving:.2f} on {extent}"
     if worse:
         reason = f"the model is worse than the one before it: {reason}"
-    if not passed and drop <= limit + _ROUNDING:
+    if not passed and drop <= limit + ROUNDING:
         reason += (
             f", but at {interval.confidence_percent:g}% confidence it may be {interval.high:.2f}{unit} "
             f"worse, and gate.baseline.maxDropPoints is {limit:g}; gate.requireConfidence needs more rows"
