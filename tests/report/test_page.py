@@ -24,10 +24,19 @@ def report(text="name", **changes):
         "overlappingSamples": 0,
         "otherMetrics": {text: {"float": 9, "quantized": 8}},
     }
+    part = {"name": text, "samples": 40, "float": 80, "quantized": 0, "result": "failed", "reason": text}
+    group = {"axis": 1, "channels": text, "low": 0, "high": 1, "similarity": 3, "result": "failed"}
+    gate |= {
+        "classes": [part | {"f1": {"float": 64, "quantized": 0}}],
+        "slices": [part | {"column": text, "value": text}],
+        "outputs": [part | {"channels": [group]}],
+        "neighbors": part | {"nearest": 10},
+        "baseline": {"digest": text, "compared": False, "passed": True, "reason": text},
+    }
     gate["interval"] = {"low": -0.46, "high": 1.61, "confidencePercent": 95, "method": "Tango score"}
     candidates = [
         {"name": text, "agreement": 97.0, "score": 90.0, "relativeLatency": 0.48, "chosen": True},
-        {"name": text, "agreement": 76.0, "score": 77.0, "relativeLatency": 1.2},
+        {"name": text, "agreement": 76.0, "score": 77.0, "relativeLatency": 1.2, "harms": text},
     ]
     latency = [
         {
@@ -49,6 +58,11 @@ def report(text="name", **changes):
         "speedup": 2.08,
         "speedupNote": text,
         "gate": gate,
+        "advice": [{"text": text, "yaml": text}],
+        "changedRows": [
+            dict.fromkeys(("origin", "label", "float", "quantized"), text)
+            | {"inputs": {text: text, "textPair": text}, "distance": 1}
+        ],
         "size": {"floatBytes": 269e6, "quantizedBytes": 68e6},
         "execution": {"sessionConfig": {text: text}},
         "search": {"candidates": candidates, "sensitivity": [{"name": text, "distance": 0.2}]},
@@ -86,6 +100,17 @@ def test_the_page_gives_the_verdict_and_plots_recipes_latency_and_throughput():
         assert expected in page.text
     assert page.count("figure") == 5
     assert page.count("polyline") == 9
+
+
+def test_recipes_that_were_dropped_early_show_their_rows_and_stay_out_of_the_plots():
+    candidates = [
+        {"name": "kept", "agreement": 97.0, "relativeLatency": 0.5, "samples": 512, "chosen": True},
+        {"name": "dropped", "agreement": 100.0, "relativeLatency": 0.6, "samples": 16},
+    ]
+    page = Page(report(search={"candidates": candidates}, latency=[]))
+    assert page.count("circle") == 2  # The chosen recipe, and the mark on the strip of the drop.
+    assert "512" in page.text
+    assert page.text.count("dropped") == 2  # Its row, and the sentence above the table.
 
 
 def test_the_page_loads_nothing():

@@ -110,13 +110,10 @@ def _probe(trials: Trials, trial: Trial, layers: list[str], *, count: int, share
         return {}
     log.info("Measuring the sensitivity of up to %d layers", len(layers))
     now, folder = time.monotonic(), trials.scratch / "probe"
-    # Harm to a rare class shows on few rows, which the first ones would miss.
-    telling = trial.most_moved(count // 2) if trial.harm else []
-    rows = list(dict.fromkeys([*telling, *range(len(trials.tuning))]))[:count]
     try:
         return sensitivity.measure(
             *(trials.graph, trial.recipe, trials.statistics, trials.tuning, layers),
-            rows=rows,
+            rows=trial.telling_rows(count),
             deadline=now + (trials.deadline - now) * share,
             path=folder / MODEL,
         )

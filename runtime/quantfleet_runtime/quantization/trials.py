@@ -63,8 +63,12 @@ class Trial:
         own, others = (np.sqrt(trial.distances[:rows]).sum() + 1e-9 for trial in (self, other))
         return float(own / others) ** 2
 
-    def most_moved(self, count: int) -> list[int]:
-        return sorted(range(len(self.distances)), key=lambda row: -self.distances[row])[:count]
+    def telling_rows(self, count: int) -> list[int]:
+        """The first rows, or half of them and those that moved most, if the damage lies in a few others."""
+        rows = range(len(self.distances))
+        missed = self.harm or np.mean(self.distances[:count]) < np.mean(self.distances) / 4
+        moved = sorted(rows, key=lambda row: -self.distances[row])[: count // 2] if missed else []
+        return list(dict.fromkeys([*moved, *rows]))[:count]
 
     def beats(self, other: "Trial") -> bool:
         if bool(self.harm) != bool(other.harm) and max(self.chance, other.chance) > _HOPELESS:

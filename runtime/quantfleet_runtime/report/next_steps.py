@@ -103,9 +103,9 @@ def _on_warboy(spec: BuildSpec, verdict: Verdict, quantized: Quantized) -> Itera
         calibrator = {"warboy": {"calibrator": None}} if spec.warboy.calibrator else {}
         text = "Remove calibration.method, so that the search can compare the methods."
         yield paste(text, **method, **calibrator)
-    if not verdict.outputs and (parts := verdict.failed_names()):
+    if any(part.result == "failed" for part in (*verdict.classes, *verdict.slices)):
         yield paste(
-            f"Calibrate on more rows, with some of {parts[0]} among them, so that the ranges cover it.",
+            f"Calibrate on more rows, with some of {verdict.failed_names()[0]} among them.",
             calibration={"samples": min(4 * spec.calibration.samples, 100_000)},
         )
     yield paste(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.samples import DataNeeds, Value
-from quantfleet_runtime.tasks.base import Answer, Encoded, Task
+from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Task
 from quantfleet_runtime.tasks.scores import bounded
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.tensor_classes import class_metrics
@@ -26,6 +26,7 @@ class TensorsTask(Task):
         self.name = settings.task
         self.fixed_batch_size = settings.fixed_batch_size
         self.metrics = class_metrics(len(settings.labels))
+        self.classes = settings.labels
         self.needs = DataNeeds(
             (),
             label="class" if settings.labels else None,
@@ -50,6 +51,12 @@ class TensorsTask(Task):
 
     def tensors(self, answer: Answer) -> Tensors:
         return dict(answer.detail)
+
+    def findings(self, answer: Answer) -> Findings:
+        return frozenset((int(scores.argmax()), None) for scores in answer.detail.values())
+
+    def describe(self, answer: Answer) -> str:
+        return ", ".join(self.classes[index] for index, _ in self.findings(answer)) if self.classes else ""
 
 
 def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:

@@ -95,7 +95,7 @@ class Task(ABC):
         return frozenset()
 
     def expected_findings(self, label: Label) -> Findings:
-        return frozenset()
+        return frozenset({(label, None)} if isinstance(label, int) else ())
 
     def vectors(self, answer: Answer) -> Sequence[NDArray[Any]]:
         """What users search by nearness, so that the gate can check the neighbors."""

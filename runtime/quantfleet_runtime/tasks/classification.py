@@ -1,10 +1,9 @@
 """What text and image classifiers share: a label and its probability, or one number."""
 
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
-from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks import metrics
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Task
 from quantfleet_runtime.tasks.scores import bounded, probabilities, variation
@@ -65,9 +64,6 @@ class Classifier(Task):
     def findings(self, answer: Answer) -> Findings:
         applying = np.flatnonzero(answer.detail > _THRESHOLD) if self.multi_label else ()
         return frozenset((int(index), None) for index in (answer.detail.argmax(), *applying))
-
-    def expected_findings(self, label: Label) -> Findings:
-        return frozenset({(cast(int, label), None)})
 
     def describe(self, answer: Answer) -> str:
         if not self.classes:

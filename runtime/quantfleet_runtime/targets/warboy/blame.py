@@ -47,7 +47,8 @@ def blame(
         if time.monotonic() > deadline:
             log.info("Measured only the last %d layers", len(found))
             break
-    return sorted(found, key=lambda layer: -layer.distance)
+    # Of equals, the earliest is the cause: a Reshape only repeats the rounding of the Concat before it.
+    return sorted(found[::-1], key=lambda layer: -layer.distance)
 
 
 def _add_switches(graph: onnx.GraphProto, grids: Mapping[str, Grid]) -> list[tuple[str, Tensors]]:
