@@ -12,7 +12,7 @@ from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_runtime.models.inspect import inspect_model
 from quantfleet_runtime.stages.context import Access
-from tests.support.models import write_text_data
+from tests.support.models import write_image_data, write_text_data
 from tests.support.preparing import ask, run_prepare, write_graph
 from tests.support.training import VOCABULARY, tiny_tokenizer
 
@@ -108,6 +108,17 @@ def test_arrays_serve_an_image_embedding_as_it_is(tmp_path, fields):
 
     (answer,) = ask(prepared, {"x": np.array([1, 2, 3]).reshape(1, 3, 1, 1)})
     assert answer.detail["image_embeds"].tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("task", "fix"),
+    [("Tensors", r"\.npz file.*save x as \[-1, 3, 1, 1\]"), ("Embedding", "takes text.*Tensors")],
+)
+def test_a_task_that_takes_no_pictures_says_what_it_takes(tmp_path, task, fix):
+    model = {"uri": pictures(tmp_path / "m", "image_embeds"), "task": task}
+
+    with pytest.raises(Failure, match=fix):
+        run_prepare(tmp_path, model, write_image_data(tmp_path / "photos", 3))
 
 
 def test_a_text_embedding_builds_as_advised(tmp_path):

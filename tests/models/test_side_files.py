@@ -107,6 +107,17 @@ def test_files_above_a_graph_are_pinned_and_never_sought_outside_its_volume(tmp_
     assert not fetched(tmp_path, "pvc://onnx/model.onnx")[0].find("modules.json")
 
 
+def test_an_encoder_in_a_modules_folder_keeps_the_modules_above_it(tmp_path):
+    write(tmp_path / "m", {"modules.json": [{"path": "1_Pooling", "type": "Pooling"}], "config.json": {}})
+    write(tmp_path / "m/1_Pooling", {"config.json": {"pooling_mode": "cls"}})
+    write(tmp_path / "m/0_Transformer", {"config.json": {"model_type": "bert"}, "model.safetensors": ""})
+
+    files, _ = fetched(tmp_path, "m/0_Transformer")
+
+    assert files.read("1_Pooling/config.json") == {"pooling_mode": "cls"}
+    assert files.read("config.json") == {"model_type": "bert"}
+
+
 def test_a_module_cannot_lie_outside_the_models_folder(tmp_path):
     encoder(tmp_path / "m/model.onnx")
     write(tmp_path / "m", {"modules.json": [{"path": "../other", "type": "Pooling"}]})

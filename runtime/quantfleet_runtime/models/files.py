@@ -35,7 +35,7 @@ _DESCRIPTIONS = (
 )
 _SIGNS_OF_A_MODEL = ("config.json", _MODULES, "tokenizer.json", "preprocessor_config.json", "labels.txt")
 _EXPORT_FOLDER = re.compile(r"onnx([-_]\w+)?|\d+_Transformer", re.IGNORECASE)
-"""Where exporters put a graph, below the files that describe its model."""
+"""Where exporters put a graph or an encoder, below the files that describe its model."""
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,11 @@ def _fetch_graph(
     for place, name in external.items():
         check_external_file(paths[graph], name, fetched=place in paths or place in listing.names)
     paths |= _fetch_files(listing, source, weights=weights)
-    names, pin, warnings = [*listing.names, *paths], listing.pin(), []
-    above = listing.above(_SIGNS_OF_A_MODEL) if _EXPORT_FOLDER.fullmatch(listing.folder_name) else None
-    if above:
+    names, warnings = [*listing.names, *paths], []
+    if above := _model_above(listing):
         outer = _fetch_files(above, source, weights=False)
         paths = outer | {f"onnx/{name}": path for name, path in paths.items()}
         names, graph = [*outer, *(f"onnx/{name}" for name in names)], f"onnx/{graph}"
-        if (content := above.pin().content) != pin.content:
-            digest = hashlib.sha256(f"{pin.content} {content}".encode()).hexdigest()
-            pin = pin.model_copy(update={"content": f"sha256:{digest}"})
     elif "tokenizer.json" in paths:
         warnings += _modules_above(listing, paths)
     warnings += left_out.unused_adapters("model", names, graph)
@@ -111,7 +107,7 @@ def _fetch_graph(
             "there are none; if the model has any, grant access to them"
         )
     folder = _linked(paths, listing.request.access)
-    return ModelFiles(folder, folder / graph, header, warnings=warnings), pin
+    return ModelFiles(folder, folder / graph, header, warnings=warnings), _pin(listing, above)
 
 
 def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> tuple[ModelFiles, SourcePin]:
@@ -130,11 +126,26 @@ def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> t
             paths |= {name: found[name] for name in lora.inherited(found, paths)}
             warnings += left_out.unused_weights(base.names)
         paths["config.json"] = _tuned_config(paths["config.json"], adapter, listing)
-    if source.task == "Embedding":
+    if above := _model_above(listing):
+        paths = _fetch_files(above, source, weights=False) | paths
+    elif source.task == "Embedding":
         warnings += _modules_above(listing, paths)
     folder = _linked(paths, listing.request.access)
     base_pin = base.pin() if base else None
-    return ModelFiles(folder, adapter=adapter, base=base_pin, warnings=warnings), listing.pin()
+    return ModelFiles(folder, adapter=adapter, base=base_pin, warnings=warnings), _pin(listing, above)
+
+
+def _model_above(listing: Listing) -> Listing | None:
+    return listing.above(_SIGNS_OF_A_MODEL) if _EXPORT_FOLDER.fullmatch(listing.folder_name) else None
+
+
+def _pin(listing: Listing, above: Listing | None) -> SourcePin:
+    """The files above a model decide its answers too."""
+    pin = listing.pin()
+    if above is None or above.pin().content == pin.content:
+        return pin
+    digest = hashlib.sha256(f"{pin.content} {above.pin().content}".encode()).hexdigest()
+    return pin.model_copy(update={"content": f"sha256:{digest}"})
 
 
 def _tuned_config(given: Path, adapter: lora.Adapter, listing: Listing) -> Path:

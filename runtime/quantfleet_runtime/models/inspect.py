@@ -110,6 +110,12 @@ def _describe_graph(
                 f'model: the input "{spec.name}" is a scalar or has no shape, and every input needs a '
                 "batch axis; export the model with one",
             )
+    if task in TEXT_TASKS and any(len(spec.shape) > 2 for spec in header.inputs):
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"model.task: {task} takes text, and the model's inputs are not rows of tokens; set model.task: "
+            "Tensors, with an .npz file of its inputs as the data",
+        )
     outputs = _outputs(header, task, source)
     settings = TaskSettings(
         task=task, outputs=[output.name for output in outputs], allow_no_answer=source.allow_no_answer
