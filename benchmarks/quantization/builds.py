@@ -103,7 +103,8 @@ def float_artifact(case: Case, scratch: Path) -> Path:
 
 def read_rows(path: str, task: Task, count: int, scratch: Path) -> Sequence[Sample]:
     written = DataSource.model_validate(source(path), context=LOCAL)
-    return read_dataset(written, path, task.needs, Access(scratch, Path.cwd()), count=count, seed=0).samples
+    access = Access(scratch, Path.cwd())
+    return read_dataset(written, path, task.needs, access, count=count, seed=0, distinct=True).samples
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

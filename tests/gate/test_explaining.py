@@ -84,7 +84,7 @@ def test_a_failed_report_names_the_class_the_slice_and_the_layer_and_all_its_adv
     assert 'class "alarm"' in report["gate"]["reason"]
     assert 'slice "site=harbour"' in report["gate"]["reason"]
     assert report["search"]["sensitivity"][0]["name"] == "fragile"
-    assert {(row["label"], row["float"]) for row in report["changedRows"]} == {("alarm", "alarm")}
+    assert {(row["label"], row["float"]) for row in report["changedRows"]} == {("alarm", "largest: alarm")}
     assert report["summary"].advice == report["advice"][0]["text"]
     assert len(report["advice"]) == 3
     for advice in report["advice"]:

@@ -153,3 +153,11 @@ def test_a_text_that_stands_in_many_pairs_is_not_its_own_neighbor(random):
 def test_only_embeddings_take_a_limit_on_neighbors(random):
     with pytest.raises(Failure, match="a Tensors model has no neighbors"):
         compared(*[random.random((ROWS, 2))] * 2, minNeighborsPercent=90)
+
+
+def test_the_largest_value_of_a_bare_output_is_a_class_only_where_there_are_labels(random):
+    task = create_task(TaskSettings(task="Tensors", labels=["0", "1", "2"]), None)
+    answers = [Answer({}, {"out": row[None]}) for row in np.eye(3)[np.arange(ROWS) % 2]]
+    unlabelled, warnings = judged(task, answers, answers)
+    assert (unlabelled.classes, warnings) == ([], [])
+    assert len(judged(task, answers, answers, np.arange(ROWS) % 2)[0].classes) == 3

@@ -67,14 +67,15 @@ def judge_parts(
 ) -> Parts:
     """Without `by_labels`, classes are judged by the float model's answers even where there are labels."""
     task, pair, limit = rows.task, (rows.reference, rows.answers), gate.max_class_drop_points
-    slices = []
+    classes, slices = [], []
+    if criterion.metric or not task.classes_need_labels:
+        labels = rows.labels if by_labels and criterion.metric else ()
+        classes = judge_classes(task, *pair, labels, limit, level)
     if any(rows.slices):
         paired = rows.scored_by(criterion)
         slices = judge_slices(paired, rows.slices, _slice_limit(gate, paired.labelled), level)
     return Parts(
-        classes=judge_classes(
-            task, *pair, rows.labels if by_labels and criterion.metric else (), limit, level
-        ),
+        classes=classes,
         slices=slices,
         outputs=judge_outputs(task, *pair, limit, 100 - gate.min_agreement_percent),
         neighbors=judge_neighbors(task, *pair, gate.min_neighbors_percent),

@@ -74,7 +74,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     overlap = count_overlap(rows, chain(prepared.calibration(), prepared.tuning()))
     warnings = doubts(spec.gate, criterion, verdict)
     if overlap:
-        fix = "keep gate.data apart from" if spec.gate.data else "remove the repeated rows from"
+        fix = "keep gate.data apart from" if spec.gate.data else "add rows to"
         warnings.append(
             f"{overlap} of the gate's {len(rows)} rows also served to calibrate or tune the model, which "
             f"flatters its score; {fix} calibration.data"

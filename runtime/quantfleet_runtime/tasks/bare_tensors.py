@@ -20,6 +20,7 @@ class TensorsTask(Task):
     inputs = ()
     outputs = ()
     agreement_name = "outputSimilarity"
+    classes_need_labels = True
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         self.settings = settings
@@ -56,7 +57,7 @@ class TensorsTask(Task):
         return frozenset((int(scores.argmax()), None) for scores in answer.detail.values())
 
     def describe(self, answer: Answer) -> str:
-        return ", ".join(self.classes[index] for index, _ in self.findings(answer)) if self.classes else ""
+        return "".join(f"largest: {self.classes[c]}" for c, _ in self.findings(answer) if self.classes)
 
 
 def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:

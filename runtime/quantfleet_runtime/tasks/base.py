@@ -66,6 +66,8 @@ class Task(ABC):
     agreement_name: str = "agreement"
     classes: Sequence[str] = ()
     """What `findings` can name. The gate judges each by itself."""
+    classes_need_labels: bool = False
+    """Whether only labels in the data show that the output is a score for each class."""
     multi_label: bool = False
     """Whether an answer names any number of classes, of which a row's label gives only one."""
     fixed_batch_size: int | None = None

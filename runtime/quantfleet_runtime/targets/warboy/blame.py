@@ -38,17 +38,18 @@ def blame(
     file.write_bytes(model.SerializeToString())
     probe, encoded = Probe(file), [task.encode(row.inputs) for row in rows]
     scales = Scales(task, answer_all(probe, task, encoded, Execution()))
-    found, deadline = [], time.monotonic() + _SECONDS
+    found: list[LayerSensitivity] = []
+    deadline = time.monotonic() + _SECONDS
     # From the outputs backwards, where joins of unlike scales are, in case the time runs out.
     for name, probe.switched in reversed(layers):
         answers = answer_all(probe, task, encoded, Execution())
         distance = fmean(scales.distance(row, answer) for row, answer in enumerate(answers))
-        found.append(LayerSensitivity(name=name, distance=distance))
+        found.insert(0, LayerSensitivity(name=name, distance=distance))
         if time.monotonic() > deadline:
             log.info("Measured only the last %d layers", len(found))
             break
     # Of equals, the earliest is the cause: a Reshape only repeats the rounding of the Concat before it.
-    return sorted(found[::-1], key=lambda layer: -layer.distance)
+    return sorted(found, key=lambda layer: -layer.distance)
 
 
 def _add_switches(graph: onnx.GraphProto, grids: Mapping[str, Grid]) -> list[tuple[str, Tensors]]:
