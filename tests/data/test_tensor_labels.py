@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.stages.rows import read_rows
@@ -11,6 +12,7 @@ from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Answer
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tensors import TensorSpec
+from tests.support.preparing import float_scores, run_prepare, write_graph
 from tests.support.small_builds import context
 
 X = np.random.default_rng(0).normal(size=(30, 6)).astype(np.float32)
@@ -62,3 +64,17 @@ def test_a_few_classes_beside_a_wide_output_are_scored_only_when_asked_for(read)
     assert "set gate.metric: accuracy" in read(labels).warnings[0]
     assert not any(row.labelled for row in read(labels).rows)
     assert all(row.labelled for row in read(labels, metric="accuracy").rows)
+
+
+@pytest.mark.parametrize("outputs", [["y"], ["y", "z"]])
+def test_a_graph_is_scored_by_a_label_array_if_it_has_one_output_of_scores(tmp_path, outputs):
+    nodes = [make_node("Neg", ["x"], [name]) for name in outputs]
+    model = write_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 6]}, {name: ["n", 6] for name in outputs})
+    np.savez(tmp_path / "rows.npz", x=X, label=X.argmin(axis=1))
+
+    prepared = run_prepare(tmp_path, model, tmp_path / "rows.npz")
+
+    if len(outputs) == 1:
+        assert float_scores(prepared)["accuracy"] == 100
+    else:
+        assert 'the array "label" is not scored' in prepared.provenance().warnings[0]

@@ -96,7 +96,7 @@ def _bounded(gate: Gate, criterion: Criterion, both: Answered, baseline: Baselin
 
 
 def _undecided(task: Task, difference: str) -> Incomparable:
-    judge = "only labels in gate.data could" if task.metrics else "a model of tensors has no labels to"
+    judge = "only labels in gate.data could" if task.metrics else "these outputs can have no labels to"
     return Incomparable(f"it is another model, {difference}, and {judge} tell which is right")
 
 

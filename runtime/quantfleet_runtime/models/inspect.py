@@ -122,7 +122,7 @@ def _describe_graph(
     )
     if task == "Tensors":
         tensors = [spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) for spec in header.inputs]
-        return settings.model_copy(update={"tensors": tensors})
+        return settings.model_copy(update={"tensors": tensors, "labels": _possible_classes(outputs, source)})
     if task not in _CLASSIFIERS:
         return settings
     shape = outputs[0].shape
@@ -131,6 +131,14 @@ def _describe_graph(
     else:  # Some classifiers end in [batch, classes, 1, 1], and some regressions in [batch].
         count = max(shape[1:], key=lambda size: (size != 1, size), default=1 if shape else -1)
     return _with_labels(settings, files, source, count, header.producers[outputs[0].name])
+
+
+def _possible_classes(outputs: list[TensorSpec], source: ModelSource) -> list[str]:
+    """A bare graph's only output may be a score for each class. Labels in the data decide whether it is."""
+    count = outputs[0].shape[1] if len(outputs) == 1 and len(outputs[0].shape) == 2 else 0
+    if not 1 < count <= 30_000:
+        return []
+    return source.labels if source.labels and len(source.labels) == count else list(map(str, range(count)))
 
 
 def _outputs(header: GraphHeader, task: TaskName, source: ModelSource) -> list[TensorSpec]:

@@ -86,7 +86,8 @@ def _culprits(quantized: Quantized) -> list[str]:
         (x for x in quantized.search.sensitivity if not x.kept_in_float), key=lambda x: -x.distance
     )
     worst = [layer.name for layer in layers if layer.distance > _CULPRIT_SHARE * layers[0].distance]
-    return worst[:_MOST_CULPRITS]
+    # Something must be left to quantize.
+    return worst[: min(_MOST_CULPRITS, len(layers) // 2)]
 
 
 def _on_warboy(spec: BuildSpec, verdict: Verdict, quantized: Quantized) -> Iterator[Advice]:

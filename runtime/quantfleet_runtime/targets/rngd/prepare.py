@@ -129,8 +129,8 @@ def prepare_language_model(run: Run) -> str:
         else "the float model",
         given_bytes=int((weights / "given-bytes").read_text()),
         sources={
-            "model": model.pin,
-            **({"gate.original": found.original.pin} if found.original else {}),
+            **model.pins,
+            **(found.original.pins if found.original else {}),
             **sources,
         },
         warnings=[*model.warnings, *([_UNCOMPARED] if alone else []), *plan.warnings, *texts.warnings],
