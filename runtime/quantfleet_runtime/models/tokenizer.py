@@ -38,17 +38,21 @@ class _Loaded:
     limit: Any = None
 
 
-def save_tokenizer(
-    files: ModelFiles, source: ModelSource, task: str, folder: Path, accepted: Collection[str] = ()
-) -> TextSettings:
-    """`accepted` names what a PyTorch model's `forward` takes; an ONNX file names its own inputs."""
-    saved = files.read("tokenizer_config.json")
+def require_tokenizer(files: ModelFiles, task: str) -> None:
     if not any(files.find(name) for name in (TOKENIZER, "vocab.txt", "vocab.json", "tokenizer_config.json")):
         raise Failure(
             Cause.INVALID_MODEL,
             f"model: {task} needs a tokenizer, and there is no {TOKENIZER} beside the model; point "
             "model.uri at a folder or an archive that holds both, or set model.task: Tensors",
         )
+
+
+def save_tokenizer(
+    files: ModelFiles, source: ModelSource, task: str, folder: Path, accepted: Collection[str] = ()
+) -> TextSettings:
+    """`accepted` names what a PyTorch model's `forward` takes; an ONNX file names its own inputs."""
+    saved = files.read("tokenizer_config.json")
+    require_tokenizer(files, task)
     path = files.find(TOKENIZER)
     loaded = _from_file(path, saved) if files.graph and path else None
     if loaded is None or _is_amended(loaded.tokenizer, files):

@@ -17,6 +17,7 @@ from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.models.files import ModelFiles, fetch_model
 from quantfleet_runtime.models.inspect import TEXT_TASKS, describe
 from quantfleet_runtime.models.sentence_modules import unapplied
+from quantfleet_runtime.models.tokenizer import require_tokenizer
 from quantfleet_runtime.report import latency
 from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.stages.context import Context
@@ -65,6 +66,8 @@ def take_model(context: Context) -> Model:
     described = describe(files, _with_task(spec, files))
     log.info("Its task is %s", described.task)
     target.check_build(context, described.task)
+    if described.task in TEXT_TASKS:  # Now, or the data would be blamed for a graph that came alone.
+        require_tokenizer(files, described.task)
     return Model(files, pin, described)
 
 
