@@ -139,7 +139,9 @@ class StageResult(Record):
 
     @classmethod
     def of(cls, failure: Failure) -> "StageResult":
-        return cls(cause=failure.cause, message=failure.message)._shortened()
+        # A file name that is not UTF-8 holds surrogates, which JSON cannot.
+        message = failure.message.encode(errors="backslashreplace").decode()
+        return cls(cause=failure.cause, message=message)._shortened()
 
     def as_termination_message(self) -> str:
         return self._shortened().as_json()

@@ -95,7 +95,8 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
         written["gate"]["maxDropPoints"] = defaults.gate.max_drop_points
     else:
         written["gate"]["minAgreementPercent"] = defaults.gate.min_agreement_percent
-    if model.described.labels:
+    # A bare graph has classes only where its rows have labels.
+    if model.described.labels and (splits.gate_labelled or not model.described.tensors):
         written["gate"]["maxClassDropPoints"] = _MAX_CLASS_DROP_POINTS
     for warning in (*given.warnings(), *splits.warnings):
         _note(warning)

@@ -73,7 +73,10 @@ def classifier(names=PETS, wrong=(), task="TextClassification", truth=TRUTH, kno
 
 def linear(weights, given="x", output="y"):
     model = graph(
-        [node("MatMul", [given, "w"], [output])], {given: ["n", 4]}, {output: ["n", 4]}, {"w": weights}
+        [node("MatMul", [given, "w"], [output])],
+        {given: ["n", 4]},
+        {output: ["n", np.shape(weights)[1]]},
+        {"w": weights},
     )
     return (
         model,
@@ -237,3 +240,20 @@ def test_what_cannot_be_compared_says_why_and_passes_only_without_a_limit(judged
         found = judged(old, new, samples, gate)
         assert (found.compared, found.passed, found.worse, found.serving) == (False, passed, False, None)
         assert words in found.reason
+
+
+def test_a_new_float_model_that_lost_a_class_is_worse_although_the_overall_limit_holds(judged):
+    old, new = classifier(), classifier(wrong=range(2, WORDS, 3))
+    refused = judged(old, new, gate={"baseline": {"maxDropPoints": 50}})
+    assert (refused.passed, refused.worse, refused.lost[0]) == (False, True, 'the class "eel"')
+    assert 'class "eel" fell from 100.0 to 0.0' in refused.reason
+
+
+def test_bare_outputs_compare_whether_or_not_their_values_are_numbered(judged):
+    def numbered(count, made):
+        return made[0], made[1].model_copy(update={"labels": list(map(str, range(count)))}), None
+
+    assert judged(linear(np.eye(4)), numbered(4, linear(np.eye(4))), VECTORS).passed
+    wider = judged(numbered(4, linear(np.eye(4))), numbered(5, linear(np.eye(4, 5))), VECTORS, gate={})
+    assert (wider.passed, wider.compared) == (True, False)
+    assert "its output has 4 values, not 5" in wider.reason

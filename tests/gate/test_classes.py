@@ -56,9 +56,10 @@ def test_a_limit_of_100_excuses_a_lost_class():
     assert screening((2980, 0, 0, 0), (20, 1, 1, 0), maxClassDropPoints=100)[0].passed
 
 
-def test_a_class_lost_on_too_few_rows_to_be_sure_is_a_warning():
-    verdict, warnings = screening((994, 0, 0, 0), (6, 1, 1, 0))
-    assert verdict.passed
+@pytest.mark.parametrize("rows", [2, 4, 6])
+def test_a_class_lost_on_too_few_rows_to_be_sure_is_a_warning(rows):
+    verdict, warnings = screening((3000, 0, 0, 0), (rows, 1, 1, 0), (50, 2, 2, 2))
+    assert (verdict.passed, verdict.conclusive) == (True, False)
     assert "too few to rule out chance" in warnings[0]
 
 
@@ -98,6 +99,12 @@ def test_a_multi_label_model_is_judged_on_all_its_labels():
     assert (verdict.quantized, verdict.agreement, verdict.failed_checks) == (100, 81, ["agreement"])
     assert not tagging(76, maxDropPoints=1)[0].passed
     assert tagging(76, minAgreementPercent=80)[0].passed
+
+
+def test_a_label_that_no_longer_applies_is_lost_although_it_stays_the_best():
+    task = classifier("news", "local", multi_label=True, activation="Sigmoid")
+    before, after = ([[4, -4]] * 970 + [[-6, logit]] * 30 for logit in (3, -3))
+    assert 'class "local"' in judged(task, from_logits(task, before), from_logits(task, after))[0].reason
 
 
 def test_labels_that_change_about_as_often_as_allowed_only_warn_unless_the_limit_is_set():

@@ -3,7 +3,9 @@
 import base64
 import io
 import json
+import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +13,10 @@ import onnx
 import pytest
 from PIL import Image
 
+from quantfleet_api.failures import Failure
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.samples import Sample, write_samples
+from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.stages.quantize import quantize
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Quantized
@@ -99,6 +103,21 @@ def test_the_search_aims_at_the_minimum_score(build, sensors):
     assert build(sensors, spec)["gate"]["quantized"] == 100
 
 
+def test_labels_that_a_bare_output_does_not_predict_stop_only_a_build_that_asked_for_them(
+    build, sensors, tmp_path
+):
+    prepared = Prepared(shutil.copytree(sensors.folder, tmp_path / "prepared"))
+    write_samples(
+        prepared.samples_file("gate"), [replace(r, label=n // 2 % 3) for n, r in enumerate(readings(300, 5))]
+    )
+    unquantized = {"quantization": {"approach": "None"}}
+    report = build(prepared, unquantized)
+    assert (report["gate"]["passed"], report["gate"]["metric"]) == (True, "outputSimilarity")
+    assert any("labels are not scored" in warning for warning in report["warnings"])
+    with pytest.raises(Failure, match="guessing gives"):
+        build(prepared, unquantized | TOLERANT)
+
+
 @pytest.fixture
 def given(build, tmp_path, monkeypatch):
     """Builds the colour model, with a target that hands over a model with this head."""
@@ -137,6 +156,12 @@ def test_the_rows_that_the_advice_asks_for_give_confidence(given):
     assert f"about {rows} distinct rows" in advice["text"]
     assert rows < 2000
     assert given(CLOSE, spec, pictures(rows, 3))["gate"]["passed"]
+
+
+def test_the_looser_limit_that_the_advice_ends_with_holds_with_confidence_too(given):
+    spec, rows = {"gate": {"requireConfidence": True, "maxClassDropPoints": 100.0}}, pictures(200, 3, False)
+    last = given(BLIND_TO_BLUE, spec, rows)["advice"][-1]
+    assert given(BLIND_TO_BLUE, follow(last, spec), rows)["gate"]["passed"]
 
 
 def test_a_float_model_below_the_floor_is_blamed_itself(given):

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from quantfleet_api.failures import Failure
+from quantfleet_runtime.gate.parts import Answered
+from quantfleet_runtime.report import changed_rows
+from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Answer
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -161,3 +164,49 @@ def test_the_largest_value_of_a_bare_output_is_a_class_only_where_there_are_labe
     unlabelled, warnings = judged(task, answers, answers)
     assert (unlabelled.classes, warnings) == ([], [])
     assert len(judged(task, answers, answers, np.arange(ROWS) % 2)[0].classes) == 3
+
+
+@pytest.mark.parametrize(
+    "ruin",
+    [lambda x: x * 0.05, lambda x: np.minimum(x, 0.1), lambda x: x + 5],
+    ids=["shrunk", "clipped", "shifted"],
+)
+def test_one_ruined_channel_fails_although_it_still_follows_its_original(random, ruin):
+    before = detections(random)
+    after = before.copy()
+    after[:, 5] = ruin(after[:, 5])
+    assert "channel 5 of axis 1" in compared(before, after)[0].reason
+
+
+def test_each_of_a_few_measurements_counts_whatever_its_size(random):
+    before = random.normal(size=(ROWS, 6)) * [900, 300, 100, 33, 11, 4]
+    assert "channels 4-5 of axis 1" in compared(before, before * [1, 1, 1, 1, 0.05, 0.05])[0].reason
+
+
+def test_a_lone_tiny_channel_and_one_that_fires_once_only_warn(random):
+    logits = random.normal(size=(ROWS, 10)) * ([3] * 9 + [0.005])
+    features = np.maximum(random.normal(size=(ROWS, 64)), 0) * 40
+    features[:, 7] = 0.2 * (np.arange(ROWS) == 3)
+    for before, named in ((logits, "channel 9"), (features, "channel 7")):
+        verdict, warnings = compared(before, one_scale(before))
+        assert verdict.passed
+        assert named in warnings[0]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.bool_])
+def test_a_small_object_that_vanishes_from_every_mask_fails(random, dtype):
+    before = np.zeros((ROWS, 1, 32, 32), dtype)
+    before[..., :5, :5] = 1
+    ragged = before ^ (random.random(before.shape) < 0.01)
+    first, lost, sound = (
+        [Answer({}, {"mask": row}) for row in side] for side in (before, before ^ before, ragged)
+    )
+    assert "keeps 0.0% of its places" in judged(TENSORS, first, lost)[0].reason
+    assert judged(TENSORS, first, sound)[0].passed
+
+
+def test_an_output_that_turns_out_empty_still_gets_its_report(random):
+    before, after = ([Answer({}, {"boxes": random.random((1, n, 4))})] * 3 for n in (2, 0))
+    rows = Answered(TENSORS, before, after)
+    distances = changed_rows.most_changed(rows, judged(TENSORS, before, after)[0])
+    assert [row.distance for row in changed_rows.show(rows, distances, [Sample({})] * 3)] == [1, 1, 1]

@@ -35,6 +35,11 @@ def test_a_few_unlucky_rows_do_not_fail_a_small_slice(labelled):
     assert verdict_with(2, small=20, labelled=labelled)[0].passed
 
 
+def test_a_large_slice_just_over_the_overall_limit_fails_only_a_limit_of_its_own():
+    assert verdict_with(12, small=1000)[0].passed
+    assert not verdict_with(12, small=1000, maxClassDropPoints=1)[0].passed
+
+
 def test_a_slice_too_small_to_judge_is_named():
     verdict, warnings = verdict_with(3, small=3)
     assert verdict.passed

@@ -22,7 +22,7 @@ from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import paired_interval
 from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import ROUNDING
-from quantfleet_runtime.gate.parts import Answered, judge_parts
+from quantfleet_runtime.gate.parts import Answered, judge_labelled_parts, judge_parts
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.samples import Label, SampleFile
 from quantfleet_runtime.tasks import load_task
@@ -52,12 +52,14 @@ def compare(
 ) -> Comparison:
     try:
         serving = _ask(baseline, task, rows)
+        if task.classes_need_labels or not criterion.metric:
+            _require_same_shapes(task, serving.answers, candidate.answers)
         if criterion.metric:
             labels = [label for label in rows.labels if label is not None]
-            answers = (serving.answers, candidate.answers)
-            paired = Paired.by_labels(criterion.name, criterion.metric, *answers, labels)
-            return _decide(gate, baseline, paired.of_rows(_shared_rows(serving, labels)), len(rows))
-        _require_same_shapes(serving.answers, candidate.answers)
+            both = Answered(task, serving.answers, candidate.answers, labels, rows.slices)
+            shared = both.of_rows(_shared_rows(serving, labels))
+            found = _decide(gate, baseline, shared.scored_by(criterion), len(rows))
+            return _with_parts(gate, criterion, shared, found)
         if not baseline.same_float_model:
             return _bounded(gate, criterion, Answered(task, serving.answers, candidate.answers), baseline)
         old, new = (Paired.by_agreement(task, reference.answers, s.answers) for s in (serving, candidate))
@@ -81,6 +83,22 @@ def _decide(gate: Gate, baseline: Baseline, paired: Paired, rows: int) -> Compar
         samples=len(paired),
         extent=f"{len(paired)} rows" + ("" if len(paired) == rows else " of the classes that both have"),
     )
+
+
+def _with_parts(gate: Gate, criterion: Criterion, both: Answered, found: Comparison) -> Comparison:
+    """A new float model can lose a rare class as well as quantization can."""
+    limited = gate.model_copy(update={"max_drop_points": allowed_drop(gate)})
+    # Two sound models share neither channels nor neighbors, so only what labels can judge counts.
+    parts = judge_labelled_parts(limited, criterion, both)
+    if not (reasons := parts.reasons("failed")):
+        return found
+    reason = f"the model is worse than the one before it: {'; '.join(reasons)}"
+    reason += "" if gate.baseline else "; set gate.baseline to refuse such a model"
+    passed = gate.baseline is None
+    if found.worse and found.passed == passed:
+        reason = found.reason  # The overall score says enough.
+    update = {"worse": True, "passed": passed, "reason": reason, "lost": parts.failed_names()}
+    return found.model_copy(update=update)
 
 
 def _bounded(gate: Gate, criterion: Criterion, both: Answered, baseline: Baseline) -> Comparison:
@@ -108,7 +126,9 @@ def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
         if info.summary.task != task.name:
             raise Incomparable(f"its task is {info.summary.task}, not {task.name}")
         served = load_task(folder / TASK_FOLDER)
-        places = _places(served.needs.classes, task.needs.classes)
+        # A bare output's values have no names to match them by.
+        old = task.needs.classes if task.classes_need_labels else served.needs.classes
+        places = _places(old, task.needs.classes)
         if (answers := baseline.answers.get(rows.path)) is None:
             engine = OnnxEngine(folder / MODEL, info.execution.session_config)
             answers = score_rows(engine, served, rows, info.execution, "serving revision").answers
@@ -173,11 +193,15 @@ def _shared_rows(serving: _Serving, labels: Sequence[Label]) -> list[int]:
     return shared
 
 
-def _require_same_shapes(serving: Sequence[Answer], candidate: Sequence[Answer]) -> None:
+def _require_same_shapes(task: Task, serving: Sequence[Answer], candidate: Sequence[Answer]) -> None:
     """Answers are compared value by value where there are no labels."""
     old, new = serving[0].detail, candidate[0].detail
     if isinstance(new, dict) and old.keys() != new.keys():
         raise Incomparable(f"its outputs are {', '.join(old)}, not {', '.join(new)}")
+    if task.classes_need_labels and task.classes:
+        (name,) = new
+        if old[name].shape != new[name].shape:
+            raise Incomparable(f"its output has {old[name].size} values, not {new[name].size}")
     if isinstance(new, np.ndarray) and old.shape != new.shape:
         raise Incomparable(
             f"its answers have {old.shape[-1]} values and these have {new.shape[-1]}, so only labels in "

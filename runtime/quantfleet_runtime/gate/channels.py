@@ -24,7 +24,13 @@ _STEADY = 0.01
 """A channel that varies by less than this share of its value, beside livelier ones, counts by its value."""
 _UNRELATED = 0.25
 """The correlation under which a channel no longer follows its original."""
+_SHRUNK = 0.4
+"""The slope against its original under which a channel has been flattened or clipped away."""
+_SWAMPED = 3.0
+"""The error, in the channel's own deviations, that drowns it even if it still follows its original."""
 _FEWEST_ACTIVE_ROWS = 5
+_FEW_CHANNELS = 16
+_TINY = 0.05
 
 
 class Channels:
@@ -69,7 +75,17 @@ class Channels:
             yield np.sort(order[number == group])
 
     def strong(self, group: Indices) -> Indices:
-        return group[self._spread[group] >= _FAINT * self._spread[group].max()]
+        spread, probable = self._spread[group], (self.low[group] >= 0) & (self.high[group] <= 1)
+        # Each of a few measurements means something, whatever its size.
+        few = len(self._spread) <= _FEW_CHANNELS
+        return group[(spread >= _FAINT * spread.max()) | (few & ~probable)]
+
+    def may_be_noise(self, members: Indices) -> bool:
+        """Whether they fire on a row or two, or are a tiny exception among large channels."""
+        peaks = np.maximum(abs(self.low), abs(self.high))
+        tiny = peaks[members].max() < _TINY * min(1.0, peaks.max())
+        exception = len(members) < max(2, len(peaks) / 5)
+        return bool((tiny and exception) or self._active_rows[members].max() < _FEWEST_ACTIVE_ROWS)
 
     def errors(self, row: int, actual: NDArray[Any]) -> Rows:
         """By channel: one row's error, where 1 is as far off as a constant would be on average."""
@@ -87,10 +103,11 @@ class Channels:
             shared += (before * after).sum(axis=1)
         relative = np.sqrt(error / self._count) / self._scale
         deviation = np.sqrt(np.maximum(energy / self._count - np.square(shift / self._count), 0))
-        # The floor keeps the rounding error of a flat channel from passing for a signal.
-        deviation = np.maximum(deviation, _NOISE * self._deviation)
-        follows = shared / self._count > _UNRELATED * deviation * self._deviation
-        return relative, (relative > 0.9) & ~follows & (self._active_rows >= _FEWEST_ACTIVE_ROWS)
+        covariance = shared / self._count
+        unrelated = covariance <= _UNRELATED * deviation * self._deviation
+        shrunk = covariance < _SHRUNK * np.square(self._deviation)
+        lost = ((unrelated | shrunk) & (relative > 0.5)) | (relative > _SWAMPED)
+        return relative, lost & (self._active_rows >= _FEWEST_ACTIVE_ROWS)
 
 
 def channels_of(rows: Sequence[NDArray[Any]]) -> list[Channels]:

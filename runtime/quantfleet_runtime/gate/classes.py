@@ -15,7 +15,7 @@ from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Task
 
 _NOTABLE_POINTS = 10.0
-_SOUND_CHURN = 1 / 3
+SOUND_CHURN = 1 / 3
 """The largest share of a class's answers that a sound model changes, however hard the class is."""
 
 
@@ -60,7 +60,7 @@ class _Measure:
         if labelled:
             return sign_test(self.lost, self.gained) if _exceeds(self.worst, limit) else NONE
         # The float model cannot be bettered at agreeing with itself, so the test is of a rate.
-        return binomial_test(self.lost, self.out_of, _SOUND_CHURN if limit is None else limit / 100)
+        return binomial_test(self.lost, self.out_of, SOUND_CHURN if limit is None else limit / 100)
 
 
 def judge_classes(
@@ -174,6 +174,10 @@ def _result(
         for measure in measures:
             if measure.breaks(points) and measure.evidence(points, labelled).p_value <= p_value:
                 return result, measure
+    for measure in measures:
+        # Even the loss of all its rows would prove nothing. One row is not worth a warning.
+        if measure.breaks(limit) and measure.evidence(limit, labelled).floor > SUSPICIOUS:
+            return ("fell", measure) if measure.lost > 1 else ("untested", None)
     return "held", None
 
 

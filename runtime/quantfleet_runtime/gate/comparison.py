@@ -42,6 +42,8 @@ class Comparison(Record):
     max_drop_points: float | None = None
     interval: Interval | None = None
     samples: int | None = None
+    lost: list[str] | None = None
+    """The classes and slices that fell, where the overall score may have held."""
 
 
 class Incomparable(Exception):

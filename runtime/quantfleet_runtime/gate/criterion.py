@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.gate import Gate
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.tasks.base import Metric, Task
 
 AGREEMENT = "agreement"
@@ -54,6 +56,16 @@ def check_gate(gate: Gate, task: Task, *, labelled: bool) -> Criterion:
             "(gate.data, columns.label), or set gate.minAgreementPercent in its place",
         )
     return Criterion(task.agreement_name, None, 100 - gate.min_agreement_percent)
+
+
+def labels_are_a_guess(spec: BuildSpec, task: Task, source: DataSource | None = None) -> bool:
+    """A bare graph does not say that its output is a classifier's, so its labels are a guess until asked for.
+    `source` is the gate's unless given."""
+    own = spec.gate.data or spec.calibration.data
+    source = source or own
+    asked = source is own and spec.gate.has("metric", "max_drop_points")
+    asked = asked or bool(source.columns.label) or source.has("label_map", "first_class_index")
+    return task.classes_need_labels and not asked
 
 
 def _check_parts(gate: Gate, task: Task) -> None:

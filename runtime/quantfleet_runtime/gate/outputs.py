@@ -11,6 +11,7 @@ from pydantic import Field
 from quantfleet_api.schema import Record
 from quantfleet_runtime.gate.channels import Channels, Indices, channels_of
 from quantfleet_runtime.gate.part import ROUNDING, Part, Result
+from quantfleet_runtime.gate.values import worst_value
 from quantfleet_runtime.tasks.base import Answer, Task
 
 _DESTROYED_POINTS = 80.0
@@ -32,7 +33,7 @@ class ChannelGroup(Record):
 
 
 class OutputScores(Part):
-    """`quantized` is the similarity of its worst channels."""
+    """`quantized` is the similarity of its worst channels, or for integers the recall of its worst value."""
 
     channels: list[ChannelGroup] = Field(default_factory=list)
 
@@ -48,6 +49,9 @@ def judge_outputs(
         ]
         # Rows whose shapes differ have no channels to pair. The overall score counts them as lost.
         pairs = [(a, b) for a, b in pairs if a.shape == b.shape and a.size]
+        if pairs and pairs[0][0].dtype.kind != "f":
+            found.append(_discrete(name, pairs, limit))
+            continue
         groups = [
             group
             for channels in (channels_of([a for a, _ in pairs]) if pairs else ())
@@ -71,13 +75,22 @@ def judge_outputs(
     return found
 
 
+def _discrete(
+    name: str, pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], limit: float | None
+) -> OutputScores:
+    if (worst := worst_value(pairs, limit)) is None:
+        return OutputScores(name=name, samples=len(pairs), result="untested")
+    reason = worst.reason and f'in the output "{name}", {worst.reason}'
+    return OutputScores(**{**dict(worst), "name": name, "samples": len(pairs), "reason": reason})
+
+
 def _judge(
     channels: Channels, answers: Sequence[NDArray[Any]], limit: float | None, notable: float
 ) -> Iterator[ChannelGroup]:
     errors, lost = channels.compare(answers)
     most = _DESTROYED_POINTS if limit is None else limit
 
-    def judged(members: Indices, drop: float, *, may_fail: bool = True) -> ChannelGroup:
+    def judged(members: Indices, drop: float, *, may_fail: bool) -> ChannelGroup:
         drop = min(drop, 100.0)
         return ChannelGroup(
             axis=channels.axis,
@@ -91,11 +104,14 @@ def _judge(
     for group in channels.groups:
         strong = channels.strong(group)
         # The median, because a sound model has a few noisy channels too.
-        whole = judged(group, 100 * float(np.median(errors[strong])))
+        whole = judged(
+            group, 100 * float(np.median(errors[strong])), may_fail=not channels.may_be_noise(group)
+        )
         yield whole
-        if whole.result != "failed" and lost[group].any():
+        if whole.result != "failed" and lost[group].any() and len(group) > 1:
             dead = strong[lost[strong]]
-            yield judged(dead if len(dead) else group[lost[group]], 100, may_fail=bool(len(dead)))
+            proven = bool(len(dead)) and not channels.may_be_noise(dead)
+            yield judged(dead if proven else group[lost[group]], 100, may_fail=proven)
 
 
 def _runs(indices: Indices) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field
 
@@ -28,6 +29,10 @@ class Answered:
     answers: Sequence[Answer]
     labels: Sequence[Label] = ()
     slices: Sequence[Mapping[str, str]] = ()
+
+    def of_rows(self, rows: Sequence[int]) -> "Answered":
+        columns: list[Sequence[Any]] = [self.reference, self.answers, self.labels, self.slices]
+        return Answered(self.task, *([column[row] for row in rows] if column else () for column in columns))
 
     def agreement(self) -> Paired:
         return Paired.by_agreement(self.task, self.reference, self.answers)
@@ -66,26 +71,34 @@ def judge_parts(
     gate: Gate, criterion: Criterion, rows: Answered, *, by_labels: bool = True, level: float = LEVEL
 ) -> Parts:
     """Without `by_labels`, classes are judged by the float model's answers even where there are labels."""
-    task, pair, limit = rows.task, (rows.reference, rows.answers), gate.max_class_drop_points
-    classes, slices = [], []
+    task, pair = rows.task, (rows.reference, rows.answers)
+    limit, allowed = gate.max_class_drop_points, 100 - gate.min_agreement_percent
+    # An output that labels score is judged by its classes.
+    outputs = [] if criterion.metric else judge_outputs(task, *pair, limit, allowed)
+    found = judge_labelled_parts(gate, criterion, rows, by_labels=by_labels, level=level)
+    neighbors = judge_neighbors(task, *pair, gate.min_neighbors_percent)
+    return found.model_copy(update={"outputs": outputs, "neighbors": neighbors})
+
+
+def judge_labelled_parts(
+    gate: Gate, criterion: Criterion, rows: Answered, *, by_labels: bool = True, level: float = LEVEL
+) -> Parts:
+    """The parts that labels can judge, where there are any: classes and slices."""
+    task, classes, slices = rows.task, [], []
     if criterion.metric or not task.classes_need_labels:
         labels = rows.labels if by_labels and criterion.metric else ()
-        classes = judge_classes(task, *pair, labels, limit, level)
+        classes = judge_classes(task, rows.reference, rows.answers, labels, gate.max_class_drop_points, level)
     if any(rows.slices):
         paired = rows.scored_by(criterion)
         slices = judge_slices(paired, rows.slices, _slice_limit(gate, paired.labelled), level)
-    return Parts(
-        classes=classes,
-        slices=slices,
-        outputs=judge_outputs(task, *pair, limit, 100 - gate.min_agreement_percent),
-        neighbors=judge_neighbors(task, *pair, gate.min_neighbors_percent),
-    )
+    return Parts(classes=classes, slices=slices)
 
 
 def _slice_limit(gate: Gate, labelled: bool) -> Limit:
     if (points := gate.max_class_drop_points) is not None:
         return Limit(points, f"gate.maxClassDropPoints allows a drop of {points:g}")
     if labelled:
-        return Limit(gate.max_drop_points, f"gate.maxDropPoints allows a drop of {gate.max_drop_points:g}")
+        points = gate.max_drop_points
+        return Limit(points, f"the limit for all rows is a drop of {points:g}", margin=points)
     least = gate.min_agreement_percent
     return Limit(100 - least, f"gate.minAgreementPercent asks for {least:g}")

@@ -43,17 +43,20 @@ def binomial_test(hits: int, trials: int, rate: float) -> Evidence:
     return Evidence(min(1.0, sum(map(math.exp, log_terms))), rate**trials)
 
 
-def sign_test(lost: int, gained: int) -> Evidence:
-    """McNemar's exact test: a harmless change breaks a row as readily as it mends one."""
-    return binomial_test(lost, lost + gained, 0.5)
+def sign_test(lost: int, gained: int, margin: float = 0) -> Evidence:
+    """McNemar's exact test: a harmless change breaks a row as readily as it mends one. It may break `margin`
+    rows more."""
+    return binomial_test(math.ceil(lost - margin / 2), lost + gained, 0.5)
 
 
-def permutation_test(before: Rows, after: Rows, score: Callable[[Rows], float], most: int) -> Evidence:
+def permutation_test(
+    before: Rows, after: Rows, score: Callable[[Rows], float], most: int, margin: float
+) -> Evidence:
     """The sign test for any score: how often it falls as far when each row's two answers swap at random.
 
-    `most` bounds the shuffles, and so how small the p-value can get."""
+    `most` bounds the shuffles, and so how small the p-value can get. `margin` is the fall that is allowed."""
     differ = (before != after).reshape(len(before), -1).any(axis=1)
-    fall, random = score(before) - score(after), np.random.default_rng(0)
+    fall, random = score(before) - score(after) - margin, np.random.default_rng(0)
     shuffles = as_bad = 0
     while shuffles < most and as_bad < _ENOUGH_AS_BAD:
         swapped = (random.random(len(before)) < 0.5).reshape(-1, *[1] * (before.ndim - 1))

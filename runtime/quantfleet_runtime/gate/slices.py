@@ -33,6 +33,8 @@ class Limit:
     points: float
     setting: str
     """Where it comes from, as a clause."""
+    margin: float = 0.0
+    """The fall that labelled rows must prove. A limit meant for all rows is within a slice's noise."""
 
 
 def judge_slices(
@@ -44,7 +46,7 @@ def judge_slices(
             members[key].append(row)
     groups = {key: paired.of_rows(members[key]) for key in sorted(members)}
     shuffles = math.ceil(2 * len(groups) / level)
-    evidence = {key: _evidence(group, limit.points, shuffles) for key, group in groups.items()}
+    evidence = {key: _evidence(group, limit, shuffles) for key, group in groups.items()}
     proof = corrected(level, list(evidence.values()))
     found = []
     for (column, value), group in groups.items():
@@ -75,14 +77,16 @@ def judge_slices(
     return found
 
 
-def _evidence(group: Paired, limit: float, shuffles: int) -> Evidence:
+def _evidence(group: Paired, limit: Limit, shuffles: int) -> Evidence:
     before, after = group.before, group.after
     if not group.labelled:
-        return _beyond_limit(1 - after, limit / 100)
+        return _beyond_limit(1 - after, limit.points / 100)
     if is_proportion(before, group.score) and is_proportion(after, group.score):
-        return sign_test(int((before > after).sum()), int((before < after).sum()))
-    if group.scores().drop > limit:
-        return permutation_test(before, after, group.score, shuffles)
+        return sign_test(
+            int((before > after).sum()), int((before < after).sum()), limit.margin * len(group) / 100
+        )
+    if group.scores().drop > limit.points:
+        return permutation_test(before, after, group.score, shuffles, limit.margin)
     # It is within its limit, so its p-value is never read. It still counts towards the correction.
     return Evidence(1.0, 0.5 ** int((before != after).reshape(len(group), -1).any(axis=1).sum()))
 

@@ -34,8 +34,10 @@ class Verdict(Parts, Scores):
     max_drop_points: float
     interval: Interval
     conclusive: bool
-    """Whether the whole interval lies on one side of the limit, and a pass has rows of every class."""
+    """Whether the whole interval lies on one side of the limit, and in a pass every class held."""
     agreement: float
+    agreement_at_worst: float = 0.0
+    """The worse end of its interval, under `requireConfidence`. Otherwise the same."""
     other_metrics: dict[str, Scores] = Field(default_factory=dict)
     baseline: Comparison | None = None
 
@@ -65,6 +67,13 @@ def judge(
     else:
         interval = paired_interval(paired.before, paired.after, paired.score, level)
 
+    agreement = at_worst = agreed.scores().quantized
+    if gate.require_confidence and finite and not same_model:
+        own = (
+            paired_interval(agreed.before, agreed.after, agreed.score, level) if paired.labelled else interval
+        )
+        at_worst = 100 - own.high
+
     figures, allowed = _figures(gate, criterion, scores, len(paired))
     limit = criterion.max_drop_points + ROUNDING
     objections: dict[Check, str | None] = {"parts": "; ".join(parts.reasons("failed"))}
@@ -77,8 +86,8 @@ def judge(
             f"{figures}, but at {level:g}% confidence the drop may be {interval.high:.2f} points, and "
             f"{allowed}; gate.requireConfidence needs more rows or a closer model"
         )
-    elif not same_model:
-        objections["agreement"] = _disagreement(gate, criterion, agreed)
+    if finite and not same_model:
+        objections["agreement"] = _disagreement(gate, criterion, agreed, at_worst)
     if finite and gate.min_score is not None and scores.quantized < gate.min_score - ROUNDING:
         objections["minScore"] = f"{figures}, and gate.minScore asks for {gate.min_score:g}"
     if baseline and not baseline.passed:
@@ -86,7 +95,7 @@ def judge(
     failed = {check: text for check, text in objections.items() if text}
 
     others = {name: m for name, m in task.metrics.items() if labels and name != criterion.name}
-    unseen = not (failed or same_model) and any(part.result == "untested" for part in parts.classes)
+    unseen = not (failed or same_model) and any(part.result != "held" for part in parts.classes)
     return Verdict(
         **dict(parts),
         **dict(scores),
@@ -99,7 +108,8 @@ def judge(
         max_drop_points=criterion.max_drop_points,
         interval=interval,
         conclusive=not (interval.low <= limit < interval.high or unseen),
-        agreement=agreed.scores().quantized,
+        agreement=agreement,
+        agreement_at_worst=at_worst,
         other_metrics={
             name: Paired.by_labels(name, metric, reference.answers, candidate.answers, labels).scores()
             for name, metric in others.items()
@@ -121,7 +131,7 @@ def doubts(gate: Gate, criterion: Criterion, verdict: Verdict) -> list[str]:
             f"{interval.confidence_percent:g}% interval is {interval.low:.2f} to {interval.high:.2f}, and "
             f"the limit is {verdict.max_drop_points:g}; give the gate more rows"
         )
-    if missing := [part.name for part in verdict.classes if part.result == "untested"]:
+    if missing := [part.name for part in verdict.classes if not part.samples]:
         whose = "the gate has no row of" if criterion.metric else "on the gate's rows, no answer names"
         found.append(
             f"{whose} {len(missing)} of the {len(verdict.classes)} classes, so it cannot tell whether they "
@@ -171,7 +181,7 @@ def _figures(gate: Gate, criterion: Criterion, scores: Scores, rows: int) -> tup
     )
 
 
-def _disagreement(gate: Gate, criterion: Criterion, agreed: Paired) -> str | None:
+def _disagreement(gate: Gate, criterion: Criterion, agreed: Paired, at_worst: float) -> str | None:
     if (least := criterion.min_agreement_percent) is None:
         return None
     agreement, bound = agreed.scores().quantized, ""
@@ -181,8 +191,7 @@ def _disagreement(gate: Gate, criterion: Criterion, agreed: Paired) -> str | Non
         if binomial_test(changed, len(agreed), 1 - least / 100).p_value > LEVEL:
             return None
     elif gate.require_confidence:
-        interval = paired_interval(agreed.before, agreed.after, agreed.score, gate.confidence_percent)
-        agreement, bound = 100 - interval.high, f" at worst, with {gate.confidence_percent:g}% confidence"
+        agreement, bound = at_worst, f" at worst, with {gate.confidence_percent:g}% confidence"
     if agreement >= least - ROUNDING:
         return None
     return (

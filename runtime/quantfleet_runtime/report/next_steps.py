@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from quantfleet_api.spec.gate import Gate
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.verdict import Verdict
@@ -36,11 +37,17 @@ def advise(
             )
         )
         failed -= floors
+    elif verdict.baseline and verdict.baseline.lost and failed == {"baseline"}:
+        text = (
+            f"Check that model.uri names the model that you meant: it is worse at {verdict.baseline.lost[0]}."
+        )
+        found.append(Advice(text=text))
+        failed.clear()
     if failed == {"confidence"}:
         found.append(_more_rows(spec, verdict))
     if failed and quantized.recipe.get("quantization", {}).get("approach") != "None":
         found += _on_warboy(spec, verdict, quantized) if spec.target == "Warboy" else _on_cpu(spec, quantized)
-    return found + list(_looser_limits(criterion, verdict))
+    return found + list(_looser_limits(spec.gate, criterion, verdict))
 
 
 def _more_rows(spec: BuildSpec, verdict: Verdict) -> Advice:
@@ -104,7 +111,8 @@ def _on_warboy(spec: BuildSpec, verdict: Verdict, quantized: Quantized) -> Itera
         calibrator = {"warboy": {"calibrator": None}} if spec.warboy.calibrator else {}
         text = "Remove calibration.method, so that the search can compare the methods."
         yield paste(text, **method, **calibrator)
-    if any(part.result == "failed" for part in (*verdict.classes, *verdict.slices)):
+    # Without gate.data, more calibration rows would be taken from the gate's.
+    if spec.gate.data and any(part.result == "failed" for part in (*verdict.classes, *verdict.slices)):
         yield paste(
             f"Calibrate on more rows, with some of {verdict.failed_names()[0]} among them.",
             calibration={"samples": min(4 * spec.calibration.samples, 100_000)},
@@ -118,19 +126,24 @@ def _on_warboy(spec: BuildSpec, verdict: Verdict, quantized: Quantized) -> Itera
     )
 
 
-def _looser_limits(criterion: Criterion, verdict: Verdict) -> Iterator[Advice]:
-    """Never for a ruined class or output, which no limit should excuse."""
+def _looser_limits(gate: Gate, criterion: Criterion, verdict: Verdict) -> Iterator[Advice]:
+    """Never for a ruined class, which no limit should excuse."""
     failed, baseline = verdict.failed_checks, verdict.baseline
+    if ruined := [output.name for output in verdict.outputs if output.result == "failed"]:
+        text = f'Only if nobody reads that part of "{ruined[0]}", stop judging channels by themselves.'
+        yield paste(text, gate={"maxClassDropPoints": 100})
     if "finite" in failed or "parts" in failed:
         return
     limits: dict[str, Any] = {}
     if "drop" in failed and criterion.metric:
         limits["maxDropPoints"] = min(math.ceil(verdict.interval.high), 100)
-    elif "drop" in failed or "agreement" in failed:
-        limits["minAgreementPercent"] = math.floor(verdict.agreement)
+    if "agreement" in failed or ("drop" in failed and not criterion.metric):
+        proved = verdict.agreement_at_worst if gate.require_confidence else verdict.agreement
+        limits["minAgreementPercent"] = max(math.floor(proved), 0)
     if "minScore" in failed:
         limits["minScore"] = max(math.floor(verdict.quantized), 0)
     if baseline and baseline.interval and "baseline" in failed:
-        limits["baseline"] = {"maxDropPoints": min(math.ceil(baseline.interval.high), 100)}
+        points = min(math.ceil(baseline.interval.high), 100)
+        limits["baseline"] = None if baseline.lost else {"maxDropPoints": points}
     if limits:
         yield paste("If you know this loss to be acceptable, allow it.", gate=limits)

@@ -1,9 +1,11 @@
 """The gate of one build: what it tells the search, its verdict, and why it failed."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from quantfleet_api.failures import Failure
 from quantfleet_runtime.gate.baseline import compare
 from quantfleet_runtime.gate.comparison import Comparison, allowed_drop
 from quantfleet_runtime.gate.criterion import Criterion
@@ -17,6 +19,8 @@ from quantfleet_runtime.samples import Label, Sample, SampleFile
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.targets.base import LayerSensitivity, Quantized
 from quantfleet_runtime.tasks.base import Task
+
+log = logging.getLogger(__name__)
 
 _BLAMED_ROWS = 6
 
@@ -61,7 +65,12 @@ class Judging:
         distances = changed_rows.most_changed(answered, report.gate)
         by_row = {row: sample for row, sample in enumerate(self.rows) if row in distances}
         samples = [by_row[row] for row in distances]
-        if samples and (layers := blame(samples[:_BLAMED_ROWS])):
+        try:
+            layers = blame(samples[:_BLAMED_ROWS]) if samples else []
+        except Failure as failure:  # Not worth the verdict.
+            log.warning("The layers cannot be probed: %s", failure)
+            layers = []
+        if layers:
             quantized = replace(quantized, search=quantized.search.model_copy(update={"sensitivity": layers}))
         explanation = {
             "search": quantized.search,

@@ -12,12 +12,13 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
 from quantfleet_runtime import self_check
 from quantfleet_runtime.artifact import INFO, MODEL, REPORT_PAGE, TASK_FOLDER, ArtifactInfo, Execution
 from quantfleet_runtime.engine import OnnxEngine
 from quantfleet_runtime.evaluation import run_rows
-from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
 from quantfleet_runtime.gate.verdict import doubts
@@ -48,7 +49,19 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
 
     # Before the search, which would spend minutes on labels that turn out to be wrong.
     reference = score_rows(OnnxEngine(prepared.model), task, rows, Execution(), "float model")
-    require_sound_reference(criterion, reference, labels)
+    warnings = []
+    try:
+        require_sound_reference(criterion, reference, labels)
+    except Failure as failure:
+        if failure.cause is not Cause.LABELS_MISMATCHED or not labels_are_a_guess(spec, task):
+            raise
+        warnings.append("the labels are not scored, because the model's output does not predict them")
+        spec = spec.model_copy(update={"gate": spec.gate.model_copy(update={"metric": AGREEMENT})})
+        context, labels, criterion = (
+            replace(context, spec=spec),
+            [],
+            check_gate(spec.gate, task, labelled=False),
+        )
 
     staged = context.scratch / "artifact"
     shutil.copytree(prepared.task_folder, staged / TASK_FOLDER)
@@ -72,7 +85,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     del engine
 
     overlap = count_overlap(rows, chain(prepared.calibration(), prepared.tuning()))
-    warnings = doubts(spec.gate, criterion, verdict)
+    warnings = [*doubts(spec.gate, criterion, verdict), *warnings]
     if overlap:
         fix = "keep gate.data apart from" if spec.gate.data else "add rows to"
         warnings.append(

@@ -11,7 +11,7 @@ from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.data import Dataset, read_dataset
 from quantfleet_runtime.data.table import listed
-from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate
+from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
 from quantfleet_runtime.samples import Sample, write_samples
 from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.prepared import Prepared, SourcePin
@@ -102,10 +102,7 @@ def _dataset(context: Context, task: Task, field: str, source: DataSource, count
             dataset, warnings=[*dataset.warnings, f"{field}: its labels were left out, because {why}"]
         )
 
-    # A bare graph does not say that its output is a classifier's, so its labels are a guess until asked for.
-    asked = spec.gate.has("metric", "max_drop_points") and scored
-    asked = asked or bool(source.columns.label) or source.has("label_map", "first_class_index")
-    guessed = bool(task.needs.tensors) and not asked
+    guessed = labels_are_a_guess(spec, task, source)
     try:
         dataset = read(source=source)
     except Failure as failure:

@@ -77,6 +77,8 @@ def _same_float_model(artifact: Path, prepared: Prepared) -> bool:
         return False
     # Targets fix shapes in their own ways, and Warboy may move a picture's scaling into the graph.
     ignored: dict[str, Any] = {"tensors": True, "fixed_batch_size": True}
+    if wanted.task == "Tensors":  # Its labels only number the output's values, and older artifacts have none.
+        ignored["labels"] = True
     if served.image and served.image.dtype == "uint8":
         ignored["image"] = {"dtype", "scale", "offset"}
     return served.model_dump(exclude=ignored) == wanted.model_dump(exclude=ignored)

@@ -54,10 +54,11 @@ class TensorsTask(Task):
         return dict(answer.detail)
 
     def findings(self, answer: Answer) -> Findings:
-        return frozenset((int(scores.argmax()), None) for scores in answer.detail.values())
+        outputs = answer.detail.values() if self.classes else ()
+        return frozenset((int(scores.argmax()), None) for scores in outputs)
 
     def describe(self, answer: Answer) -> str:
-        return "".join(f"largest: {self.classes[c]}" for c, _ in self.findings(answer) if self.classes)
+        return "".join(f"largest: {self.classes[c]}" for c, _ in self.findings(answer))
 
 
 def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:

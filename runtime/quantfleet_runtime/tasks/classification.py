@@ -62,14 +62,16 @@ class Classifier(Task):
         return bounded(variation(first, second))
 
     def findings(self, answer: Answer) -> Findings:
-        applying = np.flatnonzero(answer.detail > _THRESHOLD) if self.multi_label else ()
-        return frozenset((int(index), None) for index in (answer.detail.argmax(), *applying))
+        named = np.flatnonzero(answer.detail > _THRESHOLD) if self.multi_label else [answer.detail.argmax()]
+        return frozenset((int(index), None) for index in named)
 
     def describe(self, answer: Answer) -> str:
         if not self.classes:
             return super().describe(answer)
         named = sorted(index for index, _ in self.findings(answer))
-        return ", ".join(f"{self.classes[index]} ({answer.detail[index]:.2f})" for index in named)
+        return (
+            ", ".join(f"{self.classes[index]} ({answer.detail[index]:.2f})" for index in named) or "no label"
+        )
 
 
 def _metrics(classes: int) -> dict[str, Metric]:
