@@ -15,9 +15,9 @@ import onnx
 
 from benchmarks.calibration.one_run import CALIBRATORS
 from benchmarks.quantization.builds import CASES, float_artifact, read_rows, table
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.samples import SampleFile, write_samples
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.samples import SampleFile, write_samples
 from quantfleet_runtime.tasks import load_task
 
 _OURS = next(iter(CALIBRATORS))

@@ -12,9 +12,9 @@ from pathlib import Path
 from onnxruntime.quantization import CalibrationMethod, create_calibrator
 
 from benchmarks.quantization.by_hand import Reader
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
 from quantfleet_runtime.calibration import collect
-from quantfleet_runtime.samples import Sample, SampleFile
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
+from quantfleet_runtime.core.samples import Sample, SampleFile
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Task
 

@@ -11,11 +11,11 @@ import onnx
 from onnxruntime import quantization as ort
 
 from benchmarks.quantization.builds import Build, Case, float_artifact, read_rows
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, Execution, read_info
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.evaluation import answer_all
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution, read_info
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks import load_task
-from quantfleet_runtime.tensors import Tensors
+from quantfleet_runtime.tasks.evaluation import answer_all
 
 Recipe = Callable[[Path, Path, Sequence[Tensors]], None]
 

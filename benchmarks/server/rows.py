@@ -22,8 +22,8 @@ from benchmarks.server.servers import (
     started,
 )
 from hack.host import run
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, read_info
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, read_info
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.serving.grpc_messages import MESSAGES
 from quantfleet_runtime.tasks import load_task
 

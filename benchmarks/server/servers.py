@@ -15,8 +15,8 @@ from pathlib import Path
 from benchmarks.server.environments import PEERS, python_of
 from benchmarks.server.models import QUANTFLEET
 from hack.host import Problem, wait_for
-from quantfleet_runtime.artifact import read_info
-from quantfleet_runtime.quantization.saturation import for_this_cpu
+from quantfleet_runtime.core.artifact import read_info
+from quantfleet_runtime.core.saturation import for_this_cpu
 
 OURS = "QuantFleet"
 INFER = "/v2/models/model/infer"

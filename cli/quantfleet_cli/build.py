@@ -10,19 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from quantfleet import output_folder
+from quantfleet.local_sources import local_root, stand_in_volumes
+from quantfleet.vendor_python import run_stage_in, warboy_python
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import BUILD_STAGES, ArtifactSummary, JobRequest, Stage, StageResult
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.root import Spec
-from quantfleet_cli import output_folder
-from quantfleet_cli.local_sources import local_root, stand_in_volumes
 from quantfleet_cli.serve import serve_folder, server_options
 from quantfleet_cli.validate import read_model
-from quantfleet_cli.vendor_python import run_stage_in, warboy_python
-from quantfleet_runtime.artifact import REPORT_PAGE, read_info
+from quantfleet_runtime.core.artifact import REPORT_PAGE, read_info
+from quantfleet_runtime.core.progress import show_progress
+from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.gate.comparison import read_comparison
-from quantfleet_runtime.progress import show_progress
-from quantfleet_runtime.scratch import scratch_folder
 from quantfleet_runtime.stages.pipeline import run_stage
 from quantfleet_runtime.store import CACHE_SECONDS
 from quantfleet_runtime.store.layout import Layout

@@ -19,10 +19,10 @@ from quantfleet_api.spec.gate import Baseline
 from quantfleet_api.spec.root import BuildSpec, RngdSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import has_own_preprocessing
-from quantfleet_runtime.stages.context import Access, Context
 from quantfleet_runtime.stages.intake import take_inputs, take_model, try_model
 from quantfleet_runtime.stages.rows import split_rows
 from quantfleet_runtime.stages.splits import Splits
+from quantfleet_runtime.targets.context import Access, Context
 from quantfleet_runtime.tasks.base import Task
 
 _FEWEST_CALIBRATION_ROWS = 32

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from quantfleet.extras import require_extra
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_cli.arguments import parse
-from quantfleet_cli.extras import require_extra
 
 FAILED = 1
 BAD_INPUT = 2

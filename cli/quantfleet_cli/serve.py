@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from quantfleet import output_folder
+from quantfleet.extras import require_extra
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
-from quantfleet_cli import output_folder
-from quantfleet_cli.extras import require_extra
-from quantfleet_runtime.artifact import read_info
+from quantfleet_runtime.core.artifact import read_info
+from quantfleet_runtime.core.progress import show_progress
 from quantfleet_runtime.llm_serving import local
-from quantfleet_runtime.progress import show_progress
 from quantfleet_runtime.serving import server
 
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from quantfleet_api.jobs import MOUNT_ROOT, REQUEST_VARIABLE, STORE_CREDENTIALS, TERMINATION_LOG, JobRequest
-from quantfleet_runtime.progress import show_progress
+from quantfleet_runtime.core.progress import show_progress
 from quantfleet_runtime.stages.pipeline import run_stage
 
 log = logging.getLogger("quantfleet_runtime.job")

@@ -9,7 +9,7 @@ import pytest
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.calibration import collect
-from quantfleet_runtime.samples import Sample
+from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Encoded
 from tests.support import graphs

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from quantfleet import output_folder
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import BUILD_STAGES, JobRequest
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.root import Spec
-from quantfleet_cli import build, output_folder
+from quantfleet_cli import build
 from quantfleet_cli.main import main
 from quantfleet_runtime.stages.pipeline import run_stage
 from quantfleet_runtime.store.layout import Layout

@@ -23,8 +23,8 @@ import json, os, sys
 from pathlib import Path
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.rngd import Rngd
-from quantfleet_runtime.progress import show_progress
-from quantfleet_runtime.stages.cache import StoreCache
+from quantfleet_runtime.core.progress import show_progress
+from quantfleet_runtime.store.cache import StoreCache
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.bundle import take_bundle
 from quantfleet_runtime.targets.rngd.kernels import compile_kernels

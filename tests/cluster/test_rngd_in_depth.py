@@ -14,7 +14,7 @@ from hack.testbed.network import GATEWAY
 from quantfleet_api.devices import RNGD_RESOURCE
 from quantfleet_cli.cluster.check.command import ONLY_SIMULATED
 from quantfleet_cli.cluster.check.subjects import rngd
-from quantfleet_runtime.artifact import INFO, KERNELS
+from quantfleet_runtime.core.artifact import INFO, KERNELS
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.self_check import read_prompts, write_prompts
 from tests.support.chat import language_model, openai_client, steady_streams

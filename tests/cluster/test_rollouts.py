@@ -14,8 +14,8 @@ from hack.testbed.network import GATEWAY
 from quantfleet_api.devices import LEGACY_RESOURCE, REVISION_LABEL
 from quantfleet_api.jobs import STORE_READ_AUDIENCE
 from quantfleet_operator.containers import container_security_context, pod_security_context
-from quantfleet_runtime.artifact import SELF_CHECK_FOLDER
-from quantfleet_runtime.samples import SampleFile, write_samples
+from quantfleet_runtime.core.artifact import SELF_CHECK_FOLDER
+from quantfleet_runtime.core.samples import SampleFile, write_samples
 from quantfleet_runtime.store import open_store
 from tests.support import models
 from tests.support.cluster import tiny_model

@@ -11,15 +11,14 @@ import pytest
 import requests
 import yaml
 
+from quantfleet import output_folder
 from quantfleet_api.crd import crd_yaml
 from quantfleet_api.manifests import read_manifests
-from quantfleet_cli import output_folder
-from quantfleet_runtime import self_check
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, read_info, require_servable
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, read_info, require_servable
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.manifest import describe
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import load_task, self_check
 from tests.support.llm_server import simulated
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.images import decode_image
+from quantfleet_runtime.core.images import decode_image
 
 
 def saved(image, kind="PNG", **options):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from quantfleet_runtime.images import decode_image, decode_with_doubt
-from quantfleet_runtime.pixel_depth import Doubt
+from quantfleet_runtime.core.images import decode_image, decode_with_doubt
+from quantfleet_runtime.core.pixel_depth import Doubt
 
 RAMP = np.arange(256).reshape(16, 16)
 MAX_SAMPLE_VALUE, PHOTOMETRIC = 281, 262

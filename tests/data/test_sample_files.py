@@ -1,6 +1,6 @@
 import numpy as np
 
-from quantfleet_runtime.samples import Sample, SampleFile, write_samples
+from quantfleet_runtime.core.samples import Sample, SampleFile, write_samples
 
 
 def test_samples_come_back_as_written_and_equal_samples_give_equal_bytes(tmp_path):

@@ -7,11 +7,11 @@ import pytest
 from onnx.helper import make_node
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.stages.rows import read_rows
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Answer
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import TensorSpec
 from tests.support.preparing import float_scores, run_prepare, write_graph
 from tests.support.small_builds import context
 

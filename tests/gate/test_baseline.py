@@ -10,15 +10,15 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
 from quantfleet_api.spec.gate import Gate
-from quantfleet_runtime.artifact import ArtifactInfo, Execution
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import ArtifactInfo, Execution
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.samples import Sample, SampleFile, write_samples
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.gate.baseline import Baseline, compare
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.gate.scoring import score_rows
-from quantfleet_runtime.samples import Sample, SampleFile, write_samples
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.settings import EmbeddingSettings, TaskSettings, TextInput, TextSettings
-from quantfleet_runtime.tensors import TensorSpec
 from tests.support.small_builds import graph, node
 
 STRICT = {"baseline": {"maxDropPoints": 1}}

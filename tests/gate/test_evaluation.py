@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.evaluation import answer_all
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded
-from quantfleet_runtime.tensors import TensorSpec
+from quantfleet_runtime.tasks.evaluation import answer_all
 
 
 class Summing:

@@ -14,9 +14,9 @@ import pytest
 from PIL import Image
 
 from quantfleet_api.failures import Failure
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.samples import Sample, write_samples
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.samples import Sample, write_samples
-from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.stages.quantize import quantize
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Quantized

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from quantfleet_api.failures import Failure
+from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.gate.parts import Answered
 from quantfleet_runtime.report import changed_rows
-from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Answer
 from quantfleet_runtime.tasks.settings import TaskSettings

@@ -8,7 +8,7 @@ import pytest
 import requests
 import torch
 
-from quantfleet_cli import output_folder
+from quantfleet import output_folder
 from quantfleet_cli.cluster import predict
 from quantfleet_cli.main import main
 from quantfleet_operator.serving import analysis

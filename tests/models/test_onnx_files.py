@@ -11,7 +11,7 @@ from onnx.helper import make_node
 from PIL import Image
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.tasks import load_task
 from tests.support.models import tiny_image_onnx, tiny_text_onnx, write_image_data, write_text_data
 from tests.support.preparing import ask, float_scores, run_prepare, write_graph

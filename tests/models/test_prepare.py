@@ -11,8 +11,8 @@ from huggingface_hub import constants
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_runtime.models.files import select_files
-from quantfleet_runtime.stages.cache import StoreCache
 from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store.cache import StoreCache
 from tests.support.models import tiny_text_model, tiny_text_onnx
 from tests.support.preparing import run_prepare
 
@@ -186,7 +186,7 @@ def test_a_changed_model_or_option_is_exported_again(tmp_path, model):
 _AGAIN = """
 import sys
 from pathlib import Path
-from quantfleet_runtime.stages.cache import StoreCache
+from quantfleet_runtime.store.cache import StoreCache
 from quantfleet_runtime.store import open_store
 from tests.support.preparing import run_prepare
 

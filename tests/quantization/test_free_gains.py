@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.rewrites import Rewritten
 from quantfleet_runtime.quantization.stem import fold_pixels

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.quantization import graph as graph_module
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.groups import group_members

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.core.samples import write_samples
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.quantization import trials
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.samples import write_samples
 from quantfleet_runtime.targets import load_target
 from tests.support import graphs, models
 

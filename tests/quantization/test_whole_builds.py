@@ -3,12 +3,11 @@
 import pytest
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime import self_check
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.stages.quantize import quantize
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import load_task, self_check
 from tests.models.test_pytorch_models import TEXTS, one_layer, saved, write_lines
 from tests.support.preparing import run_prepare
 from tests.support.small_builds import context

@@ -11,13 +11,13 @@ import sys
 import numpy as np
 import pytest
 
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
 from tests.support import graphs
 from tests.support.programs import program
 
 RUN = """
 import json, pathlib, sys, numpy
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
 answers = []
 for model, config, inputs in json.loads(sys.argv[1]):
     feed = {name: numpy.array(values, "float32") for name, values in inputs.items()}

@@ -6,9 +6,9 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 from quantfleet_api.spec.report import Report
+from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.report.latency import measure, typical_workload, workloads
 from quantfleet_runtime.report.operators import profile_operators
-from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.targets.warboy.simulation import simulate
 from quantfleet_runtime.tasks.base import Encoded
 from tests.support.small_builds import graph, node

@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from quantfleet_runtime.artifact import read_info
+from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.targets.rngd import fp8, scoring, streaming
 from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint
 from quantfleet_runtime.targets.rngd.convert import convert

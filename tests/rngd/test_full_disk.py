@@ -7,7 +7,7 @@ import pytest
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import BUILD_STAGES, JobRequest
-from quantfleet_runtime.full_disk import is_full_disk
+from quantfleet_runtime.core.full_disk import is_full_disk
 from quantfleet_runtime.stages.pipeline import run_stage
 from tests.support.language_models import rngd_spec, tiny_model, write_text
 

@@ -109,7 +109,7 @@ def test_the_float_weights_never_enter_the_store(first):
 def test_a_change_of_the_gate_does_not_quantize_again(first, tmp_path, change, reused, monkeypatch):
     found = []
     monkeypatch.setattr(
-        logging.getLogger("quantfleet_runtime.stages.cache"), "info", lambda _, step: found.append(step)
+        logging.getLogger("quantfleet_runtime.store.cache"), "info", lambda _, step: found.append(step)
     )
     store = shutil.copytree(first[0] / "store", tmp_path / "store")
     assert build(rngd_spec(first[0] / "model", first[0] / "text.jsonl", gate=change), store).cause is None

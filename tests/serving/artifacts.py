@@ -9,15 +9,14 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
-from quantfleet_runtime import self_check
-from quantfleet_runtime.artifact import INFO, MODEL, TASK_FOLDER, ArtifactInfo, Execution
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.evaluation import run_rows
-from quantfleet_runtime.samples import Sample
+from quantfleet_runtime.core.artifact import INFO, MODEL, TASK_FOLDER, ArtifactInfo, Execution
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.serving.codec import DTYPES
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import load_task, self_check
+from quantfleet_runtime.tasks.evaluation import run_rows
 from quantfleet_runtime.tasks.settings import TOKENIZER, ImageSettings, TaskSettings, TextInput, TextSettings
-from quantfleet_runtime.tensors import TensorSpec
 
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "good", "bad", "film"]
 _LOGITS = np.array([[9, -9], [0, 0], [0, 0], [-2, 2], [2, -2], [0, 0]], np.float32)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from quantfleet_api.spec.server import SelfCheck, Server
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.serving.logs import log_as_json
 from quantfleet_runtime.serving.server import serve
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.core.cpus import cpu_limit
 from tests.serving import artifacts
 from tests.serving.running import eventually, tokens
 

@@ -8,7 +8,7 @@ import pytest
 
 import quantfleet_api
 import quantfleet_runtime
-from quantfleet_runtime.stages import cache
+from quantfleet_runtime.store import cache
 
 STEPS = ("export", "calibrate", "quantize")
 
@@ -24,7 +24,7 @@ def tags(tmp_path, monkeypatch):
 
 
 def test_an_edit_of_code_a_default_or_a_template_changes_every_key(tags, tmp_path):
-    files = ("engine.py", "stages/prepare.py", "report/page.html", "../quantfleet_api/spec/gate.py")
+    files = ("core/engine.py", "stages/prepare.py", "report/page.html", "../quantfleet_api/spec/gate.py")
     for file in files:
         before = tags()
         path = tmp_path / "quantfleet_runtime" / file

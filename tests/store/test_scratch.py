@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from quantfleet import output_folder
 from quantfleet_api.failures import Failure
-from quantfleet_cli import output_folder
-from quantfleet_runtime.scratch import scratch_folder
+from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.store.layout import BLOBS, Layout
 
 HOLD = """
 import sys, pathlib
-from quantfleet_runtime.scratch import scratch_folder
+from quantfleet_runtime.core.scratch import scratch_folder
 with scratch_folder(*map(pathlib.Path, sys.argv[1:])) as folder:
     (folder / "half").write_text("a download")
     print(folder, flush=True)

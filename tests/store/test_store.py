@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from quantfleet_api.failures import Cause
-from quantfleet_runtime.stages.cache import StoreCache
 from quantfleet_runtime.store import open_store, pull_artifact, pull_reference, registry, split_reference
+from quantfleet_runtime.store.cache import StoreCache
 from quantfleet_runtime.store.layout import Layout
 from quantfleet_runtime.store.manifest import Manifest, describe, digest_of
 from tests.support.folders import FILES, contents, damage, refusal, write

@@ -16,8 +16,8 @@ from importlib import metadata
 from pathlib import Path
 
 import quantfleet_runtime
-from quantfleet_runtime.samples import Sample, write_samples
-from quantfleet_runtime.stages.prepared import Prepared, Provenance, SourcePin
+from quantfleet_runtime.core.prepared import Prepared, Provenance, SourcePin
+from quantfleet_runtime.core.samples import Sample, write_samples
 from tests.support import training
 from tests.support.training import IMAGE_LABELS, TEXT_LABELS, pictures, sentences
 

@@ -8,7 +8,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from quantfleet_api.failures import Failure
-from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.stages.quantize import quantize
 from quantfleet_runtime.targets import load_target
 from tests.support.small_builds import context

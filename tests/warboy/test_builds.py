@@ -9,12 +9,11 @@ import yaml
 from onnx import numpy_helper
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime import self_check
-from quantfleet_runtime.artifact import read_info, require_servable
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.evaluation import run_rows
+from quantfleet_runtime.core.artifact import read_info, require_servable
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.targets.warboy.config import read_config
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import load_task, self_check
+from quantfleet_runtime.tasks.evaluation import run_rows
 from tests.support.small_builds import graph, node, pictures, prepared_colours, prepared_tensors
 
 ANY_AGREEMENT = {"minAgreementPercent": 0.0}

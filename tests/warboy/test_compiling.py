@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import read_info, require_servable
-from quantfleet_runtime.stages.cache import cache_tag
+from quantfleet_runtime.core.artifact import read_info, require_servable
+from quantfleet_runtime.store.cache import cache_tag
 
 MIN_MAX = {"method": "MinMax"}
 

@@ -17,10 +17,10 @@ from quantfleet_runtime.calibration.histogram import Histogram
 from quantfleet_runtime.calibration.means import ChannelMeans
 from quantfleet_runtime.calibration.padding import Mask, real_positions, unpadded_rows
 from quantfleet_runtime.calibration.statistics import Statistics, TensorStatistics
-from quantfleet_runtime.cpus import cpu_limit
-from quantfleet_runtime.samples import Sample
+from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors, rows_of
 
 Mask = NDArray[np.bool_]
 

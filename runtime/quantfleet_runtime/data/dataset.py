@@ -13,6 +13,10 @@ import numpy as np
 
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.core.images import decode_with_doubt
+from quantfleet_runtime.core.pixel_depth import Doubt
+from quantfleet_runtime.core.prepared import SourcePin
+from quantfleet_runtime.core.samples import DataNeeds, Sample
 from quantfleet_runtime.data import cells, layout
 from quantfleet_runtime.data.classes import ClassNames
 from quantfleet_runtime.data.formats import open_table
@@ -21,14 +25,10 @@ from quantfleet_runtime.data.repeats import Copies, Settled
 from quantfleet_runtime.data.scan import Scan, Skipped, parts
 from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import Reading, Table, Unreadable, listed
-from quantfleet_runtime.images import decode_with_doubt
-from quantfleet_runtime.pixel_depth import Doubt
-from quantfleet_runtime.samples import DataNeeds, Sample
 from quantfleet_runtime.sources.base import Request
 from quantfleet_runtime.sources.fetching import Files
 from quantfleet_runtime.sources.trust import private_ca
-from quantfleet_runtime.stages.context import Access
-from quantfleet_runtime.stages.prepared import SourcePin
+from quantfleet_runtime.targets.context import Access
 
 log = logging.getLogger(__name__)
 

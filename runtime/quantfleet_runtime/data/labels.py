@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.data import cells
 from quantfleet_runtime.data.classes import NOT_AVAILABLE, Classes, spelled
 from quantfleet_runtime.data.table import Reading, Table, Unreadable
-from quantfleet_runtime.samples import Label
 
 _TAG = re.compile(r"([BIESLU])[-_](.+)", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from quantfleet_runtime.core.samples import Label, Sample
 from quantfleet_runtime.data.sampling import sampling_key
-from quantfleet_runtime.samples import Label, Sample
 
 
 def identity(inputs: Mapping[str, Any]) -> bytes:

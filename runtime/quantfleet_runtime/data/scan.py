@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from quantfleet_api.failures import Cause
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.data import cells, chats, labels, layout
 from quantfleet_runtime.data.columns import find_columns
 from quantfleet_runtime.data.image_folders import ImageFinder
@@ -17,7 +18,6 @@ from quantfleet_runtime.data.repeats import Copies, Version, identity
 from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.slices import EMPTY, slice_columns, slice_value
 from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, simplified
-from quantfleet_runtime.samples import Label
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.core.samples import DataNeeds
 from quantfleet_runtime.data.sampling import Reservoir, sampling_key
-from quantfleet_runtime.samples import DataNeeds
 from quantfleet_runtime.sources.base import Request
 
 PREVIEW_ROWS = 200

@@ -8,8 +8,9 @@ import numpy as np
 
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.gate import Gate
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, read_info
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, read_info
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.samples import Label, SampleFile
 from quantfleet_runtime.gate.comparison import (
     Baseline,
     Comparison,
@@ -24,7 +25,6 @@ from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import ROUNDING
 from quantfleet_runtime.gate.parts import Answered, judge_labelled_parts, judge_parts
 from quantfleet_runtime.gate.scoring import Scored, score_rows
-from quantfleet_runtime.samples import Label, SampleFile
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Answer, Task
 

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.part import ROUNDING, SUSPICIOUS, Part, Result, Scores
 from quantfleet_runtime.gate.significance import NONE, Evidence, binomial_test, corrected, sign_test
-from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Task
 
 _NOTABLE_POINTS = 10.0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec import gate as spec
-from quantfleet_runtime.artifact import REPORT
+from quantfleet_runtime.core.artifact import REPORT
 from quantfleet_runtime.gate.interval import Interval
 from quantfleet_runtime.gate.part import ROUNDING
 from quantfleet_runtime.tasks.base import Answer

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.part import Scores
-from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows, Task
 from quantfleet_runtime.tasks.metrics import mean_percent
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.classes import ClassScores, judge_classes
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.neighbors import Neighbors, judge_neighbors
@@ -16,7 +17,6 @@ from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import Part, Result, explain, worst_first
 from quantfleet_runtime.gate.significance import LEVEL
 from quantfleet_runtime.gate.slices import Limit, SliceScores, judge_slices
-from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Task
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantfleet_api.failures import Failure
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.engine import Engine
-from quantfleet_runtime.evaluation import answer_each
-from quantfleet_runtime.samples import SampleFile
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.engine import Engine
+from quantfleet_runtime.core.samples import SampleFile
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
-from quantfleet_runtime.tensors import Tensors
+from quantfleet_runtime.tasks.evaluation import answer_each
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.core.samples import Label, Sample
 from quantfleet_runtime.gate.criterion import AGREEMENT, Criterion
 from quantfleet_runtime.gate.scoring import Scored
-from quantfleet_runtime.samples import Label, Sample
 from quantfleet_runtime.tasks.base import Answer, Metric
 
 _SHUFFLES = 8

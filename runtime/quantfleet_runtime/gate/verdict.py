@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from quantfleet_api.spec.gate import Gate
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.comparison import Comparison
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import Interval, paired_interval
@@ -16,7 +17,6 @@ from quantfleet_runtime.gate.part import ROUNDING, Scores, listed
 from quantfleet_runtime.gate.parts import Answered, Parts, judge_parts
 from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.significance import LEVEL, binomial_test
-from quantfleet_runtime.samples import Label
 from quantfleet_runtime.tasks.base import Task
 
 __all__ = ["Check", "Scores", "Verdict", "doubts", "judge"]

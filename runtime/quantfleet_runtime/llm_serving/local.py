@@ -11,7 +11,7 @@ from pathlib import Path
 from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
-from quantfleet_runtime.artifact import read_info
+from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.llm_serving.sidecar import require_language_model, run_sidecar
 from quantfleet_runtime.serving.listening import bind
 

@@ -14,7 +14,7 @@ from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_api.spec.server import SelfCheck, Server
-from quantfleet_runtime.artifact import KERNELS, read_info, require_servable
+from quantfleet_runtime.core.artifact import KERNELS, read_info, require_servable
 from quantfleet_runtime.llm_serving.engine import Engine, Header
 from quantfleet_runtime.llm_serving.relay import Relay
 from quantfleet_runtime.llm_serving.watch import Watch

@@ -14,8 +14,10 @@ import onnx_ir as ir
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, Optimization
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.core.tensors import Tensors, as_declared, batch_first, collate
 from quantfleet_runtime.models import fusions, onnx_file, optimizer, parity, text_length
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import image_settings
@@ -23,11 +25,9 @@ from quantfleet_runtime.models.inspect import TEXT_TASKS
 from quantfleet_runtime.models.loading import brief
 from quantfleet_runtime.models.sentence_modules import embedding_settings
 from quantfleet_runtime.models.tokenizer import save_tokenizer
-from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors, as_declared, batch_first, collate
 
 if TYPE_CHECKING:
     from quantfleet_runtime.models.original import Original

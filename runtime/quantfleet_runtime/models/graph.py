@@ -9,8 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.tensors import TensorSpec, moved
 from quantfleet_runtime.models.batch_axis import Dims, batch_axes
-from quantfleet_runtime.tensors import TensorSpec, moved
 
 
 @dataclass(frozen=True)

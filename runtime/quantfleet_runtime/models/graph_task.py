@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, TaskName
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
-from quantfleet_runtime.tensors import TensorSpec
 
 SPAN_OUTPUTS = ("start_logits", "end_logits")
 EMBEDDING_OUTPUTS = ("last_hidden_state", "token_embeddings", "sentence_embedding")

@@ -8,12 +8,12 @@ from PIL import Image
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ImageInput, ModelSource
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.loading import through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_preprocessing
 from quantfleet_runtime.tasks.pixels import to_tensor
 from quantfleet_runtime.tasks.settings import ImageSettings
-from quantfleet_runtime.tensors import TensorSpec
 
 _FILTERS = {"Nearest": 0, "Lanczos": 1, "Bilinear": 2, "Bicubic": 3}
 _WELL_KNOWN = ("ViTImageProcessor", "ConvNextImageProcessor")

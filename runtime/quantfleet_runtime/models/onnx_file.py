@@ -14,12 +14,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.tensors import Tensors, batch_first, collate, moved
 from quantfleet_runtime.models import optimizer
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.parity import Run, rows_are_independent
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors, batch_first, collate, moved
 
 log = logging.getLogger(__name__)
 

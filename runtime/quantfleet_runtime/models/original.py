@@ -13,12 +13,12 @@ import torch
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
-from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.loading import brief, through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_missing
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors, collate, rows_of
 
 Run = Callable[[Tensors], Tensors]
 

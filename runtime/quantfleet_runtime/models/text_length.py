@@ -11,11 +11,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.models import optimizer
 from quantfleet_runtime.models.parity import Run
 from quantfleet_runtime.tasks.settings import TextSettings
-from quantfleet_runtime.tensors import Tensors
 
 LONGEST_RUN = 2048
 """Attention takes memory by the square of the length, so past this only the model's lookups are run."""

@@ -9,10 +9,10 @@ from tokenizers import Tokenizer
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.loading import brief, through_transformers
 from quantfleet_runtime.tasks.settings import TOKENIZER, TextInput, TextPart, TextSettings
-from quantfleet_runtime.tensors import TensorSpec
 
 _QUESTION_LENGTH = 384
 """What SQuAD models are trained and published with."""

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.tensors import Tensors
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.tensors import Tensors
 
 
 class Probe(OnnxEngine):

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from quantfleet_api.spec.quantization import Quantization
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.quantization.saturation import EXACT_PRODUCTS
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.saturation import EXACT_PRODUCTS
 
 FOUR_BITS = ("Int4", "UInt4")
 

@@ -12,7 +12,7 @@ from functools import reduce
 
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.artifact import MODEL
+from quantfleet_runtime.core.artifact import MODEL
 from quantfleet_runtime.models.fusions import fuse
 from quantfleet_runtime.quantization import sensitivity, space
 from quantfleet_runtime.quantization.graph import FloatGraph

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import MODEL
 from quantfleet_runtime.calibration import Statistics
-from quantfleet_runtime.engine import OnnxEngine
+from quantfleet_runtime.core.artifact import MODEL
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.quantizer import quantize

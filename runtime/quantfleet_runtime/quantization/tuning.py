@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.cpus import cpu_limit
-from quantfleet_runtime.engine import Engine, OnnxEngine
-from quantfleet_runtime.evaluation import answer_all, run_rows
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.engine import Engine, OnnxEngine
+from quantfleet_runtime.core.samples import SampleFile
 from quantfleet_runtime.gate.outputs import Scales
 from quantfleet_runtime.gate.parts import Answered
-from quantfleet_runtime.samples import SampleFile
 from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Task
+from quantfleet_runtime.tasks.evaluation import answer_all, run_rows
 
 _ALONE = Execution(independent_rows=False)
 _MOST_ROWS = 512

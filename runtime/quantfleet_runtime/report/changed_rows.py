@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from quantfleet_api.schema import Record
+from quantfleet_runtime.core.images import decode_image
+from quantfleet_runtime.core.samples import Sample, Value
 from quantfleet_runtime.gate.outputs import Scales
 from quantfleet_runtime.gate.parts import Answered, Parts
-from quantfleet_runtime.images import decode_image
-from quantfleet_runtime.samples import Sample, Value
 
 _ROWS = 12
 _CHARACTERS = 300

@@ -9,12 +9,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import FORMAT_VERSION, REPORT, Execution
+from quantfleet_runtime.core.artifact import FORMAT_VERSION, REPORT, Execution
+from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.gate.verdict import Verdict
 from quantfleet_runtime.report.advice import Advice
 from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.latency import Timing
-from quantfleet_runtime.stages.prepared import SourcePin
 from quantfleet_runtime.targets.base import OperatorUse, Search
 
 _PACKAGES = (

@@ -16,9 +16,9 @@ import numpy as np
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.report import Report
-from quantfleet_runtime.samples import Sample
+from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 

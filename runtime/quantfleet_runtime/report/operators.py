@@ -12,9 +12,9 @@ from typing import Any
 
 import onnxruntime
 
-from quantfleet_runtime.quantization.saturation import for_this_cpu
+from quantfleet_runtime.core.saturation import for_this_cpu
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.targets.base import OperatorUse
-from quantfleet_runtime.tensors import Tensors
 
 _CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _WEIGHTS_ONLY = {"MatMulNBits", "GatherBlockQuantized", "QEmbedLayerNormalization"}

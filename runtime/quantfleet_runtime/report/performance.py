@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantfleet_api.spec.report import Report
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.evaluation import run_rows
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.report.latency import FLOAT, QUANTIZED, Timing, measure, typical_workload, workloads
 from quantfleet_runtime.report.operators import profile_operators
-from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.targets.base import OperatorUse, Quantized
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors, rows_of
+from quantfleet_runtime.tasks.evaluation import run_rows
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
+from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
 from quantfleet_runtime.serving.delivery import Delivery
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.serving.model import Model
-from quantfleet_runtime.tensors import Tensors, collate, rows_of
 
 _log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
 
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import invalid
-from quantfleet_runtime.tensors import Tensors
 
 _CONTENTS = {
     "BOOL": "bool_contents",

@@ -5,8 +5,8 @@ import threading
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck
-from quantfleet_runtime.self_check import verify
 from quantfleet_runtime.serving.model import Model
+from quantfleet_runtime.tasks.self_check import verify
 
 _log = logging.getLogger(__name__)
 

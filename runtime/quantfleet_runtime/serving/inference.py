@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 
+from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.errors import invalid
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.serving.preprocessor import Preprocessor
 from quantfleet_runtime.serving.signature import Signature
-from quantfleet_runtime.tensors import Tensors, rows_of
 
 _PREPARED_SAMPLES = 64
 """Bounds the memory of samples that have been preprocessed and wait for a worker."""

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import Server
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, ArtifactInfo, read_info, require_servable
-from quantfleet_runtime.cpus import cpu_limit
-from quantfleet_runtime.engine import Engine, OnnxEngine
-from quantfleet_runtime.evaluation import run_rows
-from quantfleet_runtime.self_check import recorded_samples
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, ArtifactInfo, read_info, require_servable
+from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.engine import Engine, OnnxEngine
+from quantfleet_runtime.core.tensors import Tensors, collate
 from quantfleet_runtime.tasks import load_task
-from quantfleet_runtime.tensors import Tensors, collate
+from quantfleet_runtime.tasks.evaluation import run_rows
+from quantfleet_runtime.tasks.self_check import recorded_samples
 
 _log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.signature import Signature
-from quantfleet_runtime.tensors import Tensors
 
 _JSON_OUTPUTS = ("entities",)
 """Task outputs whose text is itself JSON, because the protocol has no tensor for a list of objects."""

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import plain
 from quantfleet_runtime.serving.admission import Ticket, overloaded
 from quantfleet_runtime.serving.asgi import (
@@ -26,7 +27,6 @@ from quantfleet_runtime.serving.rest_messages import (
     write_response,
 )
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
-from quantfleet_runtime.tensors import Tensors
 
 _MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?/?")
 _STARTS_AS_JSON = re.compile(rb'\s*\{\s*["}]')

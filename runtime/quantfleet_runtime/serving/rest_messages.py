@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import invalid
-from quantfleet_runtime.tensors import Tensors
 
 _ABSENT = Raw()
 _Count = Annotated[int, Meta(ge=0)]

@@ -7,7 +7,7 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from quantfleet_api.spec.server import Server
-from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.serving.admission import Admission
 from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.batcher import Batcher

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import TASK_FOLDER
+from quantfleet_runtime.core.artifact import TASK_FOLDER
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec, as_declared, batch_first, moved
 from quantfleet_runtime.serving.codec import DTYPES, datatype_of
 from quantfleet_runtime.serving.errors import invalid, too_large
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors, TensorSpec, as_declared, batch_first, moved
 
 MAX_ROWS = 65_536
 

@@ -14,17 +14,17 @@ import numpy as np
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.prepared import Prepared, SourcePin
+from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.models.files import ModelFiles, fetch_model
 from quantfleet_runtime.models.inspect import TEXT_TASKS, describe
 from quantfleet_runtime.models.sentence_modules import unapplied
 from quantfleet_runtime.models.tokenizer import require_tokenizer
 from quantfleet_runtime.report import latency
-from quantfleet_runtime.samples import Sample
-from quantfleet_runtime.stages.context import Context
-from quantfleet_runtime.stages.prepared import Prepared, SourcePin
 from quantfleet_runtime.stages.rows import Data, drop_refused, read_data
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Target
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TaskSettings

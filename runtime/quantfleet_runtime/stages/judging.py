@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from quantfleet_api.failures import Failure
+from quantfleet_runtime.core.samples import Label, Sample, SampleFile
 from quantfleet_runtime.gate.baseline import compare
 from quantfleet_runtime.gate.comparison import Comparison, allowed_drop
 from quantfleet_runtime.gate.criterion import Criterion
@@ -15,9 +16,8 @@ from quantfleet_runtime.gate.verdict import Verdict, judge
 from quantfleet_runtime.report import changed_rows
 from quantfleet_runtime.report.document import BuildReport
 from quantfleet_runtime.report.next_steps import advise
-from quantfleet_runtime.samples import Label, Sample, SampleFile
-from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.targets.base import LayerSensitivity, Quantized
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)

@@ -11,17 +11,17 @@ from pydantic import ValidationError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
-from quantfleet_runtime.artifact import ArtifactInfo, read_info
-from quantfleet_runtime.full_disk import is_full_disk
+from quantfleet_runtime.core.artifact import ArtifactInfo, read_info
+from quantfleet_runtime.core.full_disk import is_full_disk
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.gate.comparison import read_comparison
-from quantfleet_runtime.scratch import scratch_folder
-from quantfleet_runtime.stages.cache import StoreCache, cache_tag
-from quantfleet_runtime.stages.context import Access
-from quantfleet_runtime.stages.prepared import Prepared
-from quantfleet_runtime.stages.run import Run
 from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store.cache import StoreCache, cache_tag
 from quantfleet_runtime.store.manifest import describe, file_digest
 from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets.context import Access
+from quantfleet_runtime.targets.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def _build_artifact(run: Run, output: Path) -> ArtifactInfo:
         return finish(run, output)
     from quantfleet_runtime.stages.quantize import quantize
     from quantfleet_runtime.stages.searches import KeptSearch
-    from quantfleet_runtime.stages.serving_artifact import graph_baseline
+    from quantfleet_runtime.targets.serving_artifact import graph_baseline
 
     prepared, search = Prepared(run.pull("prepare")), KeptSearch(run)
     context = replace(run.context, baseline=graph_baseline(run, prepared), search=search)

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.prepared import Prepared, Provenance, SourcePin
 from quantfleet_runtime.models.adapter import BASE
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.report import latency
-from quantfleet_runtime.stages.context import Context
 from quantfleet_runtime.stages.intake import check_task, exporter_for, take_inputs, take_model
-from quantfleet_runtime.stages.prepared import Prepared, Provenance, SourcePin
 from quantfleet_runtime.stages.rows import read_rows, split_rows, write_splits
 from quantfleet_runtime.store import manifest
 from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TaskSettings

@@ -14,10 +14,9 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
-from quantfleet_runtime import self_check
-from quantfleet_runtime.artifact import INFO, MODEL, REPORT_PAGE, TASK_FOLDER, ArtifactInfo, Execution
-from quantfleet_runtime.engine import OnnxEngine
-from quantfleet_runtime.evaluation import run_rows
+from quantfleet_runtime.core.artifact import INFO, MODEL, REPORT_PAGE, TASK_FOLDER, ArtifactInfo, Execution
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
@@ -26,14 +25,14 @@ from quantfleet_runtime.report.document import BuildReport, GateReport, Size, de
 from quantfleet_runtime.report.latency import Timing, check_report
 from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
-from quantfleet_runtime.stages.context import Context
+from quantfleet_runtime.report.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.stages.judging import Judging
-from quantfleet_runtime.stages.prepared import Prepared
-from quantfleet_runtime.stages.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Quantized, Target
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.targets.context import Context
+from quantfleet_runtime.tasks import load_task, self_check
 from quantfleet_runtime.tasks.base import Task
+from quantfleet_runtime.tasks.evaluation import run_rows
 
 log = logging.getLogger(__name__)
 

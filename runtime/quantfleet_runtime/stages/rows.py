@@ -9,13 +9,13 @@ from functools import partial
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.prepared import Prepared, SourcePin
+from quantfleet_runtime.core.samples import Sample, write_samples
 from quantfleet_runtime.data import Dataset, read_dataset
 from quantfleet_runtime.data.table import listed
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
-from quantfleet_runtime.samples import Sample, write_samples
-from quantfleet_runtime.stages.context import Context
-from quantfleet_runtime.stages.prepared import Prepared, SourcePin
 from quantfleet_runtime.stages.splits import Row, Splits, gate_limit, rows_to_read, split
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from quantfleet_runtime.stages.cache import cache_tag
-from quantfleet_runtime.stages.run import Run
+from quantfleet_runtime.store.cache import cache_tag
 from quantfleet_runtime.targets.base import Quantized
+from quantfleet_runtime.targets.run import Run
 
 _RESULT, _FILES = "search.json", "files"
 

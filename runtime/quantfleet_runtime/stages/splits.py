@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.samples import Sample
+from quantfleet_runtime.core.samples import Sample
 
 TUNING_ROWS = 512
 _FEW_TUNING_ROWS = 256

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.scratch import scratch_folder
+from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.store.manifest import EMPTY, Blob, Manifest, describe, digest_of, is_digest, parse
 
 

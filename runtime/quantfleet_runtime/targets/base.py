@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.samples import Sample
-from quantfleet_runtime.stages.context import Context
-from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.targets.context import Context
 
 
 class Candidate(Record):

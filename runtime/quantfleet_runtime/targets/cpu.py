@@ -8,8 +8,9 @@ from statistics import fmean
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import MODEL
 from quantfleet_runtime.calibration import Statistics, collect
+from quantfleet_runtime.core.artifact import MODEL
+from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.quantization import space
 from quantfleet_runtime.quantization.graph import FloatGraph
@@ -19,9 +20,8 @@ from quantfleet_runtime.quantization.search import search
 from quantfleet_runtime.quantization.selection import check_names
 from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.stages.context import Context
-from quantfleet_runtime.stages.prepared import Prepared
 from quantfleet_runtime.targets.base import Candidate, LayerSensitivity, Quantized, Search, Target
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task
 
 log = logging.getLogger(__name__)

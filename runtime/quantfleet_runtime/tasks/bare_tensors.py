@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Task
 from quantfleet_runtime.tasks.scores import bounded
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.tensor_classes import class_metrics
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 
 class TensorsTask(Task):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quantfleet_runtime.samples import DataNeeds, Label, Value
-from quantfleet_runtime.tensors import Tensors, TensorSpec
+from quantfleet_runtime.core.samples import DataNeeds, Label, Value
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 
 Rows = NDArray[np.float64]
 

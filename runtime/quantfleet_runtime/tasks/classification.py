@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks import metrics
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Task
 from quantfleet_runtime.tasks.scores import bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 _LABEL = TensorSpec(name="label", dtype="object", shape=[-1])
 _SCORE = TensorSpec(name="score", dtype="float32", shape=[-1])

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import Pooling
-from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded
 from quantfleet_runtime.tasks.metrics import correlations
 from quantfleet_runtime.tasks.scores import Floats, bounded
 from quantfleet_runtime.tasks.settings import EmbeddingSettings, TaskSettings
 from quantfleet_runtime.tasks.text import TextTask, text_input, text_of
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 _POOLS: dict[Pooling, Callable[[Floats], Any]] = {
     "CLS": lambda tokens: tokens[0],

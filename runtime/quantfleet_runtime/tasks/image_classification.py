@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.images import decode_image
-from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.core.images import decode_image
+from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.classification import Classifier
 from quantfleet_runtime.tasks.pixels import to_tensor
 from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
-from quantfleet_runtime.tensors import TensorSpec
 
 
 class ImageClassificationTask(Classifier):

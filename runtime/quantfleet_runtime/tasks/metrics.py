@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from quantfleet_runtime.samples import Label
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows
 
 

@@ -11,13 +11,13 @@ from typing import cast
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.samples import DataNeeds, Label, Value
+from quantfleet_runtime.core.samples import DataNeeds, Label, Value
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Rows
 from quantfleet_runtime.tasks.metrics import mean_percent, no_chance
 from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.text import TextTask, Windows, text_input, text_of
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 MAX_ANSWER_TOKENS = 30
 """As in the SQuAD evaluation of BERT and of transformers."""

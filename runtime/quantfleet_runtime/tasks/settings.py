@@ -7,7 +7,7 @@ from pydantic import Field
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.model import Pooling
-from quantfleet_runtime.tensors import TensorSpec
+from quantfleet_runtime.core.tensors import TensorSpec
 
 SETTINGS = "task.json"
 TOKENIZER = "tokenizer.json"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from quantfleet_runtime.samples import Label
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.tasks import metrics
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows
 

@@ -10,10 +10,10 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.samples import Value
+from quantfleet_runtime.core.samples import Value
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TOKENIZER, TaskSettings, TextSettings
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 MAX_WINDOWS = 32
 """A long text's windows run as one batch, so this bounds the memory that one request can take."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from quantfleet_runtime.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import DataNeeds, Value
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.classification import Classifier
 from quantfleet_runtime.tasks.settings import TaskSettings

@@ -8,13 +8,13 @@ from typing import cast
 
 import numpy as np
 
-from quantfleet_runtime.samples import DataNeeds, Label, Value
+from quantfleet_runtime.core.samples import DataNeeds, Label, Value
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Rows
 from quantfleet_runtime.tasks.metrics import no_chance
 from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.text import TextTask, Windows, text_input, text_of
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 Entity = tuple[str, int, int]
 """Its type, its first word, and the word after its last."""

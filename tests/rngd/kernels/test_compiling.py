@@ -4,8 +4,7 @@ import pytest
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import CPUS_VARIABLE
-from quantfleet_runtime.stages import cache
-from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store import cache, open_store
 from quantfleet_runtime.targets.rngd import kernels
 from tests.support.llm_configs import LLAMA, saved_again
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
-from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.core.cpus import cpu_limit
 
 
 def main() -> None:

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.gate import Gate
-from quantfleet_runtime.artifact import CHECKPOINT_FOLDER
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER
 from quantfleet_runtime.gate.comparison import Comparison, Incomparable, decide, not_compared
 from quantfleet_runtime.gate.interval import Interval
-from quantfleet_runtime.stages.run import Run
-from quantfleet_runtime.stages.serving_artifact import ServingArtifact
 from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, Checkpoint, load_tokenizer
 from quantfleet_runtime.targets.rngd.prepared import GATE, Prepared
 from quantfleet_runtime.targets.rngd.scoring import token_losses
 from quantfleet_runtime.targets.rngd.sequences import Passage
 from quantfleet_runtime.targets.rngd.verdict import finite_losses, perplexity_of, perplexity_rise
+from quantfleet_runtime.targets.run import Run
+from quantfleet_runtime.targets.serving_artifact import ServingArtifact
 
 log = logging.getLogger(__name__)
 

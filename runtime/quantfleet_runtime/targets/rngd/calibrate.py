@@ -1,9 +1,9 @@
 """A language model's calibrate stage: static activation scales, or nothing for the other formats."""
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import CHECKPOINT_FOLDER
-from quantfleet_runtime.stages.run import Run
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER
 from quantfleet_runtime.targets.rngd.prepared import CALIBRATION, Prepared
+from quantfleet_runtime.targets.run import Run
 
 
 def calibrate(run: Run) -> str:

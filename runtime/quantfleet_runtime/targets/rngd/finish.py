@@ -5,9 +5,8 @@ from pathlib import Path
 
 from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel
 from quantfleet_api.spec.root import RngdSpec
-from quantfleet_runtime.artifact import CHECKPOINT_FOLDER, INFO, KERNELS, ArtifactInfo
-from quantfleet_runtime.stages.run import Run
-from quantfleet_runtime.stages.summary import brief_warnings
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, INFO, KERNELS, ArtifactInfo
+from quantfleet_runtime.report.summary import brief_warnings
 from quantfleet_runtime.targets.rngd.advice import advise
 from quantfleet_runtime.targets.rngd.baseline import compare, score_serving
 from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint, load_tokenizer
@@ -20,6 +19,7 @@ from quantfleet_runtime.targets.rngd.scoring import Scores, score
 from quantfleet_runtime.targets.rngd.self_check import write_prompts
 from quantfleet_runtime.targets.rngd.sequences import read_passages
 from quantfleet_runtime.targets.rngd.verdict import judge
+from quantfleet_runtime.targets.run import Run
 
 log = logging.getLogger(__name__)
 

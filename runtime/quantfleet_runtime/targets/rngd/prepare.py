@@ -12,12 +12,11 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import RngdSpec
-from quantfleet_runtime.artifact import CHECKPOINT_FOLDER, KERNELS
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, KERNELS
 from quantfleet_runtime.sources import fetch
-from quantfleet_runtime.stages.cache import cache_tag
-from quantfleet_runtime.stages.context import Access
-from quantfleet_runtime.stages.run import Run
+from quantfleet_runtime.store.cache import cache_tag
 from quantfleet_runtime.store.manifest import describe, file_digest
+from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.targets.rngd.bundle import take_bundle
 from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, Checkpoint, load_tokenizer
 from quantfleet_runtime.targets.rngd.config import SHAPE_KEYS
@@ -33,6 +32,7 @@ from quantfleet_runtime.targets.rngd.prepared import (
 )
 from quantfleet_runtime.targets.rngd.scoring import record_reference
 from quantfleet_runtime.targets.rngd.sequences import Texts, read_texts, write_passages
+from quantfleet_runtime.targets.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import CHECKPOINT_FOLDER
-from quantfleet_runtime.stages.prepared import SourcePin
-from quantfleet_runtime.stages.run import Run
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER
+from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.targets.rngd.preflight import Plan
+from quantfleet_runtime.targets.run import Run
 
 FACTS = "prepared.json"
 CALIBRATION = "calibration.json"

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import FORMAT_VERSION, REPORT, REPORT_PAGE
+from quantfleet_runtime.core.artifact import FORMAT_VERSION, REPORT, REPORT_PAGE
+from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.report.advice import Advice
 from quantfleet_runtime.report.document import Size, tool_versions
 from quantfleet_runtime.report.templates import render
-from quantfleet_runtime.stages.prepared import SourcePin
 from quantfleet_runtime.targets.rngd.fp8 import RECIPES
 from quantfleet_runtime.targets.rngd.prepared import Facts
 from quantfleet_runtime.targets.rngd.verdict import Verdict

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import SELF_CHECK_FOLDER
+from quantfleet_runtime.core.artifact import SELF_CHECK_FOLDER
 
 PROMPTS = f"{SELF_CHECK_FOLDER}/prompts.json"
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quantfleet_runtime.cpus import cpu_limit
+from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.targets.rngd import fp8
 from quantfleet_runtime.targets.rngd.checkpoint import EMBEDDING, Checkpoint
 from quantfleet_runtime.targets.rngd.sequences import Passage

@@ -12,17 +12,17 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.evaluation import answer_all
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.gate.outputs import Scales
 from quantfleet_runtime.quantization.probe import Probe
-from quantfleet_runtime.samples import Sample
 from quantfleet_runtime.targets.base import LayerSensitivity
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import pure_inputs
 from quantfleet_runtime.targets.warboy.simulation import WEIGHTED, grids_of, weight_scales
 from quantfleet_runtime.tasks.base import Task
-from quantfleet_runtime.tensors import Tensors
+from quantfleet_runtime.tasks.evaluation import answer_all
 
 log = logging.getLogger(__name__)
 

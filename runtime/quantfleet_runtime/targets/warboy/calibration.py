@@ -12,7 +12,8 @@ import onnx
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.calibration import collect
-from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.targets.warboy import sdk
 from quantfleet_runtime.targets.warboy.config import Range
 from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs
@@ -21,7 +22,6 @@ from quantfleet_runtime.targets.warboy.ranges import validated
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
-from quantfleet_runtime.tensors import Tensors, TensorSpec
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 
 CONFIG = "furiosa_config.json"
 COMPILER_INPUT = "furiosa.onnx"

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.targets.warboy.config import COMPILED, read_config
-from quantfleet_runtime.tensors import Tensors, TensorSpec
 
 _T = TypeVar("_T")
 

@@ -2,7 +2,7 @@
 
 import onnx
 
-from quantfleet_runtime.tensors import TensorSpec
+from quantfleet_runtime.core.tensors import TensorSpec
 
 
 def pure_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

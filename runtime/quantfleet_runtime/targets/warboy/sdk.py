@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import onnx
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.targets.warboy.config import Range
 from quantfleet_runtime.targets.warboy.graph import pure_inputs, shape_of
-from quantfleet_runtime.tensors import Tensors
 
 log = logging.getLogger(__name__)
 

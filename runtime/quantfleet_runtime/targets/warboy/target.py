@@ -8,11 +8,11 @@ from typing import Any
 import onnx
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER, Execution
-from quantfleet_runtime.samples import Sample
-from quantfleet_runtime.stages.context import Context
-from quantfleet_runtime.stages.prepared import Prepared
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.targets.base import LayerSensitivity, Quantized, Target
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.targets.warboy import checks, sdk
 from quantfleet_runtime.targets.warboy.blame import blame
 from quantfleet_runtime.targets.warboy.calibration import (

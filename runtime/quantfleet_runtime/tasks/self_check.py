@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import SELF_CHECK_FOLDER
-from quantfleet_runtime.samples import Sample, SampleFile, write_samples
+from quantfleet_runtime.core.artifact import SELF_CHECK_FOLDER
+from quantfleet_runtime.core.samples import Sample, SampleFile, write_samples
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Answer, Task
-from quantfleet_runtime.tensors import Tensors
 
 Run = Callable[[Tensors], Tensors]
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 from quantfleet_api.jobs import JobRequest, Stage
 from quantfleet_api.schema import LOCAL, Section
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.stages.cache import StoreCache
-from quantfleet_runtime.stages.context import Access, Context
+from quantfleet_runtime.store.cache import StoreCache
+from quantfleet_runtime.targets.context import Access, Context
 
 S = TypeVar("S", bound=Section)
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import read_info
-from quantfleet_runtime.scratch import locked, scratch_folder
+from quantfleet_runtime.core.artifact import read_info
+from quantfleet_runtime.core.scratch import locked, scratch_folder
 from quantfleet_runtime.store import Store
 from quantfleet_runtime.store.base import corrupt
 from quantfleet_runtime.store.layout import BLOBS, INDEX, MARKER, Layout

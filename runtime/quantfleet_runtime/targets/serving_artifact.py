@@ -9,11 +9,11 @@ from pydantic import Field
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import INFO, REPORT, TASK_FOLDER, ArtifactInfo, read_info
+from quantfleet_runtime.core.artifact import INFO, REPORT, TASK_FOLDER, ArtifactInfo, read_info
+from quantfleet_runtime.core.prepared import Prepared, SourcePin
 from quantfleet_runtime.gate.comparison import Baseline, Incomparable
-from quantfleet_runtime.stages.prepared import Prepared, SourcePin
-from quantfleet_runtime.stages.run import Run
 from quantfleet_runtime.store import open_store
+from quantfleet_runtime.targets.run import Run
 from quantfleet_runtime.tasks.settings import TaskSettings
 
 _GONE = (Cause.ARTIFACT_NOT_FOUND, Cause.DIGEST_MISMATCH, Cause.ARTIFACT_REFUSED, Cause.UNKNOWN_FORMAT)

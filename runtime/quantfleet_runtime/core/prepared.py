@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.artifact import MODEL, TASK_FOLDER
-from quantfleet_runtime.samples import SampleFile
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
+from quantfleet_runtime.core.samples import SampleFile
 
 
 class SourcePin(Record):

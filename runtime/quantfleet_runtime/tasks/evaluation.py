@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.artifact import Execution
-from quantfleet_runtime.engine import Engine
+from quantfleet_runtime.core.artifact import Execution
+from quantfleet_runtime.core.engine import Engine
+from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
-from quantfleet_runtime.tensors import Tensors, collate, rows_of
 
 _BATCH_ROWS = 8
 _WINDOW = 64

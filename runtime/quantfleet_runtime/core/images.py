@@ -5,7 +5,7 @@ import io
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.pixel_depth import Doubt, to_eight_bits
+from quantfleet_runtime.core.pixel_depth import Doubt, to_eight_bits
 
 MAX_PIXELS = 80_000_000
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import quantfleet_api
 import quantfleet_runtime
+from quantfleet.extras import requirement
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import JOB_COMMAND, REQUEST_VARIABLE, JobRequest, StageResult
-from quantfleet_cli.extras import requirement
-from quantfleet_runtime.scratch import scratch_folder
+from quantfleet_runtime.core.scratch import scratch_folder
 
 VARIABLE = "QUANTFLEET_WARBOY_PYTHON"
 

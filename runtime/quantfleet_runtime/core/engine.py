@@ -7,9 +7,9 @@ from typing import Protocol
 import onnxruntime
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.cpus import cpu_limit
-from quantfleet_runtime.quantization.saturation import for_this_cpu
-from quantfleet_runtime.tensors import Tensors, TensorSpec
+from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.saturation import for_this_cpu
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 

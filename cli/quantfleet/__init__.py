@@ -1,0 +1,1 @@
+"""QuantFleet from Python."""
