@@ -56,9 +56,9 @@ def write(path: Path, megabytes: int) -> None:
 def sample(path: Path) -> None:
     from quantfleet_api.schema import LOCAL
     from quantfleet_api.spec.data import DataSource
+    from quantfleet_runtime.core.access import Access
     from quantfleet_runtime.core.samples import DataNeeds
     from quantfleet_runtime.data import read_dataset
-    from quantfleet_runtime.targets.context import Access
 
     source = DataSource.model_validate({"uri": str(path)}, context=LOCAL)
     needs = DataNeeds(("text",), label="class", classes=("negative", "positive"))

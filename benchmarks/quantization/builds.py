@@ -14,9 +14,9 @@ from typing import Any
 from quantfleet_api import GROUP, KIND, VERSION
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.data import read_dataset
-from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.tasks.base import Task
 
 QUANTFLEET = (sys.executable, "-c", "import sys; from quantfleet_cli.main import main; sys.exit(main())")

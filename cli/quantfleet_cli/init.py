@@ -17,12 +17,13 @@ from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import Source, mounted, public_uri
 from quantfleet_api.spec.gate import Baseline
 from quantfleet_api.spec.root import BuildSpec, RngdSpec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import has_own_preprocessing
 from quantfleet_runtime.stages.intake import take_inputs, take_model, try_model
 from quantfleet_runtime.stages.rows import split_rows
 from quantfleet_runtime.stages.splits import Splits
-from quantfleet_runtime.targets.context import Access, Context
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks.base import Task
 
 _FEWEST_CALIBRATION_ROWS = 32

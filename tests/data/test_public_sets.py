@@ -7,9 +7,9 @@ import pytest
 
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.samples import DataNeeds
 from quantfleet_runtime.data import read_dataset
-from quantfleet_runtime.targets.context import Access
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from quantfleet_runtime.core.artifact import ArtifactInfo, Execution
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.samples import Sample, SampleFile, write_samples
 from quantfleet_runtime.core.tensors import TensorSpec
-from quantfleet_runtime.gate.baseline import Baseline, compare
+from quantfleet_runtime.gate.baseline import compare
+from quantfleet_runtime.gate.comparison import Baseline
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.gate.scoring import score_rows
 from quantfleet_runtime.tasks import load_task

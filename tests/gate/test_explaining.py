@@ -16,10 +16,10 @@ from PIL import Image
 from quantfleet_api.failures import Failure
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample, write_samples
+from quantfleet_runtime.quantization.outcome import Quantized
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.stages.quantize import quantize
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.base import Quantized
 from quantfleet_runtime.tasks.settings import TaskSettings
 from tests.support import graphs
 from tests.support.merging import follow

@@ -12,10 +12,10 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import StageResult
 from quantfleet_runtime.core.artifact import Execution, read_info, require_servable
 from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.quantization.outcome import Candidate, Quantized, Search
 from quantfleet_runtime.report import latency, performance
 from quantfleet_runtime.stages import quantize as stage
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.base import Candidate, Quantized, Search
 from quantfleet_runtime.tasks import load_task, self_check
 from tests.support.small_builds import COLOURS, colour_model, context, node, pictures, prepared_colours
 

@@ -14,11 +14,11 @@ from safetensors.torch import load_file, save_file
 from quantfleet_api.failures import Failure
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.model import ModelSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.models.files import fetch_model
 from quantfleet_runtime.models.inspect import describe
 from quantfleet_runtime.models.original import Original
-from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.tasks.settings import TaskSettings
 from tests.support.adapters import tuned
 from tests.support.models import tiny_image_model, write_image_data, write_text_data

@@ -10,8 +10,8 @@ from onnx.helper import make_node
 from quantfleet_api.failures import Failure
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.model import ModelSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.models.inspect import inspect_model
-from quantfleet_runtime.targets.context import Access
 from tests.support.models import write_image_data, write_text_data
 from tests.support.preparing import ask, run_prepare, write_graph
 from tests.support.training import VOCABULARY, tiny_tokenizer

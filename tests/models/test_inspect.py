@@ -7,8 +7,8 @@ import pytest
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.models.inspect import inspect_model
-from quantfleet_runtime.targets.context import Access
 from tests.support.models import write_image_data
 from tests.support.preparing import run_prepare
 

@@ -9,7 +9,7 @@ import transformers
 from quantfleet_api.failures import Failure
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import Source
-from quantfleet_runtime.targets.context import Access
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.targets.rngd.model_files import ModelFiles
 from quantfleet_runtime.targets.rngd.sequences import Passage
 from quantfleet_runtime.targets.rngd.simulation import load_simulation

@@ -13,7 +13,7 @@ import pytest
 from quantfleet_api.failures import Failure
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.root import RngdSpec
-from quantfleet_runtime.targets.context import Access
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.targets.rngd.sequences import read_texts
 from tests.support.language_models import chats, sentences, tiny_tokenizer, write_text
 

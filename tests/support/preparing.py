@@ -8,11 +8,12 @@ from onnx import helper, numpy_helper
 
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.stages.prepare import prepare
-from quantfleet_runtime.targets.context import Access, Context
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.evaluation import answer_all
 

@@ -9,10 +9,11 @@ from PIL import Image
 
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import Prepared, Provenance, SourcePin
 from quantfleet_runtime.core.samples import Sample, write_samples
 from quantfleet_runtime.core.tensors import TensorSpec
-from quantfleet_runtime.targets.context import Access, Context
+from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
 
 COLOURS = ["red", "green", "blue"]

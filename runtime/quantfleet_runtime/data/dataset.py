@@ -13,6 +13,7 @@ import numpy as np
 
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.data import DataSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.images import decode_with_doubt
 from quantfleet_runtime.core.pixel_depth import Doubt
 from quantfleet_runtime.core.prepared import SourcePin
@@ -28,7 +29,6 @@ from quantfleet_runtime.data.table import Reading, Table, Unreadable, listed
 from quantfleet_runtime.sources.base import Request
 from quantfleet_runtime.sources.fetching import Files
 from quantfleet_runtime.sources.trust import private_ca
-from quantfleet_runtime.targets.context import Access
 
 log = logging.getLogger(__name__)
 

@@ -28,8 +28,6 @@ from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Answer, Task
 
-__all__ = ["Baseline", "Comparison", "compare"]
-
 _FEWEST_SHARED_ROWS = 20
 
 

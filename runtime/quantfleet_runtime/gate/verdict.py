@@ -19,8 +19,6 @@ from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.significance import LEVEL, binomial_test
 from quantfleet_runtime.tasks.base import Task
 
-__all__ = ["Check", "Scores", "Verdict", "doubts", "judge"]
-
 Check = Literal["finite", "drop", "confidence", "agreement", "parts", "minScore", "baseline"]
 
 

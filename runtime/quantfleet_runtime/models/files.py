@@ -10,12 +10,12 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.models import adapter as lora
 from quantfleet_runtime.models import left_out
 from quantfleet_runtime.models.graph import GraphHeader, check_external_file, read_header
 from quantfleet_runtime.models.listing import Listing, read_json
-from quantfleet_runtime.targets.context import Access
 
 SENTENCE_CONFIGS = tuple(
     f"sentence_{family}_config.json"

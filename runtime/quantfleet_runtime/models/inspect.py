@@ -4,12 +4,12 @@ from typing import Any, get_args
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, TaskName
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles, fetch_model
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, SPAN_OUTPUTS, task_of_graph
 from quantfleet_runtime.models.timm_config import is_timm, timm_labels
-from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.tasks.settings import TaskSettings
 
 TEXT_TASKS = ("TextClassification", "TokenClassification", "QuestionAnswering", "Embedding")

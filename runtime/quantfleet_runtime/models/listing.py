@@ -8,11 +8,11 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import Source
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.sources.base import Request, common_folder
 from quantfleet_runtime.sources.fetching import Files
 from quantfleet_runtime.sources.trust import private_ca
-from quantfleet_runtime.targets.context import Access
 
 _BUCKETS = ("s3", "gs", "az")
 _ROOT_PARTS = {"hf": 2, "pvc": 1, "configmap": 1, **dict.fromkeys(_BUCKETS, 1)}

@@ -12,10 +12,10 @@ from quantfleet_api.schema import Record
 from quantfleet_runtime.core.artifact import FORMAT_VERSION, REPORT, Execution
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.gate.verdict import Verdict
+from quantfleet_runtime.quantization.outcome import OperatorUse, Search
 from quantfleet_runtime.report.advice import Advice
 from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.latency import Timing
-from quantfleet_runtime.targets.base import OperatorUse, Search
 
 _PACKAGES = (
     "quantfleet",

@@ -9,8 +9,8 @@ from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.verdict import Verdict
 from quantfleet_runtime.quantization.options import asks_for_quantization
+from quantfleet_runtime.quantization.outcome import Quantized
 from quantfleet_runtime.report.advice import Advice, paste
-from quantfleet_runtime.targets.base import Quantized
 
 _MOST_SAMPLES = 1_000_000
 _CULPRIT_SHARE = 0.25

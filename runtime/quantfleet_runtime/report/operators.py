@@ -14,7 +14,7 @@ import onnxruntime
 
 from quantfleet_runtime.core.saturation import for_this_cpu
 from quantfleet_runtime.core.tensors import Tensors
-from quantfleet_runtime.targets.base import OperatorUse
+from quantfleet_runtime.quantization.outcome import OperatorUse
 
 _CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _WEIGHTS_ONLY = {"MatMulNBits", "GatherBlockQuantized", "QEmbedLayerNormalization"}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from quantfleet_runtime.gate.part import Part
+from quantfleet_runtime.quantization.outcome import Candidate
 from quantfleet_runtime.report import plots
 from quantfleet_runtime.report.document import BuildReport, GateReport
 from quantfleet_runtime.report.latency import FLOAT, PYTORCH, QUANTIZED, Timing
 from quantfleet_runtime.report.plots import Axis, Plot, Point, Series, plot, round_ticks
 from quantfleet_runtime.report.templates import render
-from quantfleet_runtime.targets.base import Candidate
 
 _STYLES = {PYTORCH: "original", FLOAT: "float", QUANTIZED: "quantized"}
 _LAYERS = 15

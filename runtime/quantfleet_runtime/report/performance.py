@@ -9,9 +9,9 @@ from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.tensors import Tensors, rows_of
+from quantfleet_runtime.quantization.outcome import OperatorUse, Quantized
 from quantfleet_runtime.report.latency import FLOAT, QUANTIZED, Timing, measure, typical_workload, workloads
 from quantfleet_runtime.report.operators import profile_operators
-from quantfleet_runtime.targets.base import OperatorUse, Quantized
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.evaluation import run_rows
 

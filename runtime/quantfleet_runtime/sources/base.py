@@ -12,8 +12,8 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import Source, public_uri
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.full_disk import is_full_disk
-from quantfleet_runtime.targets.context import Access
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "lost+found", "@eadir", "_success"}
 

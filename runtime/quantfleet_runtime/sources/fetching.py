@@ -11,12 +11,12 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import Source
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.sources import archives
 from quantfleet_runtime.sources.base import Request, Tree, common_folder, is_litter
 from quantfleet_runtime.sources.local import LocalTree
 from quantfleet_runtime.sources.trust import private_ca
-from quantfleet_runtime.targets.context import Access
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import Spec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.artifact import INFO, ArtifactInfo, read_info, require_servable
 from quantfleet_runtime.store import open_store, split_reference
 from quantfleet_runtime.store.manifest import describe
-from quantfleet_runtime.targets.context import Access
 
 
 def import_artifact(spec: Spec, simulate: bool, access: Access, output: Path) -> tuple[str, ArtifactInfo]:

@@ -13,10 +13,10 @@ from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.parts import Answered
 from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.verdict import Verdict, judge
+from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
 from quantfleet_runtime.report import changed_rows
 from quantfleet_runtime.report.document import BuildReport
 from quantfleet_runtime.report.next_steps import advise
-from quantfleet_runtime.targets.base import LayerSensitivity, Quantized
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks.base import Task
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.artifact import ArtifactInfo, read_info
 from quantfleet_runtime.core.full_disk import is_full_disk
 from quantfleet_runtime.core.prepared import Prepared
@@ -20,7 +21,6 @@ from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.cache import StoreCache, cache_tag
 from quantfleet_runtime.store.manifest import describe, file_digest
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.targets.run import Run
 
 log = logging.getLogger(__name__)

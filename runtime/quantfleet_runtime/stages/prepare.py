@@ -18,7 +18,7 @@ from quantfleet_runtime.models.adapter import BASE
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.report import latency
 from quantfleet_runtime.stages.intake import check_task, exporter_for, take_inputs, take_model
-from quantfleet_runtime.stages.rows import read_rows, split_rows, write_splits
+from quantfleet_runtime.stages.rows import split_rows, write_splits
 from quantfleet_runtime.store import manifest
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.context import Context
@@ -28,8 +28,6 @@ from quantfleet_runtime.tasks.settings import TaskSettings
 
 if TYPE_CHECKING:
     from quantfleet_runtime.models.export import Exporter
-
-__all__ = ["prepare", "read_rows"]
 
 log = logging.getLogger(__name__)
 

@@ -21,6 +21,7 @@ from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
 from quantfleet_runtime.gate.verdict import doubts
+from quantfleet_runtime.quantization.outcome import Quantized
 from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, tool_versions
 from quantfleet_runtime.report.latency import Timing, check_report
 from quantfleet_runtime.report.page import render_page
@@ -28,7 +29,7 @@ from quantfleet_runtime.report.performance import measure_artifact, measure_simu
 from quantfleet_runtime.report.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.stages.judging import Judging
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.base import Quantized, Target
+from quantfleet_runtime.targets.base import Target
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task, self_check
 from quantfleet_runtime.tasks.base import Task

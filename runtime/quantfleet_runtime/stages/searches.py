@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from quantfleet_runtime.quantization.outcome import Quantized
 from quantfleet_runtime.store.cache import cache_tag
-from quantfleet_runtime.targets.base import Quantized
 from quantfleet_runtime.targets.run import Run
 
 _RESULT, _FILES = "search.json", "files"

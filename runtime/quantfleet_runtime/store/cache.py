@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import quantfleet_api
 import quantfleet_runtime
@@ -75,6 +75,14 @@ def _code_digest() -> str:
             if file.is_file() and path.parts[0] not in _SERVERS and "__pycache__" not in path.parts:
                 hasher.update(f"{path}\0{file_digest(file)}".encode())
     return hasher.hexdigest()
+
+
+class Cache(Protocol):
+    def __call__(
+        self, step: str, inputs: Mapping[str, Any], output: Path, produce: Callable[[], object]
+    ) -> object:
+        """Fills the folder `output`: from the store if `step` ran on these JSON `inputs` with the same
+        tools before, and otherwise by calling `produce`."""
 
 
 class StoreCache:

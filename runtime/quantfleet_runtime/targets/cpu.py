@@ -15,12 +15,13 @@ from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.quantization import space
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.options import approaches, asks_for_quantization
+from quantfleet_runtime.quantization.outcome import Candidate, LayerSensitivity, Quantized, Search
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.search import search
 from quantfleet_runtime.quantization.selection import check_names
 from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.targets.base import Candidate, LayerSensitivity, Quantized, Search, Target
+from quantfleet_runtime.targets.base import Target
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task
 

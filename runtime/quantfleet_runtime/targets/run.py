@@ -8,8 +8,9 @@ from typing import TypeVar
 from quantfleet_api.jobs import JobRequest, Stage
 from quantfleet_api.schema import LOCAL, Section
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.store.cache import StoreCache
-from quantfleet_runtime.targets.context import Access, Context
+from quantfleet_runtime.targets.context import Context
 
 S = TypeVar("S", bound=Section)
 

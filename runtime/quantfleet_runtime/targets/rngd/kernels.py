@@ -13,7 +13,7 @@ from typing import Any
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import CPUS_VARIABLE
 from quantfleet_runtime.core.cpus import cpu_limit
-from quantfleet_runtime.targets.context import Cache
+from quantfleet_runtime.store.cache import Cache
 from quantfleet_runtime.targets.rngd.bundle import read_bundle
 from quantfleet_runtime.targets.rngd.config import SHAPE_KEYS
 from quantfleet_runtime.targets.rngd.fxb import Fxb, require_fxb

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause
 from quantfleet_api.spec.data import Source
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.data.table import listed
 from quantfleet_runtime.models import adapter as lora
 from quantfleet_runtime.models.left_out import unused_adapters
 from quantfleet_runtime.models.listing import Listing, read_json
-from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, INDEX, Checkpoint
 from quantfleet_runtime.targets.rngd.merged import MergedCheckpoint, merged_config
 

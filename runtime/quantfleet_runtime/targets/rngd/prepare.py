@@ -12,11 +12,11 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import RngdSpec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, KERNELS
 from quantfleet_runtime.sources import fetch
 from quantfleet_runtime.store.cache import cache_tag
 from quantfleet_runtime.store.manifest import describe, file_digest
-from quantfleet_runtime.targets.context import Access
 from quantfleet_runtime.targets.rngd.bundle import take_bundle
 from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, Checkpoint, load_tokenizer
 from quantfleet_runtime.targets.rngd.config import SHAPE_KEYS

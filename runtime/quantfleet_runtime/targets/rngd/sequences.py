@@ -14,11 +14,11 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.root import RngdSpec
+from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.core.samples import DataNeeds, Sample
 from quantfleet_runtime.data import read_dataset
 from quantfleet_runtime.data.chats import Chat, content_of
-from quantfleet_runtime.targets.context import Access
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.gate.outputs import Scales
+from quantfleet_runtime.quantization.outcome import LayerSensitivity
 from quantfleet_runtime.quantization.probe import Probe
-from quantfleet_runtime.targets.base import LayerSensitivity
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import pure_inputs
 from quantfleet_runtime.targets.warboy.simulation import WEIGHTED, grids_of, weight_scales

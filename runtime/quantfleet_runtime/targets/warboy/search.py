@@ -13,9 +13,9 @@ from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.quantization.outcome import Candidate, Search
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.targets.base import Candidate, Search
 from quantfleet_runtime.targets.warboy.calibration import (
     Calibrated,
     calibrator_of,

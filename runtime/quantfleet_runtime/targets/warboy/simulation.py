@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.targets.base import OperatorUse
+from quantfleet_runtime.quantization.outcome import OperatorUse
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs
 from quantfleet_runtime.targets.warboy.ranges import validated

@@ -11,7 +11,8 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
-from quantfleet_runtime.targets.base import LayerSensitivity, Quantized, Target
+from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
+from quantfleet_runtime.targets.base import Target
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.targets.warboy import checks, sdk
 from quantfleet_runtime.targets.warboy.blame import blame
