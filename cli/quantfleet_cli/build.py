@@ -14,7 +14,8 @@ from quantfleet import output_folder
 from quantfleet.local_sources import local_root, stand_in_volumes
 from quantfleet.vendor_python import run_stage_in, warboy_python
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.jobs import BUILD_STAGES, ArtifactSummary, JobRequest, Stage, StageResult
+from quantfleet_api.jobs import ArtifactSummary, JobRequest, Stage, StageResult
+from quantfleet_api.profiles import image_of, stages_of
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.root import Spec
 from quantfleet_cli.serve import serve_folder, server_options
@@ -99,8 +100,10 @@ def _run_stages(
     run_here: Callable[[JobRequest], StageResult],
 ) -> StageResult:
     location, serving = baseline or (None, None)
-    stages: tuple[Stage, ...] = ("import",) if spec.artifact else BUILD_STAGES
-    vendor = warboy_python() if spec.target == "Warboy" and not spec.artifact else None
+    stages = stages_of(spec)
+    # RNGD's image only adds programs, which its stages look for. Warboy's is another Python.
+    vendors = [stage for stage in stages if image_of(spec, stage) == "warboy"]
+    run_there = partial(run_stage_in, warboy_python()) if vendors else run_here
     digests: dict[Stage, str] = {}
     for number, stage in enumerate(stages, 1):
         log.info("[%d/%d] %s", number, len(stages), stage)
@@ -113,7 +116,7 @@ def _run_stages(
             baseline=serving,
             baseline_repository=location,
         )
-        result = run_stage_in(vendor, request) if vendor and stage != "prepare" else run_here(request)
+        result = run_there(request) if stage in vendors else run_here(request)
         if result.cause or not result.digest:
             break
         digests[stage] = result.digest

@@ -22,8 +22,8 @@ from quantfleet_runtime.models.sentence_modules import unapplied
 from quantfleet_runtime.models.tokenizer import require_tokenizer
 from quantfleet_runtime.report import latency
 from quantfleet_runtime.stages.rows import Data, drop_refused, read_data
-from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.base import Target
+from quantfleet_runtime.targets import load_graph_target
+from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Task
@@ -59,7 +59,7 @@ class Inputs:
 
 
 def take_model(context: Context) -> Model:
-    spec, target = context.spec, load_target(context.spec.target)
+    spec, target = context.spec, load_graph_target(context.spec.target)
     _check_options(spec, target)
     log.info("Fetching the model")
     files, pin = fetch_model(spec.model, context.access)
@@ -77,7 +77,7 @@ def take_inputs(context: Context, model: Model) -> Inputs:
     with _explaining_layout(model.files, described):
         data = read_data(context, task)
         if described.tensors:
-            if load_target(context.spec.target).fixed_shapes:
+            if load_graph_target(context.spec.target).fixed_shapes:
                 described = _with_shapes(described, data[0].samples[0])
             drop_refused(data, create_task(described, context.scratch))
     return Inputs(replace(model, described=described), task, data)
@@ -86,7 +86,7 @@ def take_inputs(context: Context, model: Model) -> Inputs:
 def exporter_for(context: Context, model: Model) -> "Exporter":
     from quantfleet_runtime.models.export import Exporter
 
-    spec, max_opset = context.spec, load_target(context.spec.target).max_opset
+    spec, max_opset = context.spec, load_graph_target(context.spec.target).max_opset
     return Exporter(
         model.files, spec.model, model.described, spec.optimization, max_opset, context.scratch / "work"
     )
@@ -104,7 +104,7 @@ def try_model(context: Context, given: Inputs) -> Task:
     exporter, prepared = exporter_for(context, given.model), Prepared(context.scratch / "trial")
     if given.model.files.graph:
         exporter.export(given.data[0].samples, prepared.model_folder)
-        load_target(context.spec.target).check_model(context, prepared.model)
+        load_graph_target(context.spec.target).check_model(context, prepared.model)
     else:
         _ = exporter.original
         prepared.task_folder.mkdir(parents=True)
@@ -114,7 +114,7 @@ def try_model(context: Context, given: Inputs) -> Task:
     return task
 
 
-def _check_options(spec: BuildSpec, target: Target) -> None:
+def _check_options(spec: BuildSpec, target: GraphTarget) -> None:
     options = spec.optimization
     if target.max_opset and (options.opset or 0) > target.max_opset:
         raise Failure(

@@ -2,60 +2,33 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
+from quantfleet_api.profiles import PROFILES
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
 from quantfleet_runtime.core.access import Access
-from quantfleet_runtime.core.artifact import ArtifactInfo, read_info
+from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.core.full_disk import is_full_disk
-from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.scratch import scratch_folder
-from quantfleet_runtime.gate.comparison import read_comparison
+from quantfleet_runtime.stages.graph import GraphStages
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.cache import StoreCache, cache_tag
-from quantfleet_runtime.store.manifest import describe, file_digest
 from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets.base import Stages
 from quantfleet_runtime.targets.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def _prepare(run: Run) -> StageResult:
-    if run.is_language_model:
-        from quantfleet_runtime.targets.rngd.prepare import prepare_language_model
-
-        return StageResult(digest=prepare_language_model(run))
-    from quantfleet_runtime.stages.prepare import prepare  # The vendors' images lack what it imports.
-
-    output = run.new_folder("output")
-    prepare(run.context, output)
-    # Never restored, so nothing has checked the store's copy of the samples: send it again.
-    tag = cache_tag("prepare", run.request.spec)
-    return StageResult(digest=run.cache.store.push(output, tag, overwrite=True))
-
-
-def _calibrate(run: Run) -> StageResult:
-    if run.is_language_model:
-        from quantfleet_runtime.targets.rngd.calibrate import calibrate
-
-        return StageResult(digest=calibrate(run))
-    context, prepared, output = run.context, Prepared(run.pull("prepare")), run.new_folder("output")
-    target = load_target(context.spec.target)
-    inputs: dict[str, Any] = {
-        "target": context.spec.target,
-        "simulate": context.simulate,
-        "model": describe(prepared.model_folder).digest,
-        "samples": file_digest(prepared.samples_file("calibration")),
-        "options": target.calibration_inputs(context),
-    }
-    digest = run.cache("calibrate", inputs, output, lambda: target.calibrate(context, prepared, output))
-    return StageResult(digest=digest)
+def _stages(run: Run) -> Stages:
+    name = run.request.spec.get("target")
+    # The whole spec is validated only to refuse a target that this release does not know.
+    target = load_target(name if name in PROFILES else run.spec(Spec).target)
+    return target if isinstance(target, Stages) else GraphStages(target)
 
 
 def _quantize(run: Run) -> StageResult:
@@ -66,7 +39,7 @@ def _quantize(run: Run) -> StageResult:
         run.request = request.model_copy(update={"baseline": None})
     if digest := _earlier_revision(run, output) or run.cache.restore(tag, output):
         info = read_info(output)
-    elif (info := _build_artifact(run, output)).summary.gate.passed:
+    elif (info := _stages(run).quantize(run, output)).summary.gate.passed:
         digest = run.cache.save(tag, output)
     else:
         # Under another tag, so that a retry judges again and no later build takes it for a model.
@@ -94,25 +67,6 @@ def _verdict_tag(request: JobRequest, baseline: str | None) -> str:
     return cache_tag("quantize", inputs | {"named": request.baseline_repository is not None})
 
 
-def _build_artifact(run: Run, output: Path) -> ArtifactInfo:
-    if run.is_language_model:
-        from quantfleet_runtime.targets.rngd.finish import finish
-
-        return finish(run, output)
-    from quantfleet_runtime.stages.quantize import quantize
-    from quantfleet_runtime.stages.searches import KeptSearch
-    from quantfleet_runtime.targets.serving_artifact import graph_baseline
-
-    prepared, search = Prepared(run.pull("prepare")), KeptSearch(run)
-    context = replace(run.context, baseline=graph_baseline(run, prepared), search=search)
-    info = quantize(context, prepared, run.pull("calibrate"), output)
-    # After any other failure a retry must search again, and may find a better recipe.
-    comparison = read_comparison(output)
-    if info.summary.gate.passed or (comparison and comparison.reason == info.verdict):
-        search.keep()
-    return info
-
-
 def _import(run: Run) -> StageResult:
     from quantfleet_runtime.stages.importing import import_artifact
 
@@ -123,8 +77,8 @@ def _import(run: Run) -> StageResult:
 
 
 _STAGES: dict[Stage, Callable[[Run], StageResult]] = {
-    "prepare": _prepare,
-    "calibrate": _calibrate,
+    "prepare": lambda run: StageResult(digest=_stages(run).prepare(run)),
+    "calibrate": lambda run: StageResult(digest=_stages(run).calibrate(run)),
     "quantize": _quantize,
     "import": _import,
 }

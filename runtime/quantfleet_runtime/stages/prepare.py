@@ -20,7 +20,7 @@ from quantfleet_runtime.report import latency
 from quantfleet_runtime.stages.intake import check_task, exporter_for, take_inputs, take_model
 from quantfleet_runtime.stages.rows import split_rows, write_splits
 from quantfleet_runtime.store import manifest
-from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets import load_graph_target
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Task
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare(context: Context, output: Path) -> None:
-    spec, prepared, target = context.spec, Prepared(output), load_target(context.spec.target)
+    spec, prepared, target = context.spec, Prepared(output), load_graph_target(context.spec.target)
     given = take_inputs(context, take_model(context))
     files, pin, described, data = given.model.files, given.model.pin, given.model.described, given.data
     split_rows(spec, given.task, data)

@@ -28,8 +28,8 @@ from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
 from quantfleet_runtime.report.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.stages.judging import Judging
-from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.targets.base import Target
+from quantfleet_runtime.targets import load_graph_target
+from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task, self_check
 from quantfleet_runtime.tasks.base import Task
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Path) -> ArtifactInfo:
     """A failed gate returns normally, and leaves only artifact.json and the report in `output`."""
     spec, rows = context.spec, prepared.gate()
-    target, task = load_target(spec.target), load_task(prepared.task_folder)
+    target, task = load_graph_target(spec.target), load_task(prepared.task_folder)
     labels = [label for label in rows.labels if label is not None]
     require_enough(spec.gate, len(rows))
     criterion = check_gate(spec.gate, task, labelled=bool(labels))
@@ -132,7 +132,7 @@ def _record_self_check(
 
 def _report(
     context: Context,
-    target: Target,
+    target: GraphTarget,
     task: Task,
     prepared: Prepared,
     quantized: Quantized,

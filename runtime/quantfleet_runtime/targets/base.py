@@ -5,13 +5,33 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from quantfleet_runtime.core.artifact import ArtifactInfo
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
 from quantfleet_runtime.targets.context import Context
+from quantfleet_runtime.targets.run import Run
 
 
-class Target(ABC):
+class Stages(ABC):
+    """The three stages of a build. A target whose models have no ONNX graph brings its own."""
+
+    @abstractmethod
+    def prepare(self, run: Run) -> str:
+        """Returns the digest of what it pushed for the later stages."""
+
+    @abstractmethod
+    def calibrate(self, run: Run) -> str:
+        """Returns the digest of what it pushed for the last stage."""
+
+    @abstractmethod
+    def quantize(self, run: Run, output: Path) -> ArtifactInfo:
+        """Judges the model, and fills `output` through `publish`. A failed gate returns normally."""
+
+
+class GraphTarget(ABC):
+    """A target for ONNX graphs. These share their stages, and differ only in the steps below."""
+
     scored_on: Literal["Artifact", "Simulation"]
     max_opset: int | None = None
     fixed_shapes: bool = False

@@ -21,7 +21,7 @@ from quantfleet_runtime.quantization.search import search
 from quantfleet_runtime.quantization.selection import check_names
 from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.targets.base import Target
+from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import load_task
 
@@ -32,7 +32,7 @@ _REFERENCE_SHARE = 0.1
 """Of the search's time, for the float model's answers. It bounds the tuning rows of a slow model."""
 
 
-class Cpu(Target):
+class Cpu(GraphTarget):
     scored_on = "Artifact"
 
     def check_build(self, context: Context, task: str) -> None:

@@ -26,11 +26,6 @@ class Run:
         # Whether a local path may be read is for `Access` to say.
         return kind.model_validate(self.request.spec, context=LOCAL)
 
-    @property
-    def is_language_model(self) -> bool:
-        """These have no ONNX graph, so their stages share only the store and the cache with the others."""
-        return self.request.spec.get("target") == "RNGD"
-
     def new_folder(self, name: str) -> Path:
         (self.folder / name).mkdir()
         return self.folder / name

@@ -12,7 +12,7 @@ from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
-from quantfleet_runtime.targets.base import Target
+from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.targets.warboy import checks, sdk
 from quantfleet_runtime.targets.warboy.blame import blame
@@ -42,7 +42,7 @@ from quantfleet_runtime.tasks.settings import TaskSettings
 log = logging.getLogger(__name__)
 
 
-class WarboyTarget(Target):
+class WarboyTarget(GraphTarget):
     scored_on = "Simulation"
     max_opset = checks.MAX_OPSET
     fixed_shapes = True
