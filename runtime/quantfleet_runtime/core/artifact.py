@@ -1,6 +1,7 @@
 """The files of an artifact, and the checks that stand between one and traffic."""
 
 import json
+import shutil
 from pathlib import Path
 
 from pydantic import Field, ValidationError
@@ -44,6 +45,18 @@ class ArtifactInfo(Record):
     execution: Execution = Execution()
     verdict: str = ""
     """Why the gate passed or failed, in a sentence."""
+
+
+def publish(info: ArtifactInfo, staged: Path, output: Path) -> None:
+    """The only way from a build into an artifact: everything if the gate passed, or else only the report.
+
+    artifact.json comes last, so a stage that dies half way leaves nothing that a server would accept.
+    """
+    output.mkdir(parents=True, exist_ok=True)
+    for path in sorted(staged.iterdir()):
+        if info.summary.gate.passed or path.name in (REPORT, REPORT_PAGE):
+            shutil.move(path, output / path.name)
+    (output / INFO).write_text(info.as_json(indent=2) + "\n")
 
 
 def read_info(folder: Path) -> ArtifactInfo:

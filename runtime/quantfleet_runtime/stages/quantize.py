@@ -1,8 +1,4 @@
-"""The last stage: quantize, gate, and write an artifact or only the report of its failure.
-
-The model is built in scratch space and reaches `output` only after it has passed, with artifact.json
-last, so a stage that dies half way leaves nothing that a server would accept.
-"""
+"""The last stage: quantize, gate, and write an artifact or only the report of its failure."""
 
 import filecmp
 import logging
@@ -14,7 +10,14 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
-from quantfleet_runtime.core.artifact import INFO, MODEL, REPORT_PAGE, TASK_FOLDER, ArtifactInfo, Execution
+from quantfleet_runtime.core.artifact import (
+    MODEL,
+    REPORT_PAGE,
+    TASK_FOLDER,
+    ArtifactInfo,
+    Execution,
+    publish,
+)
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
@@ -100,19 +103,15 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     for warning in report.warnings:
         log.warning("%s", warning)
 
-    output.mkdir(parents=True, exist_ok=True)
-    if verdict.passed:
-        for path in sorted(staged.iterdir()):
-            shutil.move(path, output / path.name)
-    report.write(output)
-    (output / REPORT_PAGE).write_text(render_page(report), encoding="utf-8", errors="replace")
+    report.write(staged)
+    (staged / REPORT_PAGE).write_text(render_page(report), encoding="utf-8", errors="replace")
     info = ArtifactInfo(
         target=spec.target,
         summary=_summary(report, quantized, simulate=context.simulate),
         execution=execution,
         verdict=verdict.reason,
     )
-    (output / INFO).write_text(info.as_json(indent=2) + "\n")
+    publish(info, staged, output)
     return info
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel
 from quantfleet_api.spec.root import RngdSpec
-from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, INFO, KERNELS, ArtifactInfo
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, KERNELS, ArtifactInfo, publish
 from quantfleet_runtime.report.summary import brief_warnings
 from quantfleet_runtime.targets.rngd.advice import advise
 from quantfleet_runtime.targets.rngd.baseline import compare, score_serving
@@ -57,22 +57,23 @@ def finish(run: Run, output: Path) -> ArtifactInfo:
     advice = advise(spec, prepared.facts, verdict)
     report = report_of(prepared.facts, verdict, advice, checkpoint.size_bytes, calibrated)
 
+    staged = run.new_folder("artifact")
     if verdict.passed:
         if not run.request.simulate and spec.rngd.kernels:
-            prepared.pull(KERNELS).rename(output / KERNELS)
+            prepared.pull(KERNELS).rename(staged / KERNELS)
         elif not run.request.simulate:
-            compile_kernels(plan, run.cache, run.new_folder("kernels"), output / KERNELS)
+            compile_kernels(plan, run.cache, run.new_folder("kernels"), staged / KERNELS)
         tokenizer = load_tokenizer(checkpoint.folder)
         write_prompts(
-            output,
+            staged,
             choose_prompts(passages, scores, {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}),
         )
-        checkpoint.folder.rename(output / CHECKPOINT_FOLDER)
-    report.write(output)
+    checkpoint.folder.rename(staged / CHECKPOINT_FOLDER)
+    report.write(staged)
     info = ArtifactInfo(
         target=spec.target, summary=_summary(report, plan, run.request.simulate), verdict=verdict.reason
     )
-    (output / INFO).write_text(info.as_json(indent=2) + "\n")
+    publish(info, staged, output)
     return info
 
 
