@@ -149,7 +149,7 @@ def echo(folder):
 
 
 def centred(folder, **options):
-    """Subtracts the whole batch's mean, so that batch mates change an answer."""
+    """Subtracts the whole batch's mean, so that the other rows in the batch change an answer."""
     return write(
         folder,
         [helper.make_node("ReduceMean", ["x"], ["mean"]), helper.make_node("Sub", ["x", "mean"], ["y"])],

@@ -32,8 +32,8 @@ class Execution(Record):
 
     session_config: dict[str, str] = Field(default_factory=dict)
     independent_rows: bool = True
-    """False where an answer depends on its batch mates, as with dynamic quantization. Each sample runs
-    alone then."""
+    """False where an answer depends on the other rows in the batch, as with dynamic quantization. Each
+    sample runs alone then."""
     fixed_batch_size: int | None = None
     """The only batch size that the compiled model takes."""
 

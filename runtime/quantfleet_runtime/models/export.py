@@ -143,11 +143,11 @@ class Exporter:
         _ = self._given_engine  # ONNX Runtime says best what is wrong with a graph.
         model = onnx_file.load(self._given_graph, header, settings, self.options.opset, self.max_opset)
         same_shape = [row for row in rows if _shapes(row) == _shapes(rows[0])]
-        mates = parity.batch_mates(task, same_shape, 3)
-        fixed, axes = onnx_file.settle_batch_axis(model, header, mates, self.scratch / "batched")
+        batch = parity.rows_for_batch(task, same_shape, 3)
+        fixed, axes = onnx_file.settle_batch_axis(model, header, batch, self.scratch / "batched")
         declared = max(spec.shape[0] for spec in header.inputs)
         if declared > 1:
-            probes = [collate(parity.batch_mates(task, rows, declared), task.pad_values)]
+            probes = [collate(parity.rows_for_batch(task, rows, declared), task.pad_values)]
         else:
             probes = parity.probes(task, rows)[: 2 if fixed or declared == 1 else 3]
         expected = [batch_first(outputs, axes) for outputs in _run_original(self._run_given, probes)]

@@ -139,7 +139,7 @@ def _load(files: ModelFiles, source: ModelSource, task: str) -> Any:
         config.use_cache = False
         loader = getattr(transformers, _CLASSES[task])
         if task == "Embedding" and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
-            loader = transformers.AutoModelForTextEncoding  # Of T5 and its kin, the encoder alone.
+            loader = transformers.AutoModelForTextEncoding  # Only the encoder, for models like T5.
         model, info = loader.from_pretrained(
             files.folder,
             config=config,

@@ -19,10 +19,10 @@ TOLERANCE = 2e-3
 def probes(task: Task, rows: Sequence[Tensors]) -> list[Tensors]:
     """The shortest and the longest row alone, and a batch: shapes that an export was not traced with."""
     by_size = sorted(rows, key=lambda row: sum(tensor.size for tensor in row.values()))
-    return [by_size[0], by_size[-1], collate(batch_mates(task, rows, 3), task.pad_values)]
+    return [by_size[0], by_size[-1], collate(rows_for_batch(task, rows, 3), task.pad_values)]
 
 
-def batch_mates(task: Task, rows: Sequence[Tensors], count: int) -> list[Tensors]:
+def rows_for_batch(task: Task, rows: Sequence[Tensors], count: int) -> list[Tensors]:
     """`count` rows that can share a batch, repeated if there are too few."""
 
     def rigid(row: Tensors) -> list[tuple[int, ...]]:

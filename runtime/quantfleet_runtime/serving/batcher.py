@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 _MAX_PADDING = 1.15
 """On a CPU, padding costs as much as real tokens do, so only rows of about one length share a batch."""
 _LOOKAHEAD = 64
-"""How far down the queue batch mates are sought."""
+"""How far down the queue to look for other rows for a batch."""
 
 
 @dataclass(slots=True)
@@ -88,7 +88,7 @@ class Batcher:
     def _add(
         self, tensors: Tensors, decode: Callable[[Tensors], Any] | None, future: "asyncio.Future[Any]"
     ) -> None:
-        # Only a task's samples are padded: a caller of raw tensors would get its batch mates' length back.
+        # Only a task's samples are padded: raw tensors would come back at the length of the batch's longest.
         kind: Hashable = None
         length = 0
         if self.batch_size > 1:

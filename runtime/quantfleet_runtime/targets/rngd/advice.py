@@ -7,10 +7,10 @@ from quantfleet_api.spec.root import RngdSpec
 from quantfleet_runtime.gate.comparison import Comparison
 from quantfleet_runtime.report.advice import Advice, paste
 from quantfleet_runtime.targets.rngd.prepared import Facts
-from quantfleet_runtime.targets.rngd.verdict import Check, Verdict
+from quantfleet_runtime.targets.rngd.verdict import Check, LanguageModelGate
 
 
-def advise(spec: RngdSpec, facts: Facts, verdict: Verdict) -> list[Advice]:
+def advise(spec: RngdSpec, facts: Facts, verdict: LanguageModelGate) -> list[Advice]:
     if not verdict.finite:
         return [Advice(text="Copy the model's weights again, or name a sound checkpoint in model.uri.")]
     if verdict.original_perplexity > verdict.max_perplexity:
@@ -21,7 +21,7 @@ def advise(spec: RngdSpec, facts: Facts, verdict: Verdict) -> list[Advice]:
     return [advice for place, advice in enumerate(found) if advice not in found[:place]]
 
 
-def _own_limits(spec: RngdSpec, facts: Facts, verdict: Verdict) -> Iterator[Advice]:
+def _own_limits(spec: RngdSpec, facts: Facts, verdict: LanguageModelGate) -> Iterator[Advice]:
     missed = [check for check in verdict.checks if not check.within(check.value)]
     if missed and facts.calibrates and spec.calibration:
         yield paste(
@@ -41,7 +41,7 @@ def _own_limits(spec: RngdSpec, facts: Facts, verdict: Verdict) -> Iterator[Advi
         yield _hard_text(verdict)
 
 
-def _baseline(verdict: Verdict, baseline: Comparison) -> Advice:
+def _baseline(verdict: LanguageModelGate, baseline: Comparison) -> Advice:
     rise, limit, interval = baseline.drop_points, baseline.max_drop_points, baseline.interval
     if rise is None or limit is None or interval is None:
         text = "Remove gate.baseline for one build, to replace a revision that cannot be compared."
@@ -57,7 +57,7 @@ def _baseline(verdict: Verdict, baseline: Comparison) -> Advice:
     )
 
 
-def _hard_text(verdict: Verdict) -> Advice:
+def _hard_text(verdict: LanguageModelGate) -> Advice:
     return paste(
         "Check that the weights and the tokenizer belong together; if the text is just this hard, raise "
         "gate.maxPerplexity.",
@@ -65,7 +65,7 @@ def _hard_text(verdict: Verdict) -> Advice:
     )
 
 
-def _more_tokens(verdict: Verdict) -> Advice:
+def _more_tokens(verdict: LanguageModelGate) -> Advice:
     return paste(
         "Score more tokens, so that the whole interval can lie within the limit.",
         gate={"maxTokens": min(4 * verdict.tokens, 10_000_000)},

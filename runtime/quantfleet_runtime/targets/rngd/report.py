@@ -11,7 +11,7 @@ from quantfleet_runtime.report.document import Size, tool_versions
 from quantfleet_runtime.report.templates import render
 from quantfleet_runtime.targets.rngd.fp8 import RECIPES
 from quantfleet_runtime.targets.rngd.prepared import Facts
-from quantfleet_runtime.targets.rngd.verdict import Verdict
+from quantfleet_runtime.targets.rngd.verdict import LanguageModelGate
 
 
 class Report(Record):
@@ -20,7 +20,7 @@ class Report(Record):
     task: str = "TextGeneration"
     recipe: dict[str, Any]
     compared_with: str
-    gate: Verdict
+    gate: LanguageModelGate
     size: Size
     warnings: list[str]
     advice: list[Advice]
@@ -36,7 +36,7 @@ class Report(Record):
 
 
 def report_of(
-    facts: Facts, verdict: Verdict, advice: list[Advice], size_bytes: int, calibration_rows: int
+    facts: Facts, verdict: LanguageModelGate, advice: list[Advice], size_bytes: int, calibration_rows: int
 ) -> Report:
     plan = facts.plan
     return Report(

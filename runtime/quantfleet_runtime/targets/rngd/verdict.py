@@ -45,7 +45,7 @@ class Check(Record):
         return f"{self.name} is {self.shown(self.value)}{interval}, and {self.field} is {self.limit:g}"
 
 
-class Verdict(Record):
+class LanguageModelGate(Record):
     passed: bool
     reason: str
     original_perplexity: float
@@ -64,7 +64,7 @@ class Verdict(Record):
     """Whether both models computed numbers."""
     baseline: Comparison | None = None
 
-    def against(self, baseline: Comparison) -> "Verdict":
+    def against(self, baseline: Comparison) -> "LanguageModelGate":
         """The verdict, once the serving revision is taken into account."""
         refused = {"passed": False, "reason": baseline.reason} if self.passed and not baseline.passed else {}
         return self.model_copy(update={"baseline": baseline, **refused})
@@ -84,7 +84,7 @@ class Verdict(Record):
         ]
 
 
-def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -> Verdict:
+def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -> LanguageModelGate:
     """`lengths` are the sequences' numbers of scored tokens."""
     raw = (scores.original_loss, scores.loss, scores.divergence)
     before, after, divergence = map(finite_losses, raw)
@@ -145,7 +145,7 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
         f"perplexity went from {original:.2f} to {quantized:.2f}, with a KL divergence of "
         f"{checks[1].value:.4f} and top-1 agreement of {agreed[0]:.2f}%"
     )
-    return Verdict(
+    return LanguageModelGate(
         passed=not problems,
         reason="; ".join(problems) or held,
         original_perplexity=original,
