@@ -964,9 +964,9 @@ spec:
                     type: number
                     maximum: 100
                     minimum: 0
-                    description: How many percentage points a single class, or a single value of a `slices` column,
-                      may fall. One fails where its rows prove a larger drop. When unset, only a class that lost
-                      over half of its rows fails.
+                    description: How many percentage points a class's recall or precision, a slice's score or the
+                      similarity of a tensor output's channels may fall. When unset, only a ruined class or output
+                      fails.
                   slices:
                     type: array
                     items:
@@ -1542,7 +1542,7 @@ spec:
                     type: integer
                     maximum: 10000
                     minimum: 0
-                    description: 'How often a build is retried after a passing fault, such as an eviction or an
+                    description: 'How often a build is retried after a transient error, such as an eviction or an
                       unreachable source. The pause doubles from 10 seconds to 15 minutes. Bad input is never retried.
                       Default: 30.'
                   ttlSecondsAfterFinished:
