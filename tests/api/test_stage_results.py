@@ -31,3 +31,10 @@ def test_long_advice_shares_a_termination_message_with_the_cause():
     read = StageResult.model_validate_json(result.as_termination_message())
     assert read.summary.advice.startswith("Try " + "한" * 100)
     assert read.message.startswith("fell " * 50)
+
+
+@pytest.mark.parametrize("stage", ["prepare", "calibrate", "quantize"])
+def test_an_unknown_target_is_refused(stage, tmp_path):
+    result = run_stage(JobRequest(stage=stage, spec={"target": "TPU"}, repository=str(tmp_path)))
+    assert result.cause is Cause.INVALID_SPEC
+    assert result.message.startswith("spec.target: ")
