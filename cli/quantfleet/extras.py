@@ -1,4 +1,4 @@
-"""Says how to install what a command lacks."""
+"""Says how to install what a command or a function lacks."""
 
 import json
 import shlex
@@ -16,11 +16,11 @@ _MODULES = {
 }
 
 
-def require_extra(extra: str | None, command: str) -> None:
+def require_extra(extra: str | None, caller: str) -> None:
     if extra and (missing := [name for name in _MODULES[extra] if find_spec(name) is None]):
         raise Failure(
             Cause.TOOL_MISSING,
-            f"`quantfleet {command}` needs the {extra} extra ({missing[0]} is missing); install it with:\n"
+            f"`{caller}` needs the {extra} extra ({missing[0]} is missing); install it with:\n"
             f"  {shlex.quote(sys.executable)} -m pip install {requirement(extra)}",
         )
 

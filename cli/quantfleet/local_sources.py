@@ -2,27 +2,28 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from quantfleet.manifest import StrPath
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import Spec
 
 _NAME = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
 
 
-def local_root(file: str, spec: Spec) -> Path:
+def local_root(folder: Path, spec: Spec) -> Path:
     """The manifest's folder, unless more of its relative paths exist from the working directory."""
     paths = [source.uri for source in spec.sources() if "://" not in source.uri]
-    roots = (Path(file).absolute().parent, Path.cwd())
+    roots = (folder, Path.cwd())
     return max(roots, key=lambda root: sum((root / path).exists() for path in paths))
 
 
-def stand_in_volumes(folder: Path, claims: Sequence[str], objects: Sequence[dict[str, Any]]) -> Path:
+def stand_in_volumes(folder: Path, claims: Mapping[str, StrPath], objects: Sequence[dict[str, Any]]) -> Path:
     """Lays out `--volume` folders, and the ConfigMaps of the manifest's file, as a Job would see them."""
     (folder / "pvc").mkdir(parents=True)
-    for claim, _, path in (text.partition("=") for text in claims):
+    for claim, path in claims.items():
         if not _NAME.fullmatch(claim) or not path or not Path(path).is_dir():
             raise Failure(
                 Cause.INVALID_SPEC, f"--volume {claim}={path}: write CLAIM=DIR, with a folder that exists"

@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
     module, _, function = args.handler.partition(":")
     try:
-        require_extra(args.extra, args.command)
+        require_extra(args.extra, f"quantfleet {args.command}")
         code: int | None = getattr(import_module(f"quantfleet_cli.{module}"), function)(args)
         sys.stdout.flush()
         return code or 0

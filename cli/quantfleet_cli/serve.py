@@ -27,7 +27,7 @@ def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: 
     name, digest = output_folder.verify(folder)
     language_model = read_info(folder).target == "RNGD"
     if language_model and args.simulate_npus:
-        require_extra("build", "serve --simulate-npus")
+        require_extra("build", "quantfleet serve --simulate-npus")
     if not language_model and options.has("tool_call_parser", "reasoning_parser"):
         raise Failure(
             Cause.INVALID_SPEC, "toolCallParser and reasoningParser apply only to RNGD; remove them"

@@ -18,7 +18,7 @@ def quantfleet(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("quantfleet_cli.build.show_progress", lambda: None)
     monkeypatch.setattr("quantfleet_cli.build.signal.signal", lambda *_: None)
-    monkeypatch.setattr("quantfleet_cli.build.warboy_python", lambda: "not reached")
+    monkeypatch.setattr("quantfleet.building.warboy_python", lambda: "not reached")
 
     def run(*arguments):
         capsys.readouterr()

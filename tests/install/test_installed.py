@@ -152,7 +152,10 @@ def test_run_and_serve_name_their_missing_extras_and_then_a_text_model_answers(b
     artifact = builder.folder / "reviews"
 
     assert builder.labels(requests, "run", "model.yaml", "--output", artifact) == expected
-    assert advised("serve", artifact).labels(requests, "serve", artifact) == expected
+    server = advised("serve", artifact)
+    assert server.labels(requests, "serve", artifact) == expected
+    script = "import quantfleet, sys; print(quantfleet.load(sys.argv[1]).predict(text=sys.argv[2])['label'])"
+    assert run(server.python, "-I", "-c", script, artifact, sentences[0][0]).strip() == expected[0]
 
 
 @pytest.mark.parametrize("origin", ["wheel"], indirect=True)  # The SDK leaves few versions to choose from.

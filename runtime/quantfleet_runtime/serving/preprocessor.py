@@ -16,7 +16,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.delivery import Delivery
 from quantfleet_runtime.serving.errors import invalid, too_large
-from quantfleet_runtime.tasks.base import Answer, Task
+from quantfleet_runtime.tasks.base import Answer, Encoded, Task
 
 _LOOKS_LIKE_BASE64 = re.compile(rb"data:|[A-Za-z0-9+/]{48}")
 """No image format starts this way."""
@@ -58,19 +58,24 @@ class Preprocessor:
 
     def _prepare(self, sample: dict[str, Any], where: str, future: "asyncio.Future[Answer]") -> None:
         try:
-            if "image" in sample:
-                sample["image"] = _image_file(sample["image"])
-            encoded = self._task.encode(sample)
+            encoded = encode(self._task, sample)
             self._batcher.add_sample(encoded.tensors, partial(self._task.decode, encoded), future)
-        except Failure as failure:
-            refuse = too_large if failure.cause is Cause.LIMIT_EXCEEDED else invalid
-            self._delivery.send([(future, refuse(where + failure.message))])
         except BaseException as error:  # A tokenizer's panic is no Exception, and must not end the thread.
-            failed = error if isinstance(error, Exception) else RuntimeError(type(error).__name__)
-            if "image" in sample and not isinstance(error, MemoryError):
-                # The self-check proves this code on good images, and decoders fail on bad ones in many ways.
-                failed = invalid(f"{where}the image is damaged ({error})")
-            self._delivery.send([(future, failed)])
+            self._delivery.send([(future, explain(error, sample, where))])
+
+
+def encode(task: Task, sample: dict[str, Any]) -> Encoded:
+    return task.encode(sample | {"image": _image_file(sample["image"])} if "image" in sample else sample)
+
+
+def explain(error: BaseException, sample: dict[str, Any], where: str) -> Exception:
+    """A `RequestError` if the sample is at fault."""
+    if isinstance(error, Failure):
+        return (too_large if error.cause is Cause.LIMIT_EXCEEDED else invalid)(where + error.message)
+    if "image" in sample and not isinstance(error, MemoryError):
+        # The self-check proves this code on good images, and decoders fail on bad ones in many ways.
+        return invalid(f"{where}the image is damaged ({error})")
+    return error if isinstance(error, Exception) else RuntimeError(type(error).__name__)
 
 
 def _image_file(value: str | bytes) -> bytes:
