@@ -87,9 +87,7 @@ def _baseline(folder: Path | None, spec: Spec) -> tuple[str, str] | None:
     """The folder as a store's location, and the digest of its artifact."""
     if folder is None:
         if spec.gate.baseline:
-            log.warning(
-                "gate.baseline does not apply, because no --baseline names an artifact to compare with"
-            )
+            log.info("gate.baseline does not apply, because no --baseline names an artifact to compare with")
         return None
     if spec.artifact:
         message = "--baseline: spec.artifact is imported as it is, with no rows to compare on; leave it out"

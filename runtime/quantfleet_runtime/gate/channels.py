@@ -78,7 +78,7 @@ class Channels:
         spread, probable = self._spread[group], (self.low[group] >= 0) & (self.high[group] <= 1)
         # Each of a few measurements means something, whatever its size.
         few = len(self._spread) <= _FEW_CHANNELS
-        return group[(spread >= _FAINT * spread.max()) | (few & ~probable)]
+        return np.compress((spread >= _FAINT * spread.max()) | (few & ~probable), group)
 
     def may_be_noise(self, members: Indices) -> bool:
         """Whether they fire on a row or two, or are a tiny exception among large channels."""
@@ -90,7 +90,8 @@ class Channels:
     def errors(self, row: int, actual: NDArray[Any]) -> Rows:
         """By channel: one row's error, where 1 is as far off as a constant would be on average."""
         error = self._split(self._rows[row]) - self._split(actual)
-        return np.sqrt(np.square(error).mean(axis=1)) / self._scale
+        relative: Rows = np.sqrt(np.square(error).mean(axis=1)) / self._scale
+        return relative
 
     def compare(self, answers: Sequence[NDArray[Any]]) -> tuple[Rows, NDArray[np.bool_]]:
         """By channel: its error over all rows, and whether it has lost its signal."""

@@ -79,7 +79,8 @@ def judge_classes(
     counted = [
         (
             sum(tally[index, True, a, b] for a in (True, False) for b in (True, False)),
-            *(_counts(tally, index, right) for right in (True, False)),
+            _counts(tally, index, right=True),
+            _counts(tally, index, right=False),
         )
         for index in range(len(task.classes))
     ]

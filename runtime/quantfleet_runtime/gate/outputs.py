@@ -150,5 +150,5 @@ class Scales:
                 return 1.0
             for channels in axes:
                 errors = channels.errors(row, actual)
-                worst = max([worst, *(np.mean(errors[channels.strong(g)]) for g in channels.groups[1:])])
-        return min(float(worst), 1.0)
+                worst = max([worst, *(float(errors[channels.strong(g)].mean()) for g in channels.groups[1:])])
+        return min(worst, 1.0)
