@@ -24,7 +24,7 @@ def run(args: Namespace) -> None:
     manifest = read_manifest(args.file, args.name)
     options = server_options(args.server_options, manifest.model.spec.serving.as_written())
     with scratch_folder() as scratch:
-        folder = args.output or scratch
+        folder = args.output or scratch / "artifact"  # Not `scratch` itself, which is locked already.
         _build(manifest, args, folder)
         serve_folder(folder, args, *options)
 
