@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from quantfleet_api.spec.data import Source, mounted, public_uri
 from quantfleet_api.spec.gate import Baseline
 from quantfleet_api.spec.root import BuildSpec, RngdSpec
 from quantfleet_runtime.core.access import Access
+from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import has_own_preprocessing
 from quantfleet_runtime.stages.intake import take_inputs, take_model, try_model
@@ -44,7 +44,7 @@ def init(args: Namespace) -> None:
     manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}
     if problems := read_manifests(yaml.safe_dump(manifest).encode(), local=True).problems:
         raise Failure(Cause.INVALID_SPEC, "\n".join(problem.text for problem in problems))
-    with tempfile.TemporaryDirectory(prefix="quantfleet-") as scratch:
+    with scratch_folder() as scratch:
         sources = [spec["model"], spec["calibration"]["data"], *spec["gate"].values()]
         mounts = (source["uri"] for source in sources if mounted(Source.model_construct(uri=source["uri"])))
         if unseen := next(mounts, None):
@@ -52,9 +52,9 @@ def init(args: Namespace) -> None:
             if args.task in _CLASSIFIERS:
                 spec["gate"]["maxClassDropPoints"] = _MAX_CLASS_DROP_POINTS
         elif args.target == "RNGD":
-            _fit_language_model(spec, Path(scratch))
+            _fit_language_model(spec, scratch)
         else:
-            _fit(spec, Path(scratch))
+            _fit(spec, scratch)
     for source in sources:
         if "://" not in source["uri"]:
             _note(f"{source['uri']} is a local path; for a cluster, move it to a volume or a bucket")
