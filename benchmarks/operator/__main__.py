@@ -19,7 +19,7 @@ from benchmarks.operator.kubelet import Kubelet
 from benchmarks.operator.process import Operator, install_chart
 from hack.host import Problem, command_line, wait_for
 from hack.testbed.instance import Instance, obstacle
-from quantfleet_operator.cluster.kinds import MODEL, NODE, Kind
+from quantfleet_operator.kube.kinds import MODEL, NODE, Kind
 from quantfleet_operator.main import load_settings
 from quantfleet_operator.naming import Key
 

@@ -9,7 +9,7 @@ import urllib3
 
 from hack.host import Problem
 from hack.testbed.instance import Instance
-from quantfleet_operator.cluster.kinds import Kind
+from quantfleet_operator.kube.kinds import Kind
 
 KubeObject = dict[str, Any]
 

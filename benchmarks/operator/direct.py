@@ -15,8 +15,8 @@ from kubernetes.aio import client, config
 
 from benchmarks.operator.api import Api, KubeObject
 from hack.testbed.instance import Instance
-from quantfleet_operator.cluster.client import Client
-from quantfleet_operator.cluster.kinds import EVENT, WATCHED, Kind
+from quantfleet_operator.kube.client import Client
+from quantfleet_operator.kube.kinds import EVENT, WATCHED, Kind
 
 _SAMPLE = 400
 """Writes sent of each kind. Their cost is scaled to the operator's count."""

@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Sequence
 
-from quantfleet_operator import metrics
 from quantfleet_operator.builds.plan import LONGEST_NOTICE
 from quantfleet_operator.clock import timestamp_of
-from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.kinds import EVENT, MODEL
 from quantfleet_operator.conditions import Verdict, condition
+from quantfleet_operator.control import metrics
+from quantfleet_operator.kube.client import ApiError, Client
+from quantfleet_operator.kube.kinds import EVENT, MODEL
 from quantfleet_operator.ledger import read_ledger
 from quantfleet_operator.reconcile import Desired
 from quantfleet_operator.serving.contract import KubeObject, Notice

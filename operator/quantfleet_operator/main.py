@@ -20,16 +20,16 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_operator import logs, metrics, probes
-from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.credentials import load_configuration
-from quantfleet_operator.cluster.kinds import MODEL
-from quantfleet_operator.cluster.lease import Lease
-from quantfleet_operator.cluster.watches import Watches
-from quantfleet_operator.cluster.wire import DEEPEST_NESTING
-from quantfleet_operator.controller import Controller
-from quantfleet_operator.metrics_page import MetricsPage
-from quantfleet_operator.scraper import Scraper
+from quantfleet_operator.control import logs, metrics, probes
+from quantfleet_operator.control.controller import Controller
+from quantfleet_operator.control.lease import Lease
+from quantfleet_operator.control.metrics_page import MetricsPage
+from quantfleet_operator.control.scraper import Scraper
+from quantfleet_operator.control.watches import Watches
+from quantfleet_operator.kube.client import ApiError, Client
+from quantfleet_operator.kube.credentials import load_configuration
+from quantfleet_operator.kube.kinds import MODEL
+from quantfleet_operator.kube.wire import DEEPEST_NESTING
 from quantfleet_operator.settings import Settings
 
 

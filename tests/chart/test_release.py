@@ -9,7 +9,7 @@ from benchmarks.operator.api import Api
 from benchmarks.operator.kubelet import Kubelet
 from benchmarks.operator.process import NAMESPACE, Operator, install_chart
 from hack.host import ROOT, Problem, wait_for
-from quantfleet_operator.cluster.kinds import DEPLOYMENT, POD, Kind
+from quantfleet_operator.kube.kinds import DEPLOYMENT, POD, Kind
 from tests.support.cluster import Kube, running_cluster
 from tests.support.operator_rig import Rig
 

@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hack.host import ROOT
 from quantfleet_api.crd import crd
+from quantfleet_operator.control.metrics_page import MetricsPage
 from quantfleet_operator.main import load_settings
-from quantfleet_operator.metrics_page import MetricsPage
 from tests.support.build_world import BuildWorld
 from tests.support.programs import program
 

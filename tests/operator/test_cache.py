@@ -1,9 +1,9 @@
 import pytest
 
-from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.drift import satisfies
-from quantfleet_operator.cluster.kinds import NODE, POD, SERVICE
-from quantfleet_operator.cluster.wire import Identity
+from quantfleet_operator.kube.cache import Cache
+from quantfleet_operator.kube.drift import satisfies
+from quantfleet_operator.kube.kinds import NODE, POD, SERVICE
+from quantfleet_operator.kube.wire import Identity
 from quantfleet_operator.naming import STAGE_LABEL, Key
 
 

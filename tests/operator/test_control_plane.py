@@ -11,8 +11,8 @@ from hack.host import wait_for
 from quantfleet_api import RETRY_ANNOTATION
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import StageResult
-from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.kinds import (
+from quantfleet_operator.kube.cache import Cache
+from quantfleet_operator.kube.kinds import (
     BUDGET,
     CONFIG_MAP,
     DAEMON_SET,
@@ -24,7 +24,7 @@ from quantfleet_operator.cluster.kinds import (
     SERVICE,
     Kind,
 )
-from quantfleet_operator.cluster.wire import read_object
+from quantfleet_operator.kube.wire import read_object
 from quantfleet_operator.naming import STAGE_LABEL
 from tests.support.operator_rig import holding, message, running_rig, settle
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from quantfleet_operator.beat import Beat
-from quantfleet_operator.cluster.client import ApiError
-from quantfleet_operator.cluster.kinds import MODEL
-from quantfleet_operator.controller import Controller
+from quantfleet_operator.control.controller import Controller
+from quantfleet_operator.control.debounce import Beat
+from quantfleet_operator.control.metrics import REGISTRY
+from quantfleet_operator.control.scraper import Scraper
+from quantfleet_operator.kube.client import ApiError
+from quantfleet_operator.kube.kinds import MODEL
 from quantfleet_operator.main import load_settings
-from quantfleet_operator.metrics import REGISTRY
 from quantfleet_operator.naming import Key
-from quantfleet_operator.scraper import Scraper
 from tests.support.build_world import BuildWorld
 
 

@@ -3,7 +3,7 @@ import re
 
 from hack.host import ROOT
 from quantfleet_api.failures import Cause
-from quantfleet_operator.metrics_page import MetricsPage
+from quantfleet_operator.control.metrics_page import MetricsPage
 from quantfleet_operator.reasons import Reason
 
 REASON_ARGUMENT = {"Summary": 1, "Trouble": 0}

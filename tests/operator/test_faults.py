@@ -11,7 +11,7 @@ from benchmarks.operator.kubelet import RUNNING, SUCCEED
 from benchmarks.operator.process import Operator
 from hack.host import wait_for
 from hack.testbed.network import GATEWAY
-from quantfleet_operator.cluster.kinds import BUDGET, DEPLOYMENT, POD, SERVICE
+from quantfleet_operator.kube.kinds import BUDGET, DEPLOYMENT, POD, SERVICE
 from tests.support.cable import Cable
 from tests.support.operator_rig import running_rig, settle
 

@@ -1,8 +1,8 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.kinds import MODEL
-from quantfleet_operator.metrics_page import MetricsPage
+from quantfleet_operator.control.metrics_page import MetricsPage
+from quantfleet_operator.kube.cache import Cache
+from quantfleet_operator.kube.kinds import MODEL
 
 
 def model(name, **status):

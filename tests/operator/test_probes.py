@@ -2,7 +2,7 @@ import asyncio
 
 from aiohttp.test_utils import TestClient, TestServer
 
-from quantfleet_operator import probes
+from quantfleet_operator.control import probes
 
 
 def test_a_blind_operator_is_unready_at_once_and_restarted_only_if_it_stays_so(monkeypatch):

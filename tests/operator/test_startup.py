@@ -4,8 +4,8 @@ import json
 import pytest
 
 from quantfleet_api.failures import Failure
-from quantfleet_operator.cluster import credentials
-from quantfleet_operator.cluster.credentials import load_configuration
+from quantfleet_operator.kube import credentials
+from quantfleet_operator.kube.credentials import load_configuration
 from quantfleet_operator.main import load_settings
 
 

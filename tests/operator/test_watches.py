@@ -12,10 +12,10 @@ from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import Configuration
 
 from quantfleet_api.failures import Failure
-from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.kinds import LEASE, MODEL, SERVICE
-from quantfleet_operator.cluster.watches import Watch, Watches
+from quantfleet_operator.control.watches import Watch, Watches
+from quantfleet_operator.kube.cache import Cache
+from quantfleet_operator.kube.client import ApiError, Client
+from quantfleet_operator.kube.kinds import LEASE, MODEL, SERVICE
 from quantfleet_operator.main import _require_access
 from quantfleet_operator.naming import Key
 from tests.support.tls import server_context

@@ -3,10 +3,10 @@
 import asyncio
 from types import SimpleNamespace
 
-from quantfleet_operator.cluster.cache import Cache
-from quantfleet_operator.cluster.kinds import DAEMON_SET, MODEL, POD
-from quantfleet_operator.complaints import Complaints
-from quantfleet_operator.family import Family
+from quantfleet_operator.control.family import Family
+from quantfleet_operator.control.pod_events import PodEvents
+from quantfleet_operator.kube.cache import Cache
+from quantfleet_operator.kube.kinds import DAEMON_SET, MODEL, POD
 from quantfleet_operator.naming import Key
 from quantfleet_operator.serving.contract import ServingInputs
 from quantfleet_operator.serving.plan import plan_serving
@@ -35,7 +35,7 @@ class Stuck:
                 kind, {**obj, "metadata": {"uid": kind.name, **obj["metadata"], "resourceVersion": "1"}}
             )
         self.family = Family.of(cache, Key("team", "resnet"))
-        self.complaints = Complaints(SimpleNamespace(select=self.select))
+        self.complaints = PodEvents(SimpleNamespace(select=self.select))
 
     async def select(self, _kind, _namespace, fields):
         self.lists += 1

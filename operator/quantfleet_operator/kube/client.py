@@ -14,10 +14,10 @@ from kubernetes.aio import client
 from kubernetes.aio.client.rest import RESTClientObject
 from yarl import URL
 
-from quantfleet_operator import metrics
-from quantfleet_operator.beat import Beat
-from quantfleet_operator.cluster.kinds import LEASE, MODEL, Kind
-from quantfleet_operator.cluster.wire import Change, Page, read_object, read_page
+from quantfleet_operator.control import metrics
+from quantfleet_operator.control.debounce import Beat
+from quantfleet_operator.kube.kinds import LEASE, MODEL, Kind
+from quantfleet_operator.kube.wire import Change, Page, read_object, read_page
 from quantfleet_operator.serving.contract import KubeObject
 
 REQUEST_SECONDS = 10

@@ -4,7 +4,7 @@ from typing import Any, Generic, TypedDict, TypeVar, cast
 
 import msgspec
 
-from quantfleet_operator.cluster.kinds import JOB, NODE, POD, Kind
+from quantfleet_operator.kube.kinds import JOB, NODE, POD, Kind
 from quantfleet_operator.serving.contract import KubeObject
 
 DEEPEST_NESTING = 10_000

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from quantfleet_operator.beat import Beat
+from quantfleet_operator.control.debounce import Beat
 from quantfleet_operator.naming import Key
 
 _SHORTEST_SLEEP = 0.1

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from quantfleet_api import KIND
-from quantfleet_operator.cluster.cache import Cache, Entry, controller_of, key_of
-from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
-from quantfleet_operator.cluster.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
 from quantfleet_operator.conditions import Verdict, stalled
-from quantfleet_operator.family import Family
+from quantfleet_operator.control.family import Family
+from quantfleet_operator.kube.cache import Cache, Entry, controller_of, key_of
+from quantfleet_operator.kube.client import ApiError, Client
+from quantfleet_operator.kube.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
+from quantfleet_operator.kube.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
 from quantfleet_operator.ledger import LEDGER_KEY
 from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL
 from quantfleet_operator.reasons import Reason

@@ -6,23 +6,23 @@ import time
 from collections.abc import Callable
 
 from quantfleet_api.failures import Cause
-from quantfleet_operator import metrics
 from quantfleet_operator.announcements import announce, notices_for
 from quantfleet_operator.builds.plan import slow_starter
 from quantfleet_operator.builds.slots import Slots
-from quantfleet_operator.cluster.cache import NODES, Cache
-from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.kinds import EVENT, JOB, MODEL, POD
-from quantfleet_operator.complaints import Complaints
 from quantfleet_operator.conditions import stalled, with_verdict
-from quantfleet_operator.family import Family
+from quantfleet_operator.control import metrics
+from quantfleet_operator.control.family import Family
+from quantfleet_operator.control.pod_events import PodEvents
+from quantfleet_operator.control.scraper import Scraper
+from quantfleet_operator.control.workqueue import WorkQueue
+from quantfleet_operator.control.writer import Writer
+from quantfleet_operator.kube.cache import NODES, Cache
+from quantfleet_operator.kube.client import ApiError, Client
+from quantfleet_operator.kube.kinds import EVENT, JOB, MODEL, POD
 from quantfleet_operator.naming import Key
 from quantfleet_operator.reconcile import Desired, Observed, reconcile, unplanned_facts
-from quantfleet_operator.scraper import Scraper
 from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.settings import Settings
-from quantfleet_operator.workqueue import WorkQueue
-from quantfleet_operator.writer import Writer
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Controller:
     def __init__(self, client: Client, scraper: Scraper, settings: Settings) -> None:
         self._client = client
         self._scraper = scraper
-        self._complaints = Complaints(client)
+        self._pod_events = PodEvents(client)
         self._settings = settings
         self._node_followers: set[Key] = set()
         self._nodes_changed = False
@@ -118,17 +118,17 @@ class Controller:
         family = Family.of(self.cache, key)
         if family is None or "deletionTimestamp" in family.resource["metadata"]:
             self._note(key, None)
-            self._complaints.forget(key)
+            self._pod_events.forget(key)
             return None, False
 
         warnings = await self._warnings(family)
-        complaints = await self._complaints.about(family, time.time())
+        serving_warnings = await self._pod_events.about(family, time.time())
         observed = family.observed(
             now=time.time(),
             nodes=self.cache.nodes(),
             metrics=pages,
             warnings=warnings,
-            serving_warnings=complaints,
+            serving_warnings=serving_warnings,
             has_slot=self.slots.open_to(key),
         )
         desired = self._decide(key, observed)

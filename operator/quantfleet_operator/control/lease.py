@@ -11,8 +11,8 @@ import logging
 import time
 
 from quantfleet_operator.clock import timestamp_of
-from quantfleet_operator.cluster.client import REQUEST_SECONDS, ApiError, Client
-from quantfleet_operator.cluster.kinds import LEASE
+from quantfleet_operator.kube.client import REQUEST_SECONDS, ApiError, Client
+from quantfleet_operator.kube.kinds import LEASE
 from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.settings import Election
 

@@ -8,9 +8,9 @@ from itertools import chain
 
 from prometheus_client import generate_latest
 
-from quantfleet_operator.cluster.cache import Entry
 from quantfleet_operator.conditions import condition
-from quantfleet_operator.metrics import REGISTRY
+from quantfleet_operator.control.metrics import REGISTRY
+from quantfleet_operator.kube.cache import Entry
 from quantfleet_operator.serving.contract import KubeObject
 
 _PREFIX = "quantfleet_model_"

@@ -1,4 +1,4 @@
-from quantfleet_operator import beat
+from quantfleet_operator.control import debounce as beat
 
 
 def test_the_beat_slows_for_a_busy_fleet_and_not_for_one_resource(monkeypatch):

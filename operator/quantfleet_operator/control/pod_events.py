@@ -2,9 +2,9 @@
 
 import contextlib
 
-from quantfleet_operator.cluster.client import ApiError, Client
-from quantfleet_operator.cluster.kinds import DAEMON_SET, EVENT, POD, WORKLOADS
-from quantfleet_operator.family import Family
+from quantfleet_operator.control.family import Family
+from quantfleet_operator.kube.client import ApiError, Client
+from quantfleet_operator.kube.kinds import DAEMON_SET, EVENT, POD, WORKLOADS
 from quantfleet_operator.naming import Key
 from quantfleet_operator.serving.silence import TELLING_EVENTS, silent_objects
 
@@ -12,7 +12,7 @@ _FRESH_SECONDS = 15
 """The API server reads all of a namespace's Events for each list, and a large rollout reconciles often."""
 
 
-class Complaints:
+class PodEvents:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._known: dict[Key, tuple[float, dict[str, str]]] = {}
