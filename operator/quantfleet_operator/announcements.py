@@ -10,9 +10,10 @@ from quantfleet_operator.conditions import Verdict, condition
 from quantfleet_operator.control import metrics
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.kinds import EVENT, MODEL
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import read_ledger
 from quantfleet_operator.reconcile import Desired
-from quantfleet_operator.serving.contract import KubeObject, Notice
+from quantfleet_operator.serving.contract import Notice
 
 logger = logging.getLogger(__name__)
 

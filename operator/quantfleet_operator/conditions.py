@@ -9,8 +9,8 @@ from typing import Literal
 
 from quantfleet_api.status import Phase
 from quantfleet_operator.clock import timestamp_of
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.reasons import Reason
-from quantfleet_operator.serving.contract import KubeObject
 
 _LONGEST_MESSAGE = 3000
 

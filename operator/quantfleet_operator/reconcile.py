@@ -14,10 +14,11 @@ from quantfleet_operator.builds.baseline import served
 from quantfleet_operator.builds.job import build_id, simulated
 from quantfleet_operator.builds.plan import BuildInputs, BuildPlan, gated_artifact, plan_build
 from quantfleet_operator.conditions import Verdict, stalled
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import Build, Ledger, ledger_object, ledger_text, read_ledger
 from quantfleet_operator.naming import sorted_json
 from quantfleet_operator.reasons import Reason
-from quantfleet_operator.serving.contract import KubeObject, ServingInputs, ServingPlan
+from quantfleet_operator.serving.contract import ServingInputs, ServingPlan
 from quantfleet_operator.serving.fleet import live_pods
 from quantfleet_operator.serving.health import state_of
 from quantfleet_operator.serving.moves import State

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from quantfleet_api.spec.root import Spec
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import Build
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.fleet import live_pods
 from quantfleet_operator.serving.health import state_of
 from quantfleet_operator.serving.memory import recall

@@ -10,8 +10,8 @@ from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import FORMAT_VERSION, Stage, StageResult
 from quantfleet_api.schema import Record
 from quantfleet_operator.clock import seconds_of
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.reasons import Reason
-from quantfleet_operator.serving.contract import KubeObject
 
 POD_LAG_SECONDS = 15
 """Jobs and pods come through separate watches, so a Job may be seen to end before its pod is."""

@@ -15,6 +15,7 @@ from quantfleet_api.spec.data import mounted
 from quantfleet_api.spec.root import Spec
 from quantfleet_operator.builds.baseline import Served
 from quantfleet_operator.containers import container_security_context, literal_env, pod_security_context
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import Build
 from quantfleet_operator.memo import remembered
 from quantfleet_operator.naming import (
@@ -26,7 +27,6 @@ from quantfleet_operator.naming import (
     owned_labels,
     short_hash,
 )
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.pods import SCRATCH_VOLUME, apply_pod_options
 from quantfleet_operator.settings import Settings
 from quantfleet_operator.store_access import STORE_MOUNT, store_volume

@@ -13,9 +13,10 @@ from quantfleet_operator.builds.baseline import Served, outdated
 from quantfleet_operator.builds.diagnosis import POD_LAG_SECONDS, Problem, blocker_of, outcome_of
 from quantfleet_operator.builds.job import TEMPLATE_ANNOTATION, job_name, options_hash, stage_job, stages_of
 from quantfleet_operator.clock import seconds_of, timestamp_of
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import Build, Setback
 from quantfleet_operator.reasons import Reason
-from quantfleet_operator.serving.contract import GatedArtifact, KubeObject
+from quantfleet_operator.serving.contract import GatedArtifact
 from quantfleet_operator.settings import Settings
 
 START_SECONDS = 3

@@ -1,8 +1,8 @@
 """The few facts about a Job and its pod that a build depends on."""
 
 from quantfleet_operator.builds.job import BASELINE_ANNOTATION, OPTIONS_ANNOTATION, TEMPLATE_ANNOTATION
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import BUILD_LABEL, STAGE_LABEL
-from quantfleet_operator.serving.contract import KubeObject
 
 # A Job whose pod is stuck on a lost node gets FailureTarget, and may never get Failed.
 _ENDINGS = ("Complete", "Failed", "FailureTarget")

@@ -19,9 +19,9 @@ from quantfleet_operator.control.writer import Writer
 from quantfleet_operator.kube.cache import NODES, Cache
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.kinds import EVENT, JOB, MODEL, POD
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import Key
 from quantfleet_operator.reconcile import Desired, Observed, reconcile, unplanned_facts
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.settings import Settings
 
 logger = logging.getLogger(__name__)

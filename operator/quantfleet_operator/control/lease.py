@@ -13,7 +13,7 @@ import time
 from quantfleet_operator.clock import timestamp_of
 from quantfleet_operator.kube.client import REQUEST_SECONDS, ApiError, Client
 from quantfleet_operator.kube.kinds import LEASE
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.settings import Election
 
 logger = logging.getLogger(__name__)

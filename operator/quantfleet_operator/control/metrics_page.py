@@ -11,7 +11,7 @@ from prometheus_client import generate_latest
 from quantfleet_operator.conditions import condition
 from quantfleet_operator.control.metrics import REGISTRY
 from quantfleet_operator.kube.cache import Entry
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 
 _PREFIX = "quantfleet_model_"
 _GAUGES = {

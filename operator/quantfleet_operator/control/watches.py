@@ -21,8 +21,8 @@ from quantfleet_operator.control import metrics
 from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.client import SILENCE_SECONDS, ApiError, Client
 from quantfleet_operator.kube.kinds import WATCHED, Kind
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.kube.wire import read_object
-from quantfleet_operator.serving.contract import KubeObject
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,12 @@ from quantfleet_operator.kube.cache import Cache, Entry, controller_of, key_of
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
 from quantfleet_operator.kube.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import LEDGER_KEY
 from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL
 from quantfleet_operator.reasons import Reason
 from quantfleet_operator.reconcile import Desired
-from quantfleet_operator.serving.contract import KubeObject, ServingPlan
+from quantfleet_operator.serving.contract import ServingPlan
 
 _REFUSALS = (
     HTTPStatus.BAD_REQUEST,

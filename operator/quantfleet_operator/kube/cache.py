@@ -17,10 +17,10 @@ from quantfleet_api import GROUP
 from quantfleet_operator.builds.runs import slim_job, slim_job_pod, uneventful
 from quantfleet_operator.kube.drift import body_of
 from quantfleet_operator.kube.kinds import CONFIG_MAP, JOB, MODEL, NODE, POD, WORKLOADS, Kind
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.kube.wire import Identity
 from quantfleet_operator.ledger import LEDGER_KEY
 from quantfleet_operator.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label, sorted_json
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.node_list import NodeList
 from quantfleet_operator.serving.slim import slim_node, slim_pod, slim_workload
 

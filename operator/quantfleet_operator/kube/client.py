@@ -17,8 +17,8 @@ from yarl import URL
 from quantfleet_operator.control import metrics
 from quantfleet_operator.control.debounce import Beat
 from quantfleet_operator.kube.kinds import LEASE, MODEL, Kind
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.kube.wire import Change, Page, read_object, read_page
-from quantfleet_operator.serving.contract import KubeObject
 
 REQUEST_SECONDS = 10
 """The Lease counts on no write staying in flight for longer."""

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypedDict, TypeVar, cast
 import msgspec
 
 from quantfleet_operator.kube.kinds import JOB, NODE, POD, Kind
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 
 DEEPEST_NESTING = 10_000
 """What the API server admits. A page that holds one such object must still be read, for the others."""

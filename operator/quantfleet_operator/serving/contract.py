@@ -7,9 +7,8 @@ from typing import Any, Literal
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.status import Revision
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.settings import Settings
-
-KubeObject = dict[str, Any]
 
 
 @dataclass(frozen=True)

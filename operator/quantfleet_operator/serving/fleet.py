@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.clock import seconds_of
-from quantfleet_operator.serving.contract import KubeObject, ServingInputs
+from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.serving.contract import ServingInputs
 from quantfleet_operator.serving.health import Trouble, finished, refused_pods, state_of, trouble_of
 from quantfleet_operator.serving.memory import Allotment
 from quantfleet_operator.serving.moves import Group, Replica, State, census

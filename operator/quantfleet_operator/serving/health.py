@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from quantfleet_api.jobs import StageResult
 from quantfleet_operator.clock import seconds_of
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.serving.moves import State
 
 _CRASH_LOOP = 2

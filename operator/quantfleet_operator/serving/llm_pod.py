@@ -5,7 +5,7 @@ from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.serving import Serving
 from quantfleet_operator.containers import USER_ID, container_security_context, literal_env
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.serving.pods import SCRATCH_VOLUME, UNROUTE_SECONDS, probe, stop_after
 from quantfleet_operator.serving.targets import devices_per_replica
 from quantfleet_operator.settings import Settings

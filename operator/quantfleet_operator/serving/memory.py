@@ -12,8 +12,8 @@ from pydantic import ConfigDict, Field, ValidationError
 from quantfleet_api import GROUP
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_api.schema import Record
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.serving.analysis import Counts
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.nodes import required_terms
 from quantfleet_operator.serving.revisions import Revision
 from quantfleet_operator.serving.steps import Progress

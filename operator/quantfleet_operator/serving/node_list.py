@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import sorted_json
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.nodes import Eligibility, allocatable, eligibility, required_terms
 
 _MOST_ANSWERS = 128

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 
 _UNLIMITED = 10_000
 _OUT_OF_TOUCH = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")

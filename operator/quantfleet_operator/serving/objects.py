@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.serving import count_of
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import child_metadata, child_name, service_name, serving_labels, sorted_json
-from quantfleet_operator.serving.contract import KubeObject
 from quantfleet_operator.serving.memory import (
     NO_NODE,
     REVISION_ANNOTATION,

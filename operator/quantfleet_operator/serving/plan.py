@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION, status
 from quantfleet_api.spec.serving import count_of
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import serving_labels, short_hash
 from quantfleet_operator.serving import objects, upkeep
-from quantfleet_operator.serving.contract import KubeObject, Notice, ServingInputs, ServingPlan
+from quantfleet_operator.serving.contract import Notice, ServingInputs, ServingPlan
 from quantfleet_operator.serving.fleet import (
     Seen,
     any_stopping,

@@ -3,7 +3,7 @@
 from quantfleet_api import GROUP
 from quantfleet_api.spec.pods import PodOptions, Resources, Scratch
 from quantfleet_operator.containers import USER_ID
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 
 SCRATCH_VOLUME = "tmp"
 UNROUTE_SECONDS = 5

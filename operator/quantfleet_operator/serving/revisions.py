@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.schema import Record
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.memo import remembered
 from quantfleet_operator.naming import short_hash
-from quantfleet_operator.serving.contract import GatedArtifact, KubeObject, ServingInputs
+from quantfleet_operator.serving.contract import GatedArtifact, ServingInputs
 from quantfleet_operator.serving.node_list import advertised, eligible
 from quantfleet_operator.serving.targets import TARGETS
 from quantfleet_operator.serving.template import pod_template

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.clock import seconds_of
-from quantfleet_operator.serving.contract import KubeObject, ServingInputs
+from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.serving.contract import ServingInputs
 from quantfleet_operator.serving.health import Trouble, finished, refused_pods
 
 TELLING_EVENTS = ("FailedCreate", "FailedMount", "FailedCreatePodSandBox")

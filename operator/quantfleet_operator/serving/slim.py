@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from quantfleet_api import GROUP
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.serving.nodes import required_terms
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"

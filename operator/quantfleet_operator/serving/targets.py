@@ -7,7 +7,7 @@ from quantfleet_api.devices import FAMILY_LABELS, LEGACY_RESOURCE, RNGD_RESOURCE
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.spec.root import Spec, TargetName
 from quantfleet_api.spec.serving import Rollout
-from quantfleet_operator.serving.contract import KubeObject
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.serving.nodes import required_terms, with_required_terms
 from quantfleet_operator.settings import Images
 

@@ -11,8 +11,9 @@ from quantfleet_operator.containers import (
     literal_env,
     pod_security_context,
 )
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import serving_labels
-from quantfleet_operator.serving.contract import GatedArtifact, KubeObject
+from quantfleet_operator.serving.contract import GatedArtifact
 from quantfleet_operator.serving.llm_pod import with_engine, with_sidecar
 from quantfleet_operator.serving.pods import (
     SCRATCH_VOLUME,

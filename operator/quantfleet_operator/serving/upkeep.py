@@ -1,7 +1,8 @@
 """What Kubernetes' own controllers leave undone for the revision that should be serving."""
 
 from quantfleet_api.spec.serving import count_of
-from quantfleet_operator.serving.contract import KubeObject, ServingInputs
+from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.serving.contract import ServingInputs
 from quantfleet_operator.serving.fleet import Seen
 from quantfleet_operator.serving.health import state_of, trouble_of
 from quantfleet_operator.serving.moves import State
