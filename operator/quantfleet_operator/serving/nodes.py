@@ -1,19 +1,15 @@
 """Which nodes a pod could run on, by the scheduler's rules. What other pods use is not known here."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+
+from kubernetes.utils.quantity import parse_quantity
 
 from quantfleet_operator.kube.objects import KubeObject
 
 _UNLIMITED = 10_000
 _OUT_OF_TOUCH = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_QUANTITY = re.compile(r"(.+?)([KMGTPE]i|[numkMGTPE])?")
-_UNITS = {
-    **{unit: 1000.0 ** (power - 3) for power, unit in enumerate("num kMGTPE")},
-    **{f"{unit}i": 1024.0 ** (power + 1) for power, unit in enumerate("KMGTPE")},
-}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -33,12 +29,11 @@ class Eligibility:
 
 @lru_cache(maxsize=4096)
 def quantity(text: str) -> float:
-    match = _QUANTITY.fullmatch(text)
-    return float(match[1]) * _UNITS.get(match[2], 1) if match else 0
+    return float(parse_quantity(text))
 
 
 def allocatable(node: KubeObject, resource: str) -> float:
-    return quantity(str(node["status"].get("allocatable", {}).get(resource, "")))
+    return quantity(str(node["status"].get("allocatable", {}).get(resource, 0)))
 
 
 def eligibility(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]) -> Eligibility:
