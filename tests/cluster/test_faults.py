@@ -12,6 +12,7 @@ from tests.support.cluster import condition, tiny_model
 pytestmark = pytest.mark.faults
 
 TEXT = "a wonderful film"
+STAGES = ("prepare", "calibrate", "quantize")
 STORE = f"deployment/{release.RELEASE}-store"
 SERVERS = "quantfleet.dev/model=reviews,app.kubernetes.io/component=server"
 SERVING = {"replicas": 2, "rollout": {"pauseSeconds": 0, "analysis": {"maxLatencyRatio": 1000}}}
@@ -76,13 +77,14 @@ def test_a_server_has_no_api_token_and_a_store_token_that_only_reads(kube, revie
         for source in volume.get("projected", {}).get("sources", ())
     ]
     assert [source["serviceAccountToken"]["audience"] for source in sources] == ["store.quantfleet.dev/read"]
-    for job in kube.items("pods", "app.kubernetes.io/component=build"):
-        assert "kube-api-access" not in json.dumps(job["spec"])
+    builds = kube.items("pods", "quantfleet.dev/model=reviews,app.kubernetes.io/component=build")
+    assert {pod["metadata"]["labels"]["quantfleet.dev/stage"] for pod in builds} == set(STAGES)
+    assert "kube-api-access" not in json.dumps([pod["spec"] for pod in builds])
 
 
 def test_a_pod_killed_at_each_stage_is_run_again(kube, traffic):
     kube.patch("qm", "reviews", {"spec": {"calibration": {"seed": 1}, "jobs": SLOW_JOBS}})
-    for stage in ("prepare", "calibrate", "quantize"):
+    for stage in STAGES:
         says(kube, "reviews", f"runs the {stage} stage")
         selector = f"quantfleet.dev/model=reviews,quantfleet.dev/stage={stage}"
         wait_for("its pod", lambda s=selector: kube.kubectl("delete", "pods", "-l", s, "--now", "-o", "name"))
@@ -138,6 +140,8 @@ def test_the_longest_names_serve(kube):
 
 def test_an_upgrade_and_an_uninstall_rebuild_nothing_and_drop_no_request(kube, installed_cluster, traffic):
     jobs, pods, tag = uids(kube, "jobs"), uids(kube, "pods", SERVERS), images.build_images()
+    assert jobs
+    assert pods
     try:
         release.install_chart(kube.instance, tag, {"images": {"build": "localhost/absent:1"}})
         kube.apply(tiny_model("no-image"))

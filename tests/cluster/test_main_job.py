@@ -102,7 +102,8 @@ def test_npu_pods_wait_for_an_npu_node_and_run_only_there(kube):
         return status.get("gate") and any(WARBOY in c["message"] for c in status["conditions"])
 
     wait_for("status to ask for a Warboy node", waits_for_a_node, timeout=240, interval=1)
-    assert not any(pod["spec"].get("nodeName") for pod in servers(kube, "shapes"))
+    waiting = wait_for("a pod that waits too", lambda: servers(kube, "shapes"))
+    assert not any(pod["spec"].get("nodeName") for pod in waiting)
 
     kube.set_npus("node2", {WARBOY: 2})
 

@@ -202,7 +202,8 @@ def test_kubectl_rollout_restart_is_carried_out_and_not_undone(kube):
         kube.kubectl("rollout", "restart", "deployment", "-l", SERVERS)
         kube.kubectl("rollout", "status", "deployment", "-l", SERVERS, "--timeout=3m")
     assert traffic.failures == []
-    assert before.isdisjoint(pod["metadata"]["name"] for pod in servers(kube))
+    after = {pod["metadata"]["name"] for pod in servers(kube)}
+    assert (len(before), len(after), before & after) == (2, 2, set())
     assert len(kube.items("replicasets", SERVERS)) == 2
 
 

@@ -121,7 +121,9 @@ def test_a_settled_model_asks_for_nothing_more():
 def test_every_name_and_label_fits(name):
     world = World()
     world.metadata["name"] = name
-    for obj in world.deliver("good-1").run(2).plan.objects:
+    objects = world.deliver("good-1").run(2).plan.objects
+    assert {"Service", "Deployment"} <= {obj["kind"] for obj in objects}
+    for obj in objects:
         assert max(map(len, (obj["metadata"]["name"], *obj["metadata"]["labels"].values()))) <= 63
         assert obj["metadata"]["ownerReferences"][0]["name"] == name
     assert world.plan.url == f"http://{world.object('Service')['metadata']['name']}.team.svc:8080"
