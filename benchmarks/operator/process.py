@@ -59,13 +59,17 @@ class Operator:
         assert self._process, "the operator was never started"
         return self._process.pid
 
-    def start(self, timeout: float = 120) -> None:
+    def launch(self, module: str = "quantfleet_operator") -> subprocess.Popen[bytes]:
         names = {"KUBECONFIG": str(self.kubeconfig), "POD_NAME": self._name}
         # A pod has no proxy either, and looking for one costs time on each request.
         inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         with self._instance.network(), self.log.open("ab") as log:
-            command = [sys.executable, "-m", "quantfleet_operator", *self._arguments]
-            process = self._process = subprocess.Popen(command, env=inherited | names, stdout=log, stderr=log)
+            command = [sys.executable, "-m", module, *self._arguments]
+            self._process = subprocess.Popen(command, env=inherited | names, stdout=log, stderr=log)
+        return self._process
+
+    def start(self, timeout: float = 120) -> None:
+        process = self.launch()
         wait_for(
             "the operator to start", lambda: process.poll() is not None or self.probe("/readyz"), timeout
         )

@@ -55,6 +55,14 @@ def test_the_charts_crd_is_the_generated_one():
     assert one(rendered({}), "CustomResourceDefinition")["spec"] == crd()["spec"], "run `make generate`"
 
 
+def test_no_probe_that_restarts_the_operator_depends_on_the_api_server():
+    (container,) = one(rendered({}), "Deployment", "quantfleet-operator")["spec"]["template"]["spec"][
+        "containers"
+    ]
+    paths = [container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("startup", "liveness", "readiness")]
+    assert paths == ["/healthz", "/healthz", "/readyz"]
+
+
 def test_a_private_registry_supplies_every_image(tmp_path):
     objects = rendered(
         {"image": {"registry": "corp.test/ml/", "tag": "1"}, "imagePullSecrets": [{"name": "pull"}]}

@@ -3,7 +3,6 @@ import pytest
 from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.drift import satisfies
 from quantfleet_operator.kube.kinds import NODE, POD, SERVICE
-from quantfleet_operator.kube.wire import Identity
 from quantfleet_operator.naming import STAGE_LABEL, Key
 
 
@@ -26,7 +25,7 @@ def test_a_late_event_does_not_undo_our_own_write():
 
 def test_a_late_answer_does_not_revive_a_deleted_object():
     cache = Cache(lambda _: None)
-    cache.deleted(SERVICE, Identity("team", "a", "u", "11"))
+    cache.deleted(SERVICE, service(11))
     cache.put(SERVICE, service(10))
     assert port_in(cache) is None
 
@@ -34,7 +33,7 @@ def test_a_late_answer_does_not_revive_a_deleted_object():
 def test_the_late_deletion_of_a_predecessor_spares_its_replacement():
     cache = Cache(lambda _: None)
     cache.put(SERVICE, service(12, uid="new"))
-    cache.deleted(SERVICE, Identity("team", "a", "u", "11"))
+    cache.deleted(SERVICE, service(11))
     assert port_in(cache) == 80
 
 

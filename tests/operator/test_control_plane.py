@@ -7,24 +7,23 @@ from collections import Counter
 import pytest
 
 from benchmarks.operator.kubelet import RUNNING, SUCCEED, digest_of, exited, request_of, summary
+from benchmarks.operator.process import NAMESPACE
 from hack.host import wait_for
 from quantfleet_api import RETRY_ANNOTATION
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import StageResult
-from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.kinds import (
     BUDGET,
     CONFIG_MAP,
     DAEMON_SET,
     DEPLOYMENT,
     JOB,
+    LEASE,
     MODEL,
-    NODE,
     POD,
     SERVICE,
     Kind,
 )
-from quantfleet_operator.kube.wire import read_object
 from quantfleet_operator.naming import STAGE_LABEL
 from tests.support.operator_rig import holding, message, running_rig, settle
 
@@ -47,10 +46,6 @@ def team(rig):
     team = rig.tenant()
     yield team
     rig.api.send("DELETE", MODEL.path(team.namespace))
-
-
-def kept_of(kind, obj):
-    return Cache(lambda _: None).put(kind, obj).read()
 
 
 def outcomes(rig, metric):
@@ -82,18 +77,36 @@ def test_a_model_goes_from_apply_to_ready_and_only_its_status_is_written(rig, te
     assert score == 91
 
 
-def test_the_fields_that_decoding_skips_are_not_missed(rig, team):
-    serving(team, serving={"placement": "EveryNode"})
-    for kind in (NODE, JOB, POD, DAEMON_SET):
-        found = rig.api.items(kind, team.namespace)
-        assert found
-        for whole in found:
-            decoded = read_object(json.dumps(whole).encode(), kind)
-            assert kept_of(kind, decoded) == kept_of(kind, whole)
-            if kind is POD:
-                # Until it is scheduled, a DaemonSet's pod names its node in another field.
-                del whole["spec"]["nodeName"], decoded["spec"]["nodeName"]
-                assert kept_of(kind, decoded) == kept_of(kind, whole)
+def test_a_model_on_every_node_is_served_by_a_daemon_set_with_its_environment_unchanged(team):
+    variable = {"name": "GREETING", "value": "안녕 🙂"}
+    assert serving(team, serving={"placement": "EveryNode", "env": [variable]})["readyReplicas"] == 1
+    (workload,) = team.items(DAEMON_SET)
+    assert variable in workload["spec"]["template"]["spec"]["containers"][0]["env"]
+
+
+def test_kopf_leaves_no_mark_and_takes_no_other_operators_finalizer(rig, team):
+    serving(team)
+    objects = [obj for kind in (MODEL, *CHILDREN) for obj in team.items(kind)]
+    assert len(objects) > len(CHILDREN)
+    assert "kopf" not in json.dumps(objects).lower()
+    assert not any("quantfleet" in name for obj in objects for name in obj["metadata"].get("finalizers", ()))
+
+    theirs = ["kopf.zalando.org/KopfFinalizerMarker"]
+    rig.api.patch(SERVICE, team.namespace, "model", {"metadata": {"finalizers": theirs}})
+    settle(rig.operator)
+    assert team.get(SERVICE)["metadata"]["finalizers"] == theirs
+    rig.api.patch(SERVICE, team.namespace, "model", {"metadata": {"finalizers": None}})
+
+
+def test_an_operator_that_is_told_to_stop_gives_up_the_lease_and_exits_cleanly(rig):
+    def holder():
+        return rig.api.get(LEASE, NAMESPACE, "quantfleet-operator")["spec"].get("holderIdentity")
+
+    wait_for("the Lease", holder)
+    try:
+        assert (rig.operator.stop(), holder()) == (0, None)
+    finally:
+        rig.operator.start()
 
 
 def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_job(rig, team):
@@ -107,7 +120,9 @@ def test_a_failed_gate_leaves_the_old_revision_serving_and_going_back_runs_no_jo
     team.edit(calibration={"samples": 1})
     status = team.until("GateFailed")
     assert (holding(status), status["gate"]["quantized"]) == ({"Stalled", "Available"}, 70)
-    assert failed.digest not in json.dumps(team.items(DEPLOYMENT))
+    workloads = json.dumps(team.items(DEPLOYMENT))
+    assert status["servingRevision"]["artifact"] in workloads
+    assert failed.digest not in workloads
 
     team.edit(calibration={"samples": None})
     status = team.until("Serving")

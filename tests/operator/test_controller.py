@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from quantfleet_operator.control.controller import Controller
-from quantfleet_operator.control.debounce import Beat
 from quantfleet_operator.control.metrics import REGISTRY
 from quantfleet_operator.control.scraper import Scraper
 from quantfleet_operator.kube.client import ApiError
@@ -18,7 +17,7 @@ from tests.support.build_world import BuildWorld
 
 def test_a_long_queue_leaves_turns_for_the_lease_and_the_probes():
     async def depths():
-        controller = Controller(SimpleNamespace(beat=Beat()), Scraper(None), load_settings(None))
+        controller = Controller(None, Scraper(None), load_settings(None))
         for number in range(1000):
             controller.queue.add(Key("team", str(number)))
         running, seen = asyncio.create_task(controller.run(lambda: True)), set()
@@ -43,7 +42,7 @@ def test_a_failed_reconcile_is_tried_again_and_counted_unless_it_lost_a_race(fai
         raise failure
 
     async def fail_twice():
-        client = SimpleNamespace(beat=Beat(), create=create, get=lambda *_: asyncio.sleep(0))
+        client = SimpleNamespace(create=create, get=lambda *_: asyncio.sleep(0))
         controller = Controller(client, Scraper(None), load_settings(None))
         resource = BuildWorld().resource
         resource["metadata"]["resourceVersion"] = "1"

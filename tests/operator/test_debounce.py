@@ -1,13 +1,24 @@
-from quantfleet_operator.control import debounce as beat
+import asyncio
+from functools import partial
+from types import SimpleNamespace
+
+from quantfleet_operator.control.debounce import Debounce
 
 
-def test_the_beat_slows_for_a_busy_fleet_and_not_for_one_resource(monkeypatch):
-    now = 100.0
-    monkeypatch.setattr(beat.time, "monotonic", lambda: now)
-    pace = beat.Beat()
-    pace.count(50)
-    assert pace.until_next() == 0.25
-    pace.count(500)
-    assert pace.until_next() == 1
-    now += 30
-    assert pace.until_next() == 0.25
+def test_only_each_objects_last_change_is_taken_and_a_busy_fleet_waits_longer(monkeypatch):
+    debounce, timers = Debounce(), []
+    loop = SimpleNamespace(call_later=lambda *timer: timers.append(timer))
+    monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
+
+    def seconds_for(objects):
+        taken = []
+        for version in range(50):
+            for uid in range(objects):
+                debounce.add(str(uid), partial(taken.append, version))
+        seconds, flush = timers.pop()
+        assert (taken, timers) == ([], [])
+        flush()
+        assert taken == [49] * objects
+        return seconds
+
+    assert [seconds_for(objects) for objects in (1, 1, 20, 20, 1, 1)] == [0.25, 0.25, 0.25, 1, 1, 0.25]

@@ -2,6 +2,7 @@
 to any other test, so these have a cluster of their own."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -11,7 +12,7 @@ from benchmarks.operator.kubelet import RUNNING, SUCCEED
 from benchmarks.operator.process import Operator
 from hack.host import wait_for
 from hack.testbed.network import GATEWAY
-from quantfleet_operator.kube.kinds import BUDGET, DEPLOYMENT, POD, SERVICE
+from quantfleet_operator.kube.kinds import BUDGET, DEPLOYMENT, MODEL, POD, SERVICE
 from tests.support.cable import Cable
 from tests.support.operator_rig import running_rig, settle
 
@@ -38,6 +39,7 @@ def team(rig):
         return [pod["metadata"]["uid"] for pod in rig.api.items(POD, team.namespace, query)]
 
     before = servers()
+    assert len(before) == 1
     yield team
     assert servers() == before
 
@@ -80,6 +82,23 @@ def test_a_frozen_api_server_fails_the_probe_and_work_goes_on_after_the_thaw(rig
     rig.api.delete(BUDGET, team.namespace, "model")
     seconds_until("the repair", lambda: team.items(BUDGET), 60)
     assert rig.operator.probe("/readyz")
+
+
+@pytest.mark.parametrize("outage", ["refused", "silent"])
+def test_an_operator_that_starts_in_an_outage_stays_alive_and_works_afterwards(rig, team, cabled, outage):
+    operator, cable = cabled
+    operator.stop()
+    cable.refuse() if outage == "refused" else cable.cut()
+    operator.launch()
+    wait_for("it to say why it waits", lambda: "the API server did not answer" in operator.log.read_text())
+    assert (operator.probe("/healthz"), operator.probe("/readyz")) == (True, False)
+    assert operator.stop() == 0
+    operator.launch()
+    wait_for("the liveness probe", lambda: operator.probe("/healthz"))
+    rig.api.delete(BUDGET, team.namespace, "model")
+    cable.mend()
+    seconds_until("the repair", lambda: team.items(BUDGET), 60)
+    assert "InvalidSpec" not in operator.log.read_text()
 
 
 def test_a_child_deleted_while_the_watch_was_down_is_noticed(rig, team, cabled):
@@ -153,3 +172,24 @@ def test_a_pod_killed_at_each_stage_costs_only_that_stage(rig, team):
         assert len(team.items(DEPLOYMENT)) == 1
     team.until("Serving", "second")
     assert team.runs == BUILD + [stage for stage in BUILD for _ in range(2)]
+
+
+def test_a_control_plane_restored_from_a_backup_is_believed(rig, team, tmp_path):
+    data = rig.instance.state / "etcd"
+    programs = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+    pids = [rig.instance.pid_of(name) for name in programs]
+    os.kill(pids[0], signal.SIGSTOP)
+    backup = shutil.copytree(data, tmp_path / "backup")
+    os.kill(pids[0], signal.SIGCONT)
+    team.create("later")
+    team.until("Serving", "later")
+
+    os.kill(pids[0], signal.SIGSTOP)
+    shutil.rmtree(data)
+    shutil.copytree(backup, data)
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    assert len(wait_for("the API server", lambda: team.items(MODEL), 120)) == 1
+    rig.api.delete(BUDGET, team.namespace, "model")
+    seconds_until("the repair", lambda: team.items(BUDGET), 120)
+    assert rig.operator.metric("quantfleet_model_status", namespace=team.namespace) == 1

@@ -1,301 +1,334 @@
-"""The real client and watch, against a server on loopback that answers as it is told to."""
+"""kopf with the operator's handlers, and the client, on a real API server behind a proxy that can fail."""
 
 import asyncio
 import json
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from types import SimpleNamespace
 
 import pytest
-import uvloop
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import Configuration
 
+from benchmarks.operator.api import Api
+from hack.host import ROOT, wait_for
 from quantfleet_api.failures import Failure
-from quantfleet_operator.control.watches import Watch, Watches
+from quantfleet_operator.control import access, handlers
+from quantfleet_operator.control import watches as watches_module
+from quantfleet_operator.control.watches import Watches
 from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.client import ApiError, Client
-from quantfleet_operator.kube.kinds import LEASE, MODEL, SERVICE
-from quantfleet_operator.main import _require_access
-from quantfleet_operator.naming import Key
-from tests.support.tls import server_context
+from quantfleet_operator.kube.credentials import load_configuration
+from quantfleet_operator.kube.kinds import LEASE, MODEL, SERVICE, WATCHED
+from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL, MODEL_LABEL, Key
+from tests.support.api_proxy import ApiProxy, in_thread
 
 
-def service(name, version):
-    labels = {"quantfleet.dev/model": name}
-    metadata = {"namespace": "team", "name": name, "uid": name, "labels": labels}
-    return {"metadata": {**metadata, "resourceVersion": str(version)}, "spec": {}}
+class Team:
+    def __init__(self, control_plane):
+        self.kube = control_plane.new_namespace()
+        self.api, self.name = Api(self.kube.instance), self.kube.namespace
+
+    def create(self, name, **metadata):
+        labels = {MANAGED_BY_LABEL: MANAGED_BY, MODEL_LABEL: name}
+        metadata |= {"namespace": self.name, "name": name, "labels": labels}
+        return self.api.create(SERVICE, {"metadata": metadata, "spec": {"clusterIP": "None"}})
+
+    def edit(self, name):
+        return self.api.patch(SERVICE, self.name, name, {"metadata": {"annotations": {"edited": "yes"}}})
+
+    def delete(self, name):
+        self.api.delete(SERVICE, self.name, name)
+
+    def allow(self, account, kinds=WATCHED):
+        """Replaces what this namespace lets the service account of that namespace read."""
+        rule = {"apiGroups": ["*"], "resources": [k.plural for k in kinds], "verbs": ["list", "watch"]}
+        common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "read"}}
+        subject = {"kind": "ServiceAccount", "namespace": account.name, "name": "default"}
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "read"}
+        binding = {"kind": "RoleBinding", "roleRef": role, "subjects": [subject]}
+        self.kube.apply({**common, "kind": "Role", "rules": [rule] if kinds else []}, common | binding)
+
+    def token(self):
+        """Of its service account, which may read nodes."""
+        self.kube.kubectl("create", "clusterrole", self.name, "--verb=list,watch", "--resource=nodes")
+        account = f"--serviceaccount={self.name}:default"
+        self.kube.kubectl("create", "clusterrolebinding", self.name, f"--clusterrole={self.name}", account)
+        return self.kube.kubectl("create", "token", "default").strip()
 
 
-def page(version, *items, rest=""):
-    return json.dumps({"metadata": {"resourceVersion": str(version), "continue": rest}, "items": items})
+@pytest.fixture(scope="module")
+def cluster(control_plane):
+    control_plane.kubectl(
+        "apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds/quantizedmodels.yaml"
+    )
+    control_plane.wait_for_crd()
+    return control_plane
+
+
+@pytest.fixture
+def team(cluster):
+    return Team(cluster)
+
+
+def client_of(proxy, token=None):
+    return Client(Configuration(host=proxy.url, api_key={"BearerToken": f"Bearer {token or proxy.token}"}))
+
+
+@contextmanager
+def watching(*teams, held_path=None, token=None):
+    """Leaving it fails if kopf has ended."""
+    proxy, woken, names = ApiProxy(teams[0].kube, held_path), [], [team.name for team in teams]
+    cache = Cache(woken.append)
+
+    @asynccontextmanager
+    async def kopf_running():
+        stop, watches = asyncio.Event(), Watches(cache, names, proxy.url)
+        registry = handlers.watching(client_of(proxy, token).api, watches, lambda: asyncio.sleep(0))
+        running = asyncio.create_task(handlers.run_kopf(registry, names, stop))
+        yield watches
+        assert not running.done(), running.exception()
+        stop.set()
+        await running
+
+    with in_thread(teams[0].kube, proxy.running()), in_thread(teams[0].kube, kopf_running()) as watches:
+        yield SimpleNamespace(proxy=proxy, cache=cache, watches=watches, woken=woken)
+
+
+@pytest.fixture
+def seen(team):
+    """The Services `a` and `b` have been listed, and the request for their watch waits at the proxy."""
+    objects = [team.create("a"), team.create("b")]
+    with watching(team, held_path=SERVICE.path(team.name)) as seen:
+        seen.a, seen.b = objects
+        seen.proxy.pass_list()
+        yield seen
+
+
+def version(obj):
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def holds(seen, *objects):
+    wanted = {(obj["metadata"]["uid"], version(obj)) for obj in objects}
+    return wait_for(
+        "the cache", lambda: {(e.uid, e.version) for e in seen.cache.all(SERVICE)} == wanted, 30, 0.02
+    )
+
+
+def page(version, *items):
+    return json.dumps({"metadata": {"resourceVersion": str(version)}, "items": items})
 
 
 def changes(*pairs):
     return "".join(json.dumps({"type": change, "object": obj}) + "\n" for change, obj in pairs)
 
 
-@asynccontextmanager
-async def watching(*answers):
-    """Each answer is a text or an HTTP status. Enters when the watch has asked for one more."""
-    answers, asked, cache, spent = list(answers), [], Cache(lambda _: None), asyncio.Event()
-
-    async def answer(request):
-        asked.append(request.query.get("resourceVersion") or f"list{request.query.get('continue', '')}")
-        if not answers:
-            spent.set()
-            await asyncio.Future()
-        text = answers.pop(0)
-        if isinstance(text, int):
-            return web.json_response({"message": "no"}, status=text)
-        response = web.StreamResponse()
-        await response.prepare(request)
-        for piece in (text[:40], text[40:]):
-            await response.write(piece.encode())
-        return response
-
-    application = web.Application()
-    application.router.add_get(SERVICE.path(), answer)
-    async with TestServer(application) as server:
-        client = Client(Configuration(host=str(server.make_url(""))))
-        watch = Watch(client, cache, SERVICE, None)
-        running = asyncio.create_task(watch.run())
-        await asyncio.wait_for(spent.wait(), 30)
-        yield watch, asked, {entry.name: entry.version for entry in cache.all(SERVICE)}
-        running.cancel()
-        await client.close()
-
-
-def after(*answers):
-    """Whether the watch is trusted, what it asked for, and the versions in the cache."""
-
-    async def run():
-        async with watching(*answers) as (watch, asked, cached):
-            return watch.current, asked, cached
-
-    return asyncio.run(run())
-
-
-def test_a_watch_that_ends_in_good_order_goes_on_from_its_bookmark():
-    assert after(
-        page(10, service("a", 5), rest="+more"),
-        page(10, service("b", 6)),
-        changes(
-            ("MODIFIED", service("a", 11)),
-            ("DELETED", service("b", 12)),
-            ("MODIFIED", service("a", 13)),
-            ("BOOKMARK", {"metadata": {"resourceVersion": "20"}}),
-        ),
-    ) == (True, ["list", "list+more", "10", "20"], {"a": 13})
+def test_a_watch_that_ends_in_good_order_goes_on_from_its_bookmark(team, seen):
+    assert holds(seen, seen.a, seen.b)
+    assert not seen.watches.current()
+    team.delete("b")
+    edited = team.edit("a")
+    assert seen.proxy.answer() >= version(edited)
+    assert holds(seen, edited)
+    wait_for("every watch", seen.watches.current, 20, 0.02)
+    later = version(edited) + 1000
+    assert seen.proxy.answer(changes(("BOOKMARK", {"metadata": {"resourceVersion": str(later)}}))) == later
 
 
 @pytest.mark.parametrize(
-    "end", [changes(("ERROR", {"metadata": {}, "code": 410})), 503, "<html>\n", "<html>"]
+    "end",
+    [*(changes(("ERROR", {"code": code})) for code in (410, 500)), 401, 503, "<html>\n", '{"type": "ADD'],
 )
-def test_after_any_other_end_a_list_finds_what_was_deleted(end):
-    first, second = page(10, service("a", 5), service("b", 6)), page(30, service("a", 5))
-    assert after(first, end, second) == (False, ["list", "10", "list", "30"], {"a": 5})
+def test_after_any_other_end_a_list_finds_what_was_deleted(team, seen, end):
+    seen.proxy.answer("")
+    wait_for("every watch", seen.watches.current, 20, 0.02)
+    team.delete("b")
+    assert seen.proxy.answer(end) == "list"
+    assert not seen.watches.current()
+    seen.proxy.pass_list()
+    assert holds(seen, seen.a)
 
 
-def test_an_overloaded_api_server_is_not_asked_for_a_list():
-    assert after(page(10), 429) == (False, ["list", "10", "10"], {})
+@pytest.mark.parametrize("answer", [429, changes(("ERROR", {"code": 429}))])
+def test_an_overloaded_api_server_is_not_asked_for_a_list(seen, answer):
+    asked = seen.proxy.waiting()
+    assert seen.proxy.answer(answer) == asked
+    assert not seen.watches.current()
+    assert seen.proxy.answer() >= asked
 
 
-def test_a_list_that_breaks_halfway_deletes_nothing():
-    whole, half = page(10, service("a", 5), service("b", 6)), page(30, service("a", 5), rest="+more")
-    assert after(whole, 503, half, 410)[2] == {"a": 5, "b": 6}
+def test_a_list_that_breaks_halfway_deletes_nothing(seen):
+    assert [seen.proxy.answer(answer) for answer in (503, None, 410)] == ["list", "more", "list"]
+    assert holds(seen, seen.a, seen.b)
 
 
-def test_a_cluster_restored_from_a_backup_is_believed():
-    lived = changes(
-        ("MODIFIED", service("a", 11)), ("DELETED", service("b", 12)), ("ADDED", service("c", 13))
-    )
-    backup = page(10, service("a", 5), service("b", 6))
-    assert after(backup, lived, 503, backup, changes(("MODIFIED", service("b", 11))))[2] == {"a": 5, "b": 11}
+def test_a_cluster_restored_from_a_backup_is_believed(team, seen):
+    backup = page(seen.proxy.waiting(), seen.a, seen.b)
+    team.delete("b")
+    lived = team.edit("a"), team.create("c")
+    seen.proxy.answer()
+    assert holds(seen, *lived)
+    seen.proxy.answer(503)
+    restored = seen.proxy.answer(backup)
+    seen.b["metadata"]["resourceVersion"] = str(restored + 1)
+    seen.proxy.answer(changes(("MODIFIED", seen.b)))
+    assert holds(seen, seen.a, seen.b)
 
 
-def test_an_object_that_cannot_be_read_costs_only_itself():
-    odd = service("odd", 4)
+def test_an_object_that_cannot_be_read_costs_only_itself(team, seen, caplog):
+    odd = team.create("odd")
     odd["metadata"]["ownerReferences"] = 1
-    assert after(page(10, odd, service("a", 5)))[2] == {"a": 5}
+    seen.proxy.answer(503)
+    seen.proxy.answer(page(version(odd), odd | {"spec": "huge"}, seen.a).replace('"huge"', "1e999"))
+    assert holds(seen, seen.a)
+    edited = team.edit("a")
+    odd["metadata"]["resourceVersion"] = edited["metadata"]["resourceVersion"]
+    watched = changes(("MODIFIED", odd | {"spec": "huge"}), ("MODIFIED", edited)).replace('"huge"', "1e999")
+    assert seen.proxy.answer(watched) == version(edited)
+    assert holds(seen, edited)
+    assert caplog.text.count(f"Ignoring Service {team.name}/odd") == 2
 
 
-@asynccontextmanager
-async def two_namespaces(forbidden):
-    """Each has a Service, and answers 403 to the paths that contain a word of `forbidden`."""
-
-    async def answer(request):
-        if any(word in request.path for word in forbidden):
-            return web.json_response({"message": "forbidden"}, status=403)
-        if "watch" in request.query:
-            return web.Response()
-        if not request.path.endswith("/services"):
-            return web.Response(text=page(10))
-        namespace = request.path.split("/")[-2]
-        obj = service("a", 5)
-        obj["metadata"] |= {"namespace": namespace, "uid": namespace}
-        return web.Response(text=page(10, obj))
-
-    application = web.Application()
-    application.router.add_get("/{path:.*}", answer)
-    async with TestServer(application) as server:
-        client = Client(Configuration(host=str(server.make_url(""))))
-        try:
-            yield client
-        finally:
-            await client.close()
+def test_an_object_made_anew_is_read_though_its_name_is_known(team, seen):
+    team.delete("a")
+    anew = team.create("a")
+    seen.proxy.answer()
+    assert holds(seen, anew, seen.b)
 
 
-async def until(check):
-    deadline = time.monotonic() + 30
-    while not check():
-        assert time.monotonic() < deadline
-        await asyncio.sleep(0.02)
+def test_a_flood_that_is_larger_than_the_buffers_arrives_whole_through_a_proxy_that_hangs_up(team, seen):
+    seen.proxy.hangs_up = True
+    flood = [team.create(f"m{number}", annotations={"padding": "x" * 250_000}) for number in range(20)]
+    while seen.proxy.answer() < version(flood[-1]):
+        pass
+    assert holds(seen, seen.a, seen.b, *flood)
 
 
-@pytest.mark.parametrize("lost", ["/gone/", "/gone/pods"])
-def test_a_namespace_that_may_not_be_read_stops_no_other_and_comes_back(lost):
-    async def run():
-        forbidden, woken, gone = set(), [], Key("gone", "a")
-        cache = Cache(woken.append)
-        async with two_namespaces(forbidden) as client:
-            watches = Watches(client, cache, ["gone", "team"])
-            running = asyncio.create_task(watches.run())
-            await until(watches.current)
-            woken.clear()
-
-            forbidden.add(lost)
-            await until(lambda: not cache.family(gone))
-            assert watches.current()
-            assert watches.in_touch()
-            assert cache.family(Key("team", "a"))
-            assert set(woken) == {gone}
-
-            forbidden.add("/team/")
-            await until(lambda: not watches.current())
-
-            woken.clear()
-            forbidden.clear()
-            await until(lambda: watches.current() and not cache.closed)
-            assert cache.family(gone)
-            assert gone in woken
-            running.cancel()
-
-    asyncio.run(run())
+def test_no_outage_counts_as_stuck_but_a_watch_that_stops_asking_does(team, monkeypatch):
+    clock = SimpleNamespace(ahead=0, monotonic=lambda: time.monotonic() + clock.ahead)
+    monkeypatch.setattr(watches_module, "time", clock)
+    with watching(team, held_path=SERVICE.path(team.name)) as seen:
+        seen.proxy.waiting()
+        clock.ahead = 600
+        assert seen.watches.stuck()
+        assert seen.proxy.answer(503) == "list"
+        wait_for("the other kinds to ask again", lambda: not seen.watches.stuck(), 20)
+        assert not seen.watches.current()
 
 
-def test_the_operator_starts_if_it_may_read_one_of_its_namespaces():
-    async def start(*forbidden):
-        async with two_namespaces([MODEL.path(name) for name in forbidden]) as client:
-            await _require_access(client, ["gone", "team"])
-
-    asyncio.run(start("gone"))
-    with pytest.raises(Failure, match="cannot list QuantizedModels: forbidden"):
-        asyncio.run(start("gone", "team"))
-
-
-def test_an_object_that_cannot_be_decoded_costs_only_itself():
-    listed = page(10, service("odd", 4) | {"spec": "huge"}, service("a", 5)).replace('"huge"', "1e999")
-    assert after(listed)[2] == {"a": 5}
-    odd = service("odd", 11) | {"spec": "huge"}
-    watched = changes(("ADDED", odd), ("ADDED", service("a", 12))).replace('"huge"', "1e999")
-    assert after(page(10), watched) == (True, ["list", "10", "12"], {"a": 12})
+def test_an_outage_while_kopf_discovers_the_api_is_waited_out(team):
+    with watching(team, held_path="/api") as seen:
+        seen.proxy.answer("<html>")
+        seen.proxy.answer(404)
+        assert (seen.watches.current(), seen.watches.stuck()) == (False, False)
+        seen.proxy.release()
+        wait_for("every watch", seen.watches.current, 30)
 
 
-def test_an_object_made_anew_is_read_though_its_name_is_known():
-    anew = service("a", 12)
-    anew["metadata"]["uid"] = "another"
-    watched = changes(("DELETED", service("a", 11)), ("ADDED", anew))
-    assert after(page(10, service("a", 5)), watched)[2] == {"a": 12}
+@pytest.mark.parametrize("lost", ["everything", "pods"])
+def test_a_namespace_that_may_not_be_read_stops_no_other_and_comes_back(cluster, team, lost):
+    gone = Team(cluster)
+    for each in (gone, team):
+        each.create("a")
+        each.allow(team)
+    with watching(gone, team, token=team.token()) as seen:
+        cache, watches, key = seen.cache, seen.watches, Key(gone.name, "a")
+        wait_for("every watch", lambda: watches.current() and not cache.closed, 30)
+        seen.woken.clear()
+
+        gone.allow(team, [kind for kind in WATCHED if lost not in ("everything", kind.plural)])
+        wait_for("it to be left out", lambda: not cache.family(key), 30)
+        assert watches.current()
+        assert cache.family(Key(team.name, "a"))
+        assert {woken for woken in seen.woken if woken.namespace} == {key}
+
+        team.allow(team, [])
+        wait_for("nothing to be left", lambda: not watches.current(), 30)
+
+        seen.woken.clear()
+        for each in (gone, team):
+            each.allow(team)
+        wait_for("both to be back", lambda: watches.current() and not cache.closed, 30)
+        assert cache.family(key)
+        assert key in seen.woken
 
 
-def watched_over_tls(folder, objects, *, closes):
-    """All but the first object arrive while the watch waits for its beat."""
-    waiting = asyncio.Event()
-
-    def until_next():
-        waiting.set()
-        return 0.2
-
-    async def answer(request):
-        response = web.StreamResponse()
-        if closes:
-            response.force_close()
-        await response.prepare(request)
-        for obj in objects:
-            await response.write(changes(("ADDED", obj)).encode())
-            await waiting.wait()
-        await response.write_eof()
-        if closes:
-            request.transport.abort()
-        return response
+def with_client(team, monkeypatch, use, token=None):
+    """Without the proxy."""
 
     async def run():
-        application = web.Application()
-        application.router.add_get(SERVICE.path(), answer)
-        server = TestServer(application)
-        await server.start_server(ssl=server_context(folder))
-        client = Client(Configuration(host=str(server.make_url("")), ssl_ca_cert=str(folder / "ca.crt")))
-        client.beat.until_next = until_next
-        try:
-            return [change.read() async for batch in client.watch(SERVICE, None, "0") for change in batch]
-        finally:
-            await client.close()
-            await server.close()
+        configuration = await load_configuration()
+        if token:
+            configuration.api_key["BearerToken"] = f"Bearer {token}"
+        client = Client(configuration)
+        async with client.api:
+            return await use(client)
 
-    return uvloop.run(run())
+    monkeypatch.setenv("KUBECONFIG", str(team.kube.kubeconfig))
+    with team.kube.network():
+        return asyncio.run(run())
 
 
-def test_a_flood_that_is_larger_than_the_buffers_arrives_whole(tmp_path):
-    flood = [service(f"m{n}", n) | {"spec": {"padding": "x" * 5000}} for n in range(1000)]
-    assert watched_over_tls(tmp_path, flood, closes=False) == flood
+def test_the_operator_starts_if_it_may_read_one_of_its_namespaces(team, monkeypatch):
+    def start(*namespaces):
+        with_client(team, monkeypatch, lambda client: access.wait_for_access(client, namespaces), token)
+
+    team.allow(team)
+    token = team.token()
+    start("default", team.name)
+    monkeypatch.setattr(access, "_PAUSE_SECONDS", 0)
+    with pytest.raises(Failure, match=r"cannot list QuantizedModels: .* is forbidden"):
+        start("default", "kube-system")
 
 
-def test_a_proxy_that_hangs_up_after_each_watch_costs_no_change(tmp_path):
-    objects = [service("a", 1), service("b", 2)]
-    assert watched_over_tls(tmp_path, objects, closes=True) == objects
+def test_at_the_start_neither_an_outage_nor_the_refusals_of_a_new_api_server_are_fatal(team, monkeypatch):
+    monkeypatch.setattr(access, "_PAUSE_SECONDS", 0)
+    proxy = ApiProxy(team.kube, MODEL.path())
+
+    @asynccontextmanager
+    async def starting():
+        client = client_of(proxy)
+        async with client.api:
+            waiting = asyncio.create_task(access.wait_for_access(client, []))
+            yield
+            await waiting
+
+    with in_thread(team.kube, proxy.running()), in_thread(team.kube, starting()):
+        asked = {proxy.answer(answer) for answer in (*[503] * 10, "<html>", 429, 403, 403)}
+        proxy.release()
+    assert asked == {"list"}
 
 
-def test_a_replica_without_the_lease_sends_no_write_but_the_leases_own():
-    received = []
+def test_a_replica_without_the_lease_sends_no_write_but_the_leases_own(team, monkeypatch):
+    obj, lease = team.create("a"), {"metadata": {"namespace": team.name, "name": "a"}}
 
-    async def answer(request):
-        received.append(request.path)
-        return web.json_response({})
+    async def write(client):
+        client.may_write = lambda: False
+        for request in (
+            *(method(SERVICE, obj) for method in (client.create, client.replace, client.apply)),
+            client.merge(SERVICE, team.name, "a", {"metadata": {"labels": None}}),
+            client.delete(SERVICE, team.name, "a", obj["metadata"]["uid"]),
+            client.set_status(obj, {}),
+        ):
+            with pytest.raises(ApiError, match="does not hold the Lease"):
+                await request
+        return await client.create(LEASE, lease)
 
-    async def run():
-        application = web.Application()
-        application.router.add_route("*", "/{path:.*}", answer)
-        async with TestServer(application) as server:
-            client, obj = Client(Configuration(host=str(server.make_url("")))), service("a", 1)
-            client.may_write = lambda: False
-            for write in (
-                *(method(SERVICE, obj) for method in (client.create, client.replace, client.apply)),
-                client.merge(SERVICE, "team", "a", obj),
-                client.delete(SERVICE, "team", "a", "a"),
-                client.set_status(obj, {}),
-            ):
-                with pytest.raises(ApiError, match="does not hold the Lease"):
-                    await write
-            await client.replace(LEASE, obj)
-            await client.close()
-
-    asyncio.run(run())
-    assert received == [LEASE.path("team", "a")]
+    assert with_client(team, monkeypatch, write) == team.api.get(LEASE, team.name, "a")
+    assert team.api.get(SERVICE, team.name, "a") == obj
 
 
-def test_a_proxys_page_in_place_of_an_object_is_an_error_that_the_lease_outlives():
-    async def answer(_):
-        return web.Response(text="<html>")
+def test_a_proxys_page_in_place_of_an_object_is_an_error_that_the_lease_outlives(team):
+    proxy, lease = ApiProxy(team.kube, LEASE.path(team.name, "a")), {"namespace": team.name, "name": "a"}
 
-    async def run():
-        application = web.Application()
-        application.router.add_route("*", "/{path:.*}", answer)
-        async with TestServer(application) as server:
-            client = Client(Configuration(host=str(server.make_url(""))))
-            for request in (client.get(LEASE, "team", "a"), client.replace(LEASE, service("a", 1))):
+    async def ask():
+        client = client_of(proxy)
+        async with client.api:
+            for request in (client.get(LEASE, **lease), client.replace(LEASE, {"metadata": lease})):
+                answering = asyncio.create_task(asyncio.to_thread(proxy.release, "<html>"))
                 with pytest.raises(ApiError, match="cannot be read"):
                     await request
-            await client.close()
+                await answering
 
-    asyncio.run(run())
+    with in_thread(team.kube, proxy.running()), team.kube.network():
+        asyncio.run(ask())

@@ -12,13 +12,18 @@ class Cable:
         self._listener = socket.create_server((host, 0))
         self._target = (host, port)
         self.port = self._listener.getsockname()[1]
-        self._epoch, self._plugged = 0, True
+        self._epoch, self._plugged, self._refusing = 0, True, False
         self._sockets = [self._listener]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
         """Connections that are open now stay dead for good."""
         self._epoch, self._plugged = self._epoch + 1, False
+
+    def refuse(self):
+        """The same, but each new connection is closed at once."""
+        self.cut()
+        self._refusing = True
 
     def mend(self):
         self._epoch, self._plugged = self._epoch + 1, True
@@ -36,6 +41,8 @@ class Cable:
                 self._sockets.append(near)
                 if self._plugged:
                     self._connect(near)
+                elif self._refusing:
+                    near.close()
 
     def _connect(self, near):
         try:

@@ -70,9 +70,9 @@ spec:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
-          # The first list of a large fleet takes minutes.
+          # Not /readyz: a restart does not bring back an API server that is away.
           startupProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 300

@@ -18,8 +18,7 @@ from quantfleet_operator.control.workqueue import WorkQueue
 from quantfleet_operator.control.writer import Writer
 from quantfleet_operator.kube.cache import NODES, Cache
 from quantfleet_operator.kube.client import ApiError, Client
-from quantfleet_operator.kube.kinds import EVENT, JOB, MODEL, POD
-from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.kube.kinds import JOB, MODEL, POD
 from quantfleet_operator.naming import Key
 from quantfleet_operator.reconcile import Desired, Observed, reconcile, unplanned_facts
 from quantfleet_operator.settings import Settings
@@ -43,7 +42,7 @@ class Controller:
         self._working = asyncio.Event()
         self._stopping = False
         self._busy = 0
-        self.queue = WorkQueue(client.beat)
+        self.queue = WorkQueue()
         self.cache = Cache(self._on_change)
         self.slots = Slots(settings.max_concurrent_builds, self.queue.add)
 
@@ -121,7 +120,8 @@ class Controller:
             self._pod_events.forget(key)
             return None, False
 
-        warnings = await self._warnings(family)
+        slow = slow_starter(family.slims(JOB), family.slims(POD, part="build"), time.time())
+        warnings = await self._pod_events.warnings(key.namespace, slow) if slow else []
         serving_warnings = await self._pod_events.about(family, time.time())
         observed = family.observed(
             now=time.time(),
@@ -172,14 +172,6 @@ class Controller:
             self._node_followers.add(key)
         else:
             self._node_followers.discard(key)
-
-    async def _warnings(self, family: Family) -> list[KubeObject]:
-        uid = slow_starter(family.slims(JOB), family.slims(POD, part="build"), time.time())
-        if uid is None:
-            return []
-        fields = f"involvedObject.uid={uid},type=Warning"
-        events = await self._client.select(EVENT, family.key.namespace, fields)
-        return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
     async def _report(self, family: Family, desired: Desired, writer: Writer) -> None:
         resource, verdict, facts = family.resource, desired.verdict, desired.facts

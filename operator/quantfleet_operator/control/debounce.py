@@ -1,27 +1,27 @@
-"""The beat on which changes are taken in. Together they need fewer reconciles, and find the CPU warm."""
+"""Gathers changes before the cache takes them in, and keeps only each object's last.
 
-import math
-import time
+Together they need fewer reconciles and writes, and the echo of our own write comes after its answer.
+"""
+
+import asyncio
+from collections.abc import Callable
 
 _CALM_SECONDS, _BUSY_SECONDS = 0.25, 1.0
-_BUSY_RATE = 25
-"""Changes a second, which one resource does not keep up."""
-_MEMORY_SECONDS = 5
+_BUSY_OBJECTS = 5
 
 
-class Beat:
+class Debounce:
     def __init__(self) -> None:
-        self._rate = 0.0
-        self._counted_at = 0.0
+        self._seconds = _CALM_SECONDS
+        self._changes: dict[str, Callable[[], None]] = {}
 
-    def count(self, changes: int) -> None:
-        now = time.monotonic()
-        self._rate, self._counted_at = self._rate_at(now) + changes / _MEMORY_SECONDS, now
+    def add(self, uid: str, take_in: Callable[[], None]) -> None:
+        if not self._changes:
+            asyncio.get_running_loop().call_later(self._seconds, self.flush)
+        self._changes[uid] = take_in
 
-    def until_next(self) -> float:
-        now = time.monotonic()
-        period = _BUSY_SECONDS if self._rate_at(now) > _BUSY_RATE else _CALM_SECONDS
-        return period - now % period
-
-    def _rate_at(self, now: float) -> float:
-        return self._rate * math.exp((self._counted_at - now) / _MEMORY_SECONDS)
+    def flush(self) -> None:
+        changes, self._changes = self._changes, {}
+        self._seconds = _BUSY_SECONDS if len(changes) > _BUSY_OBJECTS else _CALM_SECONDS
+        for take_in in changes.values():
+            take_in()

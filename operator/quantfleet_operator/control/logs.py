@@ -29,6 +29,10 @@ class _Text(logging.Formatter):
 def configure(log_format: str, level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if log_format == "json" else _Text())
+    # kopf calls each retry an error. The watches have already said what failed, at a fitting level.
+    handler.addFilter(lambda line: not (line.name.startswith("kopf.") and "will retry" in str(line.msg)))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("quantfleet_operator").setLevel(level.upper())
+    # Below this, kopf writes a line for each event.
+    logging.getLogger("kopf").setLevel(max(logging.WARNING, logging.getLogger().level))

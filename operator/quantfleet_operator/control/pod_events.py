@@ -1,10 +1,11 @@
-"""Reads the Events that alone tell why serving pods are missing or do not start."""
+"""Reads the Events that alone tell why pods are missing or do not start."""
 
 import contextlib
 
 from quantfleet_operator.control.family import Family
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.kinds import DAEMON_SET, EVENT, POD, WORKLOADS
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.naming import Key
 from quantfleet_operator.serving.silence import TELLING_EVENTS, silent_objects
 
@@ -37,8 +38,12 @@ class PodEvents:
 
     async def _latest(self, family: Family, name: str) -> str:
         entry = family.members.get((DAEMON_SET, name)) or family.members[POD, name]
-        fields = f"involvedObject.uid={entry.uid},type=Warning"
-        events = await self._client.select(EVENT, family.key.namespace, fields)
-        telling = [event for event in events if event.get("reason") in TELLING_EVENTS]
-        latest = max(telling, key=lambda event: int(event["metadata"]["resourceVersion"]), default={})
-        return str(latest.get("message", ""))
+        events = await self.warnings(family.key.namespace, entry.uid)
+        return next(
+            (str(e.get("message", "")) for e in events[::-1] if e.get("reason") in TELLING_EVENTS), ""
+        )
+
+    async def warnings(self, namespace: str, uid: str) -> list[KubeObject]:
+        """About one object, the oldest first."""
+        events = await self._client.select(EVENT, namespace, f"involvedObject.uid={uid},type=Warning")
+        return sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"]))

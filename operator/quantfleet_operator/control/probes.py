@@ -1,31 +1,21 @@
-"""The operator's HTTP endpoints."""
+"""The operator's HTTP endpoints. kopf's own has neither readiness nor metrics."""
 
-import time
 from collections.abc import Callable
 
 from aiohttp import web
 
-_BLIND_SECONDS = 120
-"""Watches mend themselves, so a restart is the last resort."""
+from quantfleet_operator.control.watches import Watches
 
 
-def application(
-    sees_cluster: Callable[[], bool], in_touch: Callable[[], bool], metrics: Callable[[], bytes]
-) -> web.Application:
-    blind_since: float | None = None
-
-    def answer(good: bool) -> web.Response:
-        return (
-            web.Response(text="ok\n") if good else web.Response(status=503, text="does not see the cluster\n")
-        )
+def application(watches: Watches, metrics: Callable[[], bytes]) -> web.Application:
+    def answer(good: bool, otherwise: str) -> web.Response:
+        return web.Response(text="ok\n") if good else web.Response(status=503, text=f"{otherwise}\n")
 
     async def ready(_: web.Request) -> web.Response:
-        return answer(sees_cluster())
+        return answer(watches.current(), "does not see the cluster")
 
     async def live(_: web.Request) -> web.Response:
-        nonlocal blind_since
-        blind_since = None if in_touch() else blind_since or time.monotonic()
-        return answer(blind_since is None or time.monotonic() - blind_since < _BLIND_SECONDS)
+        return answer(not watches.stuck(), "a watch has stopped trying")
 
     async def page(_: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

@@ -2,17 +2,14 @@
 
 import asyncio
 
-from quantfleet_operator.control.debounce import Beat
 from quantfleet_operator.naming import Key
 
 _SHORTEST_SLEEP = 0.1
-_AFTER_THE_WATCHES = 0.01
 _LONGEST_BACKOFF = 60
 
 
 class WorkQueue:
-    def __init__(self, beat: Beat) -> None:
-        self._beat = beat
+    def __init__(self) -> None:
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
         self._wanted: set[Key] = set()
         self._busy: set[Key] = set()
@@ -48,5 +45,4 @@ class WorkQueue:
             self._alarms[key] = loop.call_later(max(wake_after, _SHORTEST_SLEEP), self.add, key)
         self._busy.remove(key)
         if key in self._wanted:
-            # Mostly our own writes changed it, and what they set off comes with the next beat.
-            loop.call_later(self._beat.until_next() + _AFTER_THE_WATCHES, self._ready.put_nowait, key)
+            self._ready.put_nowait(key)

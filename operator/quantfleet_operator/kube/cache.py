@@ -7,6 +7,7 @@ less memory than dicts, and makes "did anything that matters change?" one compar
 
 import itertools
 import sys
+import time
 import zlib
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ from quantfleet_operator.builds.runs import slim_job, slim_job_pod, uneventful
 from quantfleet_operator.kube.drift import body_of
 from quantfleet_operator.kube.kinds import CONFIG_MAP, JOB, MODEL, NODE, POD, WORKLOADS, Kind
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.kube.wire import Identity
 from quantfleet_operator.ledger import LEDGER_KEY
 from quantfleet_operator.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label, sorted_json
 from quantfleet_operator.serving.node_list import NodeList
@@ -31,6 +31,7 @@ _WORTH_COMPRESSING = 3000
 """Workloads and ledgers repeat a pod template, and would be most of the memory."""
 _decode = msgspec.json.Decoder().decode
 _NO_GRAVE = (0, 0)
+_GRAVE_SECONDS = 300
 
 
 @dataclass(slots=True)
@@ -81,6 +82,7 @@ class Cache:
         self._listed: dict[tuple[Kind, str | None], int] = {}
         self._graves: dict[str, tuple[int, int]] = {}
         self._older_graves: dict[str, tuple[int, int]] = {}
+        self._graves_begun = time.monotonic()
         self.lost_ledgers: dict[Key, Entry] = {}
         """Deleted ledgers, until the next reconcile has put them back."""
         self.pod_followers: set[Key] = set()
@@ -93,11 +95,6 @@ class Cache:
 
     def find(self, kind: Kind, namespace: str, name: str) -> Entry | None:
         return self._entries.get(kind, {}).get((namespace, name))
-
-    def holds(self, kind: Kind, identity: Identity) -> bool:
-        """Whether this version of the object, or a later one, is known."""
-        entry = self.find(kind, identity.namespace, identity.name)
-        return entry is not None and entry.uid == identity.uid and entry.version >= int(identity.version)
 
     def all(self, kind: Kind) -> list[Entry]:
         return list(self._entries.get(kind, {}).values())
@@ -186,20 +183,21 @@ class Cache:
         elif namespace in self.closed:
             self.closed[namespace].discard(kind)
 
-    def deleted(self, kind: Kind, identity: Identity) -> None:
+    def deleted(self, kind: Kind, obj: KubeObject) -> None:
         """For a watch's DELETED, which also means that an object lost our labels."""
-        version = int(identity.version)
-        entry = self.find(kind, identity.namespace, identity.name)
-        if entry and entry.uid == identity.uid and entry.version <= version:
+        metadata = obj["metadata"]
+        uid, version = metadata["uid"], int(metadata["resourceVersion"])
+        entry = self.find(kind, metadata.get("namespace", ""), metadata["name"])
+        if entry and entry.uid == uid and entry.version <= version:
             self.remove(entry)
-        self._graves[identity.uid] = version, self.tick()
+        self._bury(uid, version)
 
     def remove(self, entry: Entry) -> None:
         family = self._families.get(entry.key, {})
         if (current := family.pop(entry.uid, None)) is None:
             return
         del self._entries[entry.kind][entry.key.namespace, entry.name]
-        self._graves[entry.uid] = current.version, self.tick()
+        self._bury(entry.uid, current.version)
         if entry.kind is CONFIG_MAP and current.owner in family:
             self.lost_ledgers[entry.key] = current
         if entry.kind is MODEL:
@@ -208,8 +206,10 @@ class Cache:
             del self._families[entry.key]
         self._changed(entry.key)
 
-    def forget_old_graves(self) -> None:
-        self._graves, self._older_graves = {}, self._graves
+    def _bury(self, uid: str, version: int) -> None:
+        if time.monotonic() > self._graves_begun + _GRAVE_SECONDS:
+            self._graves, self._older_graves, self._graves_begun = {}, self._graves, time.monotonic()
+        self._graves[uid] = version, self.tick()
 
     def _changed_all(self, namespace: str) -> None:
         for key in self._families:
@@ -223,12 +223,8 @@ class Cache:
 
 
 def _packed(text: bytes) -> bytes:
-    if len(text) <= _WORTH_COMPRESSING:
-        # The encoder's buffer is up to half as large again as its text.
-        return bytes(memoryview(text))
-    # Setting up the default tables would take longer than compressing.
-    compressor = zlib.compressobj(1, wbits=13, memLevel=5)
-    return compressor.compress(text) + compressor.flush()
+    # A copy, because the encoder's buffer is up to half as large again as its text.
+    return zlib.compress(text, 1) if len(text) > _WORTH_COMPRESSING else bytes(memoryview(text))
 
 
 def _slim(kind: Kind, obj: KubeObject) -> KubeObject:
