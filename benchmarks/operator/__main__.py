@@ -27,7 +27,7 @@ _NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 _PER_NAMESPACE = 100
 _PATIENCE = 4 * 3600
 _SCRAPE_SECONDS = 30
-_PEER_ROUNDS = 5
+_PEER_ROUNDS = 3
 _SPEC = {
     "target": "CPU",
     "model": {"uri": "hf://acme/model"},
@@ -103,6 +103,25 @@ def rest(operator: Operator) -> None:
     wait_for("the operator to rest", resting, _PATIENCE, 5)
 
 
+@contextmanager
+def empty_kopf(bench: Bench) -> Iterator[int]:
+    """Its process ID, once it has listed what exists. It gets the very events that the operator does."""
+    peer = Operator(bench.instance, bench.operator.log.parent.with_name("kopf"))
+    process, spent = peer.launch("benchmarks.operator.empty_kopf"), []
+
+    def resting() -> bool:
+        spent.append(cpu_seconds(process.pid))
+        return len(spent) > 1 and spent[-1] - spent[-2] < 0.1
+
+    try:
+        wait_for("kopf to rest", resting, _PATIENCE, 5)
+        yield process.pid
+        if process.poll() is not None:
+            raise Problem(f"kopf with empty handlers stopped:\n{peer.log.read_text()[-3000:]}")
+    finally:
+        peer.stop()
+
+
 def keys_for(api: Api, numbers: range) -> list[Key]:
     """Makes the namespaces too. Names are of one length, so that none is part of another."""
     keys = [Key(f"team-{number // _PER_NAMESPACE:04}", f"model-{number:06}") for number in numbers]
@@ -127,28 +146,27 @@ def converge(bench: Bench, numbers: range) -> Figures:
 
     earlier = operator.metric("quantfleet_operator_rollouts_total", outcome="completed")
     written, reconciled = operator.writes(), operator.reconciles()
-    started, before = time.monotonic(), cpu_seconds(operator.pid)
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(create, keys))
-    # Each look costs the operator a metrics page, which counts against it as a real scrape would.
-    wait_for("every model", finished, _PATIENCE, min(_SCRAPE_SECONDS, 2 + models / 20))
-    rest(operator)
-    spent, elapsed = cpu_seconds(operator.pid) - before, time.monotonic() - started
+    with empty_kopf(bench) as peer:
+        started, before, peer_before = time.monotonic(), cpu_seconds(operator.pid), cpu_seconds(peer)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(create, keys))
+        # Each look costs the operator a metrics page, which counts against it as a real scrape would.
+        wait_for("every model", finished, _PATIENCE, min(_SCRAPE_SECONDS, 2 + models / 20))
+        rest(operator)
+        spent, watching = cpu_seconds(operator.pid) - before, cpu_seconds(peer) - peer_before
+        elapsed = time.monotonic() - started
     if (ready := operator.metric("quantfleet_model_status", phase="Ready")) != numbers.stop:
         raise Problem(f"{ready:.0f} of {numbers.stop} models are Ready")
     writes = {kind: count - written.get(kind, 0) for kind, count in operator.writes().items()}
-    rounds = [direct_seconds(bench.instance, keys[-1].namespace, writes) for _ in range(_PEER_ROUNDS)]
-    directs, owns = zip(*rounds, strict=True)
-    direct, own = median(directs), median(owns)
+    direct = median(direct_seconds(bench.instance, keys[-1].namespace, writes) for _ in range(_PEER_ROUNDS))
     return {
         "Models created and timed": f"{models:,}, in {elapsed:.0f} s",
         "Writes per model": f"{sum(writes.values()) / models:.1f}",
         "Reconciles per model": f"{(operator.reconciles() - reconciled) / models:.1f}",
         "Operator CPU per model, from creation to Ready": f"{1000 * spent / models:.1f} ms",
+        "kopf with empty handlers": f"{1000 * watching / models:.1f} ms",
         "The same writes sent directly": f"{1000 * direct / models:.1f} ms",
-        "Ratio": f"{spent / direct:.2f}",
-        "To its slowest and fastest round": f"{spent / max(directs):.2f}, {spent / min(directs):.2f}",
-        "The same writes through the operator's own client": f"{1000 * own / models:.1f} ms",
+        "Ratio to these two together": f"{spent / (watching + direct):.2f}",
     }
 
 

@@ -1,7 +1,7 @@
-"""The peer: a bare `kubernetes.aio` client that sends as many writes of each kind, and decides nothing.
+"""One peer: a bare `kubernetes.aio` client that sends as many writes of each kind, and decides nothing.
 
 It watches nothing and reads nothing first, and sends in one burst over open connections, which is the
-cheapest way to send. The operator's own client is timed too, to show how much of the gain is its.
+cheapest way to send.
 """
 
 import asyncio
@@ -15,17 +15,16 @@ from kubernetes.aio import client, config
 
 from benchmarks.operator.api import Api, KubeObject
 from hack.testbed.instance import Instance
-from quantfleet_operator.kube.client import Client
 from quantfleet_operator.kube.kinds import EVENT, WATCHED, Kind
 
-_SAMPLE = 400
+_SAMPLE = 160
 """Writes sent of each kind. Their cost is scaled to the operator's count."""
 _AT_ONCE = 16
 
 
-def direct_seconds(instance: Instance, namespace: str, writes: Mapping[str, int]) -> tuple[float, float]:
-    """The CPU time of the peer, and of the operator's own client."""
-    api, direct, own = Api(instance), 0.0, 0.0
+def direct_seconds(instance: Instance, namespace: str, writes: Mapping[str, int]) -> float:
+    """The peer's CPU time."""
+    api, direct = Api(instance), 0.0
     for kind in (kind for kind in (*WATCHED, EVENT) if kind.name in writes):
         obj = api.items(kind, namespace, f"limit=1&labelSelector={kind.selector or ''}")[0]
         metadata = {
@@ -35,20 +34,14 @@ def direct_seconds(instance: Instance, namespace: str, writes: Mapping[str, int]
         }
         body = {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
         with instance.network():
-            direct += writes[kind.name] * asyncio.run(_directly(instance.kubeconfig, kind, body))
-            own += writes[kind.name] * uvloop.run(_through_our_client(instance.kubeconfig, kind, body))
-    return direct, own
-
-
-async def _configuration(kubeconfig: Path) -> client.Configuration:
-    configuration = client.Configuration()
-    await config.load_kube_config(str(kubeconfig), client_configuration=configuration)
-    configuration.client_session_kwargs = {"trust_env": False}
-    return configuration
+            direct += writes[kind.name] * uvloop.run(_directly(instance.kubeconfig, kind, body))
+    return direct
 
 
 async def _directly(kubeconfig: Path, kind: Kind, body: KubeObject) -> float:
-    configuration = await _configuration(kubeconfig)
+    configuration = client.Configuration()
+    await config.load_kube_config(str(kubeconfig), client_configuration=configuration)
+    configuration.client_session_kwargs = {"trust_env": False}
     token = (await configuration.auth_settings())["BearerToken"]["value"]
     headers = {"authorization": token, "Content-Type": "application/merge-patch+json"}
     url = configuration.host + kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
@@ -61,14 +54,6 @@ async def _directly(kubeconfig: Path, kind: Kind, body: KubeObject) -> float:
             assert response.status == 200, answer
 
         return await _seconds_each(send)
-
-
-async def _through_our_client(kubeconfig: Path, kind: Kind, body: KubeObject) -> float:
-    ours, metadata = Client(await _configuration(kubeconfig)), body["metadata"]
-    try:
-        return await _seconds_each(lambda: ours.merge(kind, metadata["namespace"], metadata["name"], body))
-    finally:
-        await ours.close()
 
 
 async def _seconds_each(send: Callable[[], Awaitable[object]]) -> float:
