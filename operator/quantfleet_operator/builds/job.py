@@ -2,7 +2,6 @@
 
 from quantfleet_api import GROUP, REBUILD_ANNOTATION
 from quantfleet_api.jobs import (
-    BUILD_STAGES,
     CPUS_VARIABLE,
     JOB_COMMAND,
     MOUNT_ROOT,
@@ -10,6 +9,7 @@ from quantfleet_api.jobs import (
     JobRequest,
     Stage,
 )
+from quantfleet_api.profiles import image_of
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.data import mounted
 from quantfleet_api.spec.root import Spec
@@ -52,10 +52,6 @@ def build_id(model: QuantizedModel, settings: Settings) -> str:
     return short_hash([model.spec.build_fields(), simulated(model.spec, settings), token], 16)
 
 
-def stages_of(spec: Spec) -> tuple[Stage, ...]:
-    return ("import",) if spec.artifact else BUILD_STAGES
-
-
 def job_name(model: QuantizedModel, build: Build, stage: Stage) -> str:
     """Follows from the ledger alone, so a restarted operator finds the Job instead of making another."""
     return child_name(model, stage, short_hash([build.id, build.attempt], 8))
@@ -87,7 +83,7 @@ def stage_job(
     container = template["spec"]["containers"][0]
     container["env"] = _environment(settings, container.get("env", []), request)
     spec = {
-        # Only the operator can tell a passing fault from bad input, so it does the retrying.
+        # Only the operator can tell a transient error from bad input, so it does the retrying.
         "backoffLimit": 0,
         "activeDeadlineSeconds": _deadline(model.spec),
         "ttlSecondsAfterFinished": model.spec.jobs.ttl_seconds_after_finished,
@@ -110,15 +106,13 @@ def _deadline(spec: Spec) -> int:
 
 
 def _image(spec: Spec, stage: Stage, settings: Settings) -> str:
-    if spec.target == "RNGD" and stage != "import":
-        return settings.images.rngd
-    needs_sdk = spec.target == "Warboy" and stage in ("calibrate", "quantize")
-    return settings.images.warboy if needs_sdk else settings.images.build
+    images = settings.images
+    return {"build": images.build, "warboy": images.warboy, "rngd": images.rngd}[image_of(spec, stage)]
 
 
 def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
     """A simulated build compiles nothing, and must fit the small clusters that people try it on."""
-    heavy = spec.target == "RNGD" and stage != "import" and not settings.simulate_npus
+    heavy = image_of(spec, stage) == "rngd" and not settings.simulate_npus
     return settings.rngd_job_resources if heavy and settings.rngd_job_resources else settings.job_resources
 
 

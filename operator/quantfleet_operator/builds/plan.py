@@ -7,11 +7,12 @@ from typing import Literal
 from quantfleet_api import RETRY_ANNOTATION
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import Stage, StageResult
+from quantfleet_api.profiles import stages_of
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.status import Phase
 from quantfleet_operator.builds.baseline import Served, outdated
 from quantfleet_operator.builds.diagnosis import POD_LAG_SECONDS, Problem, blocker_of, outcome_of
-from quantfleet_operator.builds.job import TEMPLATE_ANNOTATION, job_name, options_hash, stage_job, stages_of
+from quantfleet_operator.builds.job import TEMPLATE_ANNOTATION, job_name, options_hash, stage_job
 from quantfleet_operator.clock import seconds_of, timestamp_of
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.ledger import Build, Setback
