@@ -20,8 +20,8 @@ from benchmarks.operator.process import Operator, install_chart
 from hack.host import Problem, command_line, wait_for
 from hack.testbed.instance import Instance, obstacle
 from quantfleet_operator.kube.kinds import MODEL, NODE, Kind
+from quantfleet_operator.kube.naming import Key
 from quantfleet_operator.main import load_settings
-from quantfleet_operator.naming import Key
 
 _NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 _PER_NAMESPACE = 100

@@ -19,13 +19,13 @@ from benchmarks.operator.api import Api, KubeObject
 from hack.host import Problem
 from hack.testbed.instance import Instance
 from hack.testbed.network import SERVICES
+from quantfleet_operator.control.cache import Cache
 from quantfleet_operator.control.family import Family
-from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.drift import APPLIED_ANNOTATION, stamped
 from quantfleet_operator.kube.kinds import MODEL, NODE, SERVICE, WATCHED, Kind
-from quantfleet_operator.naming import MODEL_LABEL, Key
-from quantfleet_operator.reconcile import reconcile
-from quantfleet_operator.serving.contract import ServingPlan
+from quantfleet_operator.kube.naming import MODEL_LABEL, Key
+from quantfleet_operator.plan.reconcile import reconcile
+from quantfleet_operator.plan.rollouts.contract import ServingPlan
 from quantfleet_operator.settings import Settings
 
 _REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")

@@ -15,9 +15,9 @@ from benchmarks.operator.api import Api, KubeObject
 from hack.host import Problem
 from hack.testbed.network import GATEWAY
 from quantfleet_api.jobs import REQUEST_VARIABLE, ArtifactSummary, GateFigures, StageResult
-from quantfleet_operator.clock import timestamp_of
+from quantfleet_operator.kube.clock import timestamp_of
 from quantfleet_operator.kube.kinds import LEASE, NODE, POD
-from quantfleet_operator.naming import STAGE_LABEL
+from quantfleet_operator.kube.naming import STAGE_LABEL
 
 RUNNING: KubeObject = {"running": {}}
 SUCCEED: KubeObject = {}

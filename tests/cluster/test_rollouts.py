@@ -13,7 +13,7 @@ from hack.host import wait_for
 from hack.testbed.network import GATEWAY
 from quantfleet_api.devices import LEGACY_RESOURCE, REVISION_LABEL
 from quantfleet_api.jobs import STORE_READ_AUDIENCE
-from quantfleet_operator.containers import container_security_context, pod_security_context
+from quantfleet_operator.plan.containers import container_security_context, pod_security_context
 from quantfleet_runtime.core.artifact import SELF_CHECK_FOLDER
 from quantfleet_runtime.core.samples import SampleFile, write_samples
 from quantfleet_runtime.store import open_store

@@ -15,7 +15,7 @@ import requests
 
 from quantfleet_api.jobs import ArtifactSummary, GateFigures
 from quantfleet_api.llm_server import GENERATED_TOKENS_METRIC
-from quantfleet_operator.serving import analysis
+from quantfleet_operator.plan.rollouts import analysis
 from quantfleet_runtime.core.artifact import INFO, ArtifactInfo
 from quantfleet_runtime.targets.rngd.self_check import Choice, Prompt, write_prompts
 from tests.serving.running import environment, eventually

@@ -11,7 +11,7 @@ import torch
 from quantfleet import output_folder
 from quantfleet_cli.cluster import predict
 from quantfleet_cli.main import main
-from quantfleet_operator.serving import analysis
+from quantfleet_operator.plan.rollouts import analysis
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.checkpoint import load_tokenizer
 from quantfleet_runtime.targets.rngd.simulation import load_simulation

@@ -7,9 +7,9 @@ import pytest
 from benchmarks.operator.kubelet import digest_of, request_of, summary
 from quantfleet_api import REBUILD_ANNOTATION
 from quantfleet_api.failures import Cause
-from quantfleet_operator.announcements import notices_for
-from quantfleet_operator.builds.job import BASELINE_ANNOTATION
-from quantfleet_operator.clock import timestamp_of
+from quantfleet_operator.control.announcements import notices_for
+from quantfleet_operator.kube.clock import timestamp_of
+from quantfleet_operator.plan.builds.job import BASELINE_ANNOTATION
 from tests.support.build_world import BuildWorld
 
 FIRST, SECOND, REPORT = map(digest_of, ("first", "second", "report"))

@@ -1,9 +1,9 @@
 import pytest
 
-from quantfleet_operator.kube.cache import Cache
+from quantfleet_operator.control.cache import Cache
 from quantfleet_operator.kube.drift import satisfies
 from quantfleet_operator.kube.kinds import NODE, POD, SERVICE
-from quantfleet_operator.naming import STAGE_LABEL, Key
+from quantfleet_operator.kube.naming import STAGE_LABEL, Key
 
 
 def service(version, port=80, uid="u"):

@@ -24,7 +24,7 @@ from quantfleet_operator.kube.kinds import (
     SERVICE,
     Kind,
 )
-from quantfleet_operator.naming import STAGE_LABEL
+from quantfleet_operator.kube.naming import STAGE_LABEL
 from tests.support.operator_rig import holding, message, running_rig, settle
 
 BUILD = ["prepare", "calibrate", "quantize"]

@@ -10,8 +10,8 @@ from quantfleet_operator.control.metrics import REGISTRY
 from quantfleet_operator.control.scraper import Scraper
 from quantfleet_operator.kube.client import ApiError
 from quantfleet_operator.kube.kinds import MODEL
+from quantfleet_operator.kube.naming import Key
 from quantfleet_operator.main import load_settings
-from quantfleet_operator.naming import Key
 from tests.support.build_world import BuildWorld
 
 

@@ -4,7 +4,7 @@ import re
 from hack.host import ROOT
 from quantfleet_api.failures import Cause
 from quantfleet_operator.control.metrics_page import MetricsPage
-from quantfleet_operator.reasons import Reason
+from quantfleet_operator.plan.reasons import Reason
 
 REASON_ARGUMENT = {"Summary": 1, "Trouble": 0}
 
@@ -23,7 +23,7 @@ def words_in(node):
 def serving_reasons():
     """Rollouts spell a reason where they use it: in a Summary, a Trouble, or a pair with its message."""
     found = set()
-    for path in (ROOT / "operator/quantfleet_operator/serving").glob("*.py"):
+    for path in (ROOT / "operator/quantfleet_operator/plan/rollouts").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if (
                 isinstance(node, ast.Call)

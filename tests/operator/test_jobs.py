@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.operator.kubelet import request_of
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_operator.builds.job import build_id
-from quantfleet_operator.naming import model_label, service_name
+from quantfleet_operator.kube.naming import model_label, service_name
+from quantfleet_operator.plan.builds.job import build_id
 from tests.support.build_world import BuildWorld
 
 

@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
+from quantfleet_operator.control.cache import Cache
 from quantfleet_operator.control.metrics_page import MetricsPage
-from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.kinds import MODEL
 
 

@@ -1,5 +1,5 @@
-from quantfleet_operator.builds.slots import Slots
-from quantfleet_operator.naming import Key
+from quantfleet_operator.kube.naming import Key
+from quantfleet_operator.plan.builds.slots import Slots
 
 
 def test_a_namespace_that_floods_the_queue_takes_turns_with_the_others():

@@ -14,12 +14,12 @@ from hack.host import ROOT, wait_for
 from quantfleet_api.failures import Failure
 from quantfleet_operator.control import access, handlers
 from quantfleet_operator.control import watches as watches_module
+from quantfleet_operator.control.cache import Cache
 from quantfleet_operator.control.watches import Watches
-from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.credentials import load_configuration
 from quantfleet_operator.kube.kinds import LEASE, MODEL, SERVICE, WATCHED
-from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL, MODEL_LABEL, Key
+from quantfleet_operator.kube.naming import MANAGED_BY, MANAGED_BY_LABEL, MODEL_LABEL, Key
 from tests.support.api_proxy import ApiProxy, in_thread
 
 

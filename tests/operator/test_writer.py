@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from quantfleet_operator.control.cache import Cache
 from quantfleet_operator.control.family import Family
 from quantfleet_operator.control.writer import Writer
-from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.client import ApiError
 from quantfleet_operator.kube.kinds import JOB, MODEL, SERVICE
-from quantfleet_operator.naming import Key
+from quantfleet_operator.kube.naming import Key
 from tests.support.build_world import BuildWorld
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from hack.host import ROOT, run
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_operator.naming import serving_labels
+from quantfleet_operator.kube.naming import serving_labels
 from tests.support.programs import program
 
 

@@ -3,12 +3,12 @@
 from benchmarks.operator.kubelet import digest_of, exited, summary
 from quantfleet_api import API_VERSION, KIND
 from quantfleet_api.jobs import StageResult
-from quantfleet_operator.builds.runs import slim_job, slim_job_pod
-from quantfleet_operator.clock import timestamp_of
-from quantfleet_operator.conditions import with_verdict
-from quantfleet_operator.ledger import LEDGER_KEY
+from quantfleet_operator.kube.clock import timestamp_of
 from quantfleet_operator.main import load_settings
-from quantfleet_operator.reconcile import Observed, reconcile
+from quantfleet_operator.plan.builds.runs import slim_job, slim_job_pod
+from quantfleet_operator.plan.conditions import with_verdict
+from quantfleet_operator.plan.ledger import LEDGER_KEY
+from quantfleet_operator.plan.reconcile import Observed, reconcile
 from tests.support.operator_rig import model_spec
 
 

@@ -14,8 +14,8 @@ from hack.host import Problem, wait_for
 from hack.testbed.instance import Instance
 from hack.testbed.network import GATEWAY
 from quantfleet_api.server import HTTP_PORT, REQUESTS_METRIC
-from quantfleet_operator.conditions import condition
 from quantfleet_operator.kube.kinds import EVENT, MODEL, POD, Kind
+from quantfleet_operator.plan.conditions import condition
 from tests.support.cluster import Kube, running_cluster
 
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)

@@ -17,7 +17,7 @@ from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_TOKEN_HEADER
 from quantfleet_cli.cluster.kubectl import Kubectl
 from quantfleet_cli.cluster.printing import print_data
 from quantfleet_cli.cluster.status import holds, status_of
-from quantfleet_operator.naming import model_label
+from quantfleet_operator.kube.naming import model_label
 from quantfleet_runtime.core.artifact import INFO, REPORT, REPORT_PAGE, read_info, require_servable
 from quantfleet_runtime.store import Store, open_store
 from quantfleet_runtime.store.registry import Registry

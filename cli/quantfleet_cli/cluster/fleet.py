@@ -8,7 +8,7 @@ from typing import Any
 from quantfleet_api.devices import NPU_RESOURCES, REVISION_LABEL
 from quantfleet_cli.cluster.kubectl import Kubectl
 from quantfleet_cli.cluster.printing import print_data, print_table
-from quantfleet_operator.naming import MODEL_LABEL
+from quantfleet_operator.kube.naming import MODEL_LABEL
 
 KubeObject = dict[str, Any]
 

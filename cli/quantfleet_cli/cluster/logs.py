@@ -6,7 +6,7 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_cli.cluster.kubectl import Kubectl
-from quantfleet_operator.naming import MODEL_LABEL, STAGE_LABEL, model_label
+from quantfleet_operator.kube.naming import MODEL_LABEL, STAGE_LABEL, model_label
 
 _SERVE = "serve"
 

@@ -6,21 +6,21 @@ import time
 from collections.abc import Callable
 
 from quantfleet_api.failures import Cause
-from quantfleet_operator.announcements import announce, notices_for
-from quantfleet_operator.builds.plan import slow_starter
-from quantfleet_operator.builds.slots import Slots
-from quantfleet_operator.conditions import stalled, with_verdict
 from quantfleet_operator.control import metrics
+from quantfleet_operator.control.announcements import announce, notices_for
+from quantfleet_operator.control.cache import NODES, Cache
 from quantfleet_operator.control.family import Family
 from quantfleet_operator.control.pod_events import PodEvents
 from quantfleet_operator.control.scraper import Scraper
 from quantfleet_operator.control.workqueue import WorkQueue
 from quantfleet_operator.control.writer import Writer
-from quantfleet_operator.kube.cache import NODES, Cache
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.kinds import JOB, MODEL, POD
-from quantfleet_operator.naming import Key
-from quantfleet_operator.reconcile import Desired, Observed, reconcile, unplanned_facts
+from quantfleet_operator.kube.naming import Key
+from quantfleet_operator.plan.builds.plan import slow_starter
+from quantfleet_operator.plan.builds.slots import Slots
+from quantfleet_operator.plan.conditions import stalled, with_verdict
+from quantfleet_operator.plan.reconcile import Desired, Observed, reconcile, unplanned_facts
 from quantfleet_operator.settings import Settings
 
 logger = logging.getLogger(__name__)

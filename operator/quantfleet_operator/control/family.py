@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from quantfleet_operator.kube.cache import Cache, Entry
+from quantfleet_operator.control.cache import Cache, Entry
 from quantfleet_operator.kube.kinds import CONFIG_MAP, JOB, MODEL, POD, WORKLOADS, Kind
+from quantfleet_operator.kube.naming import Key
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.ledger import LEDGER_SUFFIX
-from quantfleet_operator.naming import Key
-from quantfleet_operator.reconcile import Observed
+from quantfleet_operator.plan.ledger import LEDGER_SUFFIX
+from quantfleet_operator.plan.reconcile import Observed
 
 
 @dataclass(frozen=True)

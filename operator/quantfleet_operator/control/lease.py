@@ -10,8 +10,8 @@ import contextlib
 import logging
 import time
 
-from quantfleet_operator.clock import timestamp_of
 from quantfleet_operator.kube.client import REQUEST_SECONDS, ApiError, Client
+from quantfleet_operator.kube.clock import timestamp_of
 from quantfleet_operator.kube.kinds import LEASE
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.settings import Election

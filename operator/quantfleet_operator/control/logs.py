@@ -3,7 +3,7 @@
 import json
 import logging
 
-from quantfleet_operator.clock import timestamp_of
+from quantfleet_operator.kube.clock import timestamp_of
 
 
 class _Json(logging.Formatter):

@@ -8,10 +8,10 @@ from itertools import chain
 
 from prometheus_client import generate_latest
 
-from quantfleet_operator.conditions import condition
+from quantfleet_operator.control.cache import Entry
 from quantfleet_operator.control.metrics import REGISTRY
-from quantfleet_operator.kube.cache import Entry
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.conditions import condition
 
 _PREFIX = "quantfleet_model_"
 _GAUGES = {

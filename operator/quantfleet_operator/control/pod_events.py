@@ -5,9 +5,9 @@ import contextlib
 from quantfleet_operator.control.family import Family
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.kinds import DAEMON_SET, EVENT, POD, WORKLOADS
+from quantfleet_operator.kube.naming import Key
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.naming import Key
-from quantfleet_operator.serving.silence import TELLING_EVENTS, silent_objects
+from quantfleet_operator.plan.rollouts.hidden_failures import TELLING_EVENTS, silent_objects
 
 _FRESH_SECONDS = 15
 """The API server reads all of a namespace's Events for each list, and a large rollout reconciles often."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from quantfleet_operator.naming import Key
+from quantfleet_operator.kube.naming import Key
 
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
 _LARGEST_PAGE = 1 << 20

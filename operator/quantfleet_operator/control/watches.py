@@ -25,8 +25,8 @@ import msgspec
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
 from quantfleet_operator.control import metrics
+from quantfleet_operator.control.cache import Cache
 from quantfleet_operator.control.debounce import Debounce
-from quantfleet_operator.kube.cache import Cache
 from quantfleet_operator.kube.client import UNANSWERED, ApiError
 from quantfleet_operator.kube.kinds import WATCHED, Kind
 from quantfleet_operator.kube.objects import KubeObject

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from quantfleet_operator.naming import Key
+from quantfleet_operator.kube.naming import Key
 
 _SHORTEST_SLEEP = 0.1
 _LONGEST_BACKOFF = 60

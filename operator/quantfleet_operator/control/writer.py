@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from quantfleet_api import KIND
-from quantfleet_operator.conditions import Verdict, stalled
+from quantfleet_operator.control.cache import Cache, Entry, controller_of, key_of
 from quantfleet_operator.control.family import Family
-from quantfleet_operator.kube.cache import Cache, Entry, controller_of, key_of
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
 from quantfleet_operator.kube.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
+from quantfleet_operator.kube.naming import MANAGED_BY, MANAGED_BY_LABEL
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.ledger import LEDGER_KEY
-from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL
-from quantfleet_operator.reasons import Reason
-from quantfleet_operator.reconcile import Desired
-from quantfleet_operator.serving.contract import ServingPlan
+from quantfleet_operator.plan.conditions import Standing, stalled
+from quantfleet_operator.plan.ledger import LEDGER_KEY
+from quantfleet_operator.plan.reasons import Reason
+from quantfleet_operator.plan.reconcile import Desired
+from quantfleet_operator.plan.rollouts.contract import ServingPlan
 
 _REFUSALS = (
     HTTPStatus.BAD_REQUEST,
@@ -45,7 +45,7 @@ class Writer:
         self._family = family
         self._namespace = family.key.namespace
         self._uid = family.resource["metadata"]["uid"]
-        self.obstacle: Verdict | None = None
+        self.obstacle: Standing | None = None
         """The first object that could not be written, for status."""
         self.decided = False
         """Whether the ledger changed."""
@@ -174,13 +174,13 @@ class Writer:
             self.obstacle = self.obstacle or stalled(Reason.NAME_TAKEN.value, message)
         except _NameNotYetFree:
             message = f"{what} of a deleted resource of this name is not gone yet; check its finalizers"
-            verdict = Verdict("Reconciling", "Pending", Reason.NAME_TAKEN.value, message)
+            verdict = Standing("Reconciling", "Pending", Reason.NAME_TAKEN.value, message)
             self.obstacle = self.obstacle or verdict
         except ApiError as error:
             verdict = stalled(Reason.OBJECT_REFUSED.value, f"the API server refuses {what}: {error}")
             if error.status == HTTPStatus.INTERNAL_SERVER_ERROR and _MISTYPED not in str(error):
                 # Such as an admission webhook that is down, which may pass.
-                verdict = Verdict("Reconciling", "Pending", verdict.reason, verdict.message, troubled=True)
+                verdict = Standing("Reconciling", "Pending", verdict.reason, verdict.message, troubled=True)
             elif error.status not in (*_REFUSALS, HTTPStatus.INTERNAL_SERVER_ERROR):
                 raise
             self.obstacle = self.obstacle or verdict

@@ -6,8 +6,8 @@ from typing import Any
 from kubernetes.utils.quantity import parse_quantity
 
 from quantfleet_api import GROUP
+from quantfleet_operator.kube.naming import sorted_json
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.naming import sorted_json
 
 APPLIED_ANNOTATION = f"{GROUP}/applied"
 """A hash of what was applied. Comparing fields alone would miss one that is no longer wanted."""

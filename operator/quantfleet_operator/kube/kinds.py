@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from quantfleet_api import API_VERSION, KIND, PLURAL
-from quantfleet_operator.naming import MANAGED_BY, MANAGED_BY_LABEL, MODEL_LABEL
+from quantfleet_operator.kube.naming import MANAGED_BY, MANAGED_BY_LABEL, MODEL_LABEL
 
 _OURS = f"{MANAGED_BY_LABEL}={MANAGED_BY},{MODEL_LABEL}"
 

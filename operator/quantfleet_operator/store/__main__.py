@@ -1,4 +1,4 @@
-"""Runs the registry, its door and its clean-up, and exits when the registry does."""
+"""Runs the registry, its proxy and its clean-up, and exits when the registry does."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE
 from quantfleet_operator.store.callers import Callers
 from quantfleet_operator.store.cleanup import Cleanup
 from quantfleet_operator.store.disk import RegistryDisk
-from quantfleet_operator.store.door import Door
+from quantfleet_operator.store.proxy import Proxy
 from quantfleet_operator.store.pushes import Pushes
 from quantfleet_operator.store.quota import Quota
 
@@ -81,9 +81,9 @@ async def _serve(args: Namespace, scratch: Path) -> int:
     async with client.ApiClient() as api, upstream:
         cluster = _Cluster(api)
         callers, quota = Callers(cluster.review), Quota(disk, args.quota)
-        door = web.AppRunner(Door(disk, callers, pushes, quota, upstream).application(), access_log=None)
-        await door.setup()
-        await web.TCPSite(door, args.host or None, args.port).start()
+        proxy = web.AppRunner(Proxy(disk, callers, pushes, quota, upstream).application(), access_log=None)
+        await proxy.setup()
+        await web.TCPSite(proxy, args.host or None, args.port).start()
         registry = await disk.start()
         cleanup = Cleanup(disk, pushes, upstream, cluster.list_models, args.retention)
         stop = asyncio.Event()
@@ -91,7 +91,7 @@ async def _serve(args: Namespace, scratch: Path) -> int:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         work = (stop.wait(), registry.wait(), _clean_forever(cleanup, args.cleanup_interval))
         await asyncio.wait([asyncio.create_task(job) for job in work], return_when=asyncio.FIRST_COMPLETED)
-        await door.cleanup()
+        await proxy.cleanup()
         with suppress(ProcessLookupError):
             registry.terminate()
         await registry.wait()

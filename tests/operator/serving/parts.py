@@ -9,7 +9,7 @@ from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel, StageResult
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
-from quantfleet_operator.serving.contract import GatedArtifact
+from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.settings import Images, Settings
 
 WARBOY = "furiosa.ai/warboy"

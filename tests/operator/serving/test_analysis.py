@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_api.spec.serving import Analysis
-from quantfleet_operator.serving.analysis import baseline, judge, parse
+from quantfleet_operator.plan.rollouts.analysis import baseline, judge, parse
 
 
 def counts(seconds=(), **outcomes):

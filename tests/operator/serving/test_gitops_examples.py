@@ -8,7 +8,7 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_operator.conditions import Verdict, stalled, with_verdict
+from quantfleet_operator.plan.conditions import Standing, stalled, with_verdict
 from tests.support.programs import program
 
 ROOT = Path(__file__).parents[3]
@@ -60,13 +60,13 @@ def health(resource):
 @pytest.mark.parametrize(
     ("verdict", "suspend", "expected"),
     [
-        (Verdict("Reconciling", "Calibrating", "Calibrating", "why"), False, "Progressing"),
-        (Verdict("Reconciling", "RollingOut", "NoEligibleNode", "why"), False, "Progressing"),
-        (Verdict("Ready", "Ready", "Serving", "why"), False, "Healthy"),
+        (Standing("Reconciling", "Calibrating", "Calibrating", "why"), False, "Progressing"),
+        (Standing("Reconciling", "RollingOut", "NoEligibleNode", "why"), False, "Progressing"),
+        (Standing("Ready", "Ready", "Serving", "why"), False, "Healthy"),
         (stalled("GateFailed", "why"), False, "Degraded"),
         (stalled("SelfCheckFailed", "why"), True, "Degraded"),
-        (Verdict("Ready", "Suspended", "Suspended", "why"), True, "Suspended"),
-        (Verdict(None, "Suspended", "Suspended", "why"), True, "Suspended"),
+        (Standing("Ready", "Suspended", "Suspended", "why"), True, "Suspended"),
+        (Standing(None, "Suspended", "Suspended", "why"), True, "Suspended"),
     ],
 )
 def test_argo_cd_reads_the_status_that_the_operator_writes(verdict, suspend, expected):

@@ -10,12 +10,12 @@ from quantfleet_api.jobs import CPUS_VARIABLE, StageResult
 from quantfleet_api.llm_server import ENGINE_STARTS_METRIC, TOKEN_LATENCY_METRIC
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_api.spec.serving import Analysis
-from quantfleet_operator.builds.job import stage_job
-from quantfleet_operator.ledger import Build
-from quantfleet_operator.reconcile import Observed, reconcile
-from quantfleet_operator.serving import analysis
-from quantfleet_operator.serving.health import trouble_of
-from quantfleet_operator.serving.slim import slim_pod
+from quantfleet_operator.plan.builds.job import stage_job
+from quantfleet_operator.plan.ledger import Build
+from quantfleet_operator.plan.reconcile import Observed, reconcile
+from quantfleet_operator.plan.rollouts import analysis
+from quantfleet_operator.plan.rollouts.health import trouble_of
+from quantfleet_operator.plan.rollouts.slim import slim_pod
 from tests.operator.serving.parts import SETTINGS, WARBOY, parse_model
 from tests.operator.serving.world import World
 

@@ -1,7 +1,7 @@
 import pytest
 
-from quantfleet_operator.serving.node_list import NodeList, eligible
-from quantfleet_operator.serving.nodes import with_required_terms
+from quantfleet_operator.plan.rollouts.node_list import NodeList, eligible
+from quantfleet_operator.plan.rollouts.nodes import with_required_terms
 
 NPU = "furiosa.ai/warboy"
 POD = {"containers": [{"resources": {"requests": {"cpu": "1", NPU: "1"}}}]}

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from quantfleet_api.server import CONFIG_VARIABLE, DRAIN_SECONDS
 from quantfleet_api.spec.pods import PodOptions
 from quantfleet_api.spec.serving import Serving
-from quantfleet_operator.serving.health import trouble_of
-from quantfleet_operator.serving.pods import apply_pod_options
-from quantfleet_operator.serving.slim import slim_node, slim_pod
+from quantfleet_operator.plan.rollouts.health import trouble_of
+from quantfleet_operator.plan.rollouts.pods import apply_pod_options
+from quantfleet_operator.plan.rollouts.slim import slim_node, slim_pod
 from tests.operator.serving.parts import SETTINGS, Node
 from tests.operator.serving.world import World
 

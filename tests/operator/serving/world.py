@@ -11,9 +11,9 @@ from collections import Counter, deque
 from dataclasses import replace
 
 from quantfleet_api.devices import REVISION_LABEL
-from quantfleet_operator.serving.contract import ServingInputs
-from quantfleet_operator.serving.plan import plan_serving
-from quantfleet_operator.serving.slim import slim_node, slim_pod, slim_workload
+from quantfleet_operator.plan.rollouts.contract import ServingInputs
+from quantfleet_operator.plan.rollouts.plan import plan_serving
+from quantfleet_operator.plan.rollouts.slim import slim_node, slim_pod, slim_workload
 from tests.operator.serving.parts import EXITS, SETTINGS, Node, Pod, artifact, parse_model
 
 

@@ -1,0 +1,170 @@
+"""The Job that runs one stage of a build."""
+
+from quantfleet_api import GROUP, REBUILD_ANNOTATION
+from quantfleet_api.jobs import (
+    CPUS_VARIABLE,
+    JOB_COMMAND,
+    MOUNT_ROOT,
+    REQUEST_VARIABLE,
+    JobRequest,
+    Stage,
+)
+from quantfleet_api.profiles import image_of
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.spec.data import mounted
+from quantfleet_api.spec.root import Spec
+from quantfleet_operator.kube.naming import (
+    BUILD_LABEL,
+    COMPONENT_LABEL,
+    STAGE_LABEL,
+    child_metadata,
+    child_name,
+    owned_labels,
+    short_hash,
+)
+from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.builds.baseline import Served
+from quantfleet_operator.plan.containers import container_security_context, literal_env, pod_security_context
+from quantfleet_operator.plan.ledger import Build
+from quantfleet_operator.plan.memo import remembered
+from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, apply_pod_options
+from quantfleet_operator.plan.store_access import STORE_MOUNT, store_volume
+from quantfleet_operator.settings import Settings
+
+OPTIONS_ANNOTATION = f"{GROUP}/options"
+"""A hash of the `spec.jobs` that a Job was made from."""
+TEMPLATE_ANNOTATION = f"{GROUP}/template"
+"""A hash of its whole spec, which the installation's settings shape too."""
+BASELINE_ANNOTATION = f"{GROUP}/baseline"
+"""On a quantize Job: the artifact that it compares with, or empty where nothing was serving."""
+
+_RNGD_DEADLINE_SECONDS = 2 * 24 * 3600
+
+
+def simulated(spec: Spec, settings: Settings) -> bool:
+    return settings.simulate_npus and spec.target != "CPU"
+
+
+@remembered
+def build_id(model: QuantizedModel, settings: Settings) -> str:
+    """Holds no image and no default, so that an upgrade rebuilds nothing."""
+    token = model.metadata.annotations.get(REBUILD_ANNOTATION, "")
+    return short_hash([model.spec.build_fields(), simulated(model.spec, settings), token], 16)
+
+
+def job_name(model: QuantizedModel, build: Build, stage: Stage) -> str:
+    """Follows from the ledger alone, so a restarted operator finds the Job instead of making another."""
+    return child_name(model, stage, short_hash([build.id, build.attempt], 8))
+
+
+@remembered
+def options_hash(spec: Spec) -> str:
+    return short_hash(spec.jobs.as_written())
+
+
+def stage_job(
+    model: QuantizedModel, build: Build, stage: Stage, settings: Settings, served: Served | None = None
+) -> KubeObject:
+    judges = stage == "quantize"
+    against = served if served and judges else Served()
+    labels = {**owned_labels(model), COMPONENT_LABEL: "build", BUILD_LABEL: build.id, STAGE_LABEL: stage}
+    template = apply_pod_options(_template(model.spec, stage, settings), model.spec.jobs)
+    request = JobRequest(
+        stage=stage,
+        spec=model.spec.build_fields(),
+        simulate=simulated(model.spec, settings),
+        repository=settings.repository(model.metadata.namespace),
+        inputs=build.stages,
+        baseline=against.now or None,
+        served_before=[digest for digest in against.before if digest != against.now] or None,
+    )
+    # These come after the user's options, which must change neither the request nor who watches the pod.
+    template["metadata"]["labels"] = {**template["metadata"].get("labels", {}), **labels}
+    container = template["spec"]["containers"][0]
+    container["env"] = _environment(settings, container.get("env", []), request)
+    spec = {
+        # Only the operator can tell a transient error from bad input, so it does the retrying.
+        "backoffLimit": 0,
+        "activeDeadlineSeconds": _deadline(model.spec),
+        "ttlSecondsAfterFinished": model.spec.jobs.ttl_seconds_after_finished,
+        "template": template,
+    }
+    metadata = child_metadata(model, job_name(model, build, stage)) | {
+        "labels": labels,
+        "annotations": {
+            OPTIONS_ANNOTATION: options_hash(model.spec),
+            TEMPLATE_ANNOTATION: short_hash(spec),
+            **({BASELINE_ANNOTATION: against.now} if judges else {}),
+        },
+    }
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def _deadline(spec: Spec) -> int:
+    usual = spec.target != "RNGD" or spec.jobs.has("active_deadline_seconds")
+    return spec.jobs.active_deadline_seconds if usual else _RNGD_DEADLINE_SECONDS
+
+
+def _image(spec: Spec, stage: Stage, settings: Settings) -> str:
+    images = settings.images
+    return {"build": images.build, "warboy": images.warboy, "rngd": images.rngd}[image_of(spec, stage)]
+
+
+def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
+    """A simulated build compiles nothing, and must fit the small clusters that people try it on."""
+    heavy = image_of(spec, stage) == "rngd" and not settings.simulate_npus
+    return settings.rngd_job_resources if heavy and settings.rngd_job_resources else settings.job_resources
+
+
+def _environment(settings: Settings, chosen: list[KubeObject], request: JobRequest) -> list[KubeObject]:
+    """Of two variables with one name, the later wins."""
+    scratch = [{"name": name, "value": "/tmp"} for name in ("HOME", "TMPDIR")]
+    variables = (*scratch, *settings.job_env, *chosen, literal_env(REQUEST_VARIABLE, request.as_json()))
+    return list({variable["name"]: variable for variable in variables}.values())
+
+
+def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
+    volumes = [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=True)]
+    mounts: list[KubeObject] = [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)]
+    for index, (kind, name) in enumerate(_mounted_objects(spec, stage)):
+        volume = f"{kind}-{index}"
+        volumes.append({"name": volume, **_volume_source(kind, name)})
+        mounts.append({"name": volume, "mountPath": f"{MOUNT_ROOT}/{kind}/{name}", "readOnly": True})
+    container = {
+        "name": stage,
+        "image": _image(spec, stage, settings),
+        "imagePullPolicy": settings.images.pull_policy,
+        "command": list(JOB_COMMAND),
+        "resources": _resources(spec, stage, settings),
+        "volumeMounts": mounts,
+        "securityContext": container_security_context(),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    if (spec.target, stage) == ("RNGD", "quantize"):
+        requested = {"resourceFieldRef": {"resource": "requests.cpu"}}
+        container["env"] = [{"name": CPUS_VARIABLE, "valueFrom": requested}]
+    pod = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": pod_security_context(),
+        "imagePullSecrets": [{"name": name} for name in settings.images.pull_secrets],
+        "containers": [container],
+        "volumes": volumes,
+    }
+    return {"metadata": {}, "spec": pod}
+
+
+def _mounted_objects(spec: Spec, stage: Stage) -> list[tuple[str, str]]:
+    """Only a build's first stage reads sources, so the others get neither data nor credentials."""
+    if spec.artifact:
+        return [("secret", spec.artifact.secret_ref.name)] if spec.artifact.secret_ref else []
+    sources = spec.sources() if stage == "prepare" else []
+    found: set[tuple[str, str]] = {volume for source in sources if (volume := mounted(source))}
+    return sorted(found | {("secret", source.secret_ref.name) for source in sources if source.secret_ref})
+
+
+def _volume_source(kind: str, name: str) -> KubeObject:
+    if kind == "pvc":
+        return {"persistentVolumeClaim": {"claimName": name, "readOnly": True}}
+    return {"configMap": {"name": name}} if kind == "configmap" else {"secret": {"secretName": name}}

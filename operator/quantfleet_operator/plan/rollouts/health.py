@@ -1,0 +1,113 @@
+"""What a serving pod's status says: its state, and why it is not ready."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from quantfleet_api.jobs import StageResult
+from quantfleet_operator.kube.clock import seconds_of
+from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.rollouts.moves import State
+
+_CRASH_LOOP = 2
+"""One exit may be the node's doing."""
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+_IMAGE_WAITS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+
+
+@dataclass(frozen=True)
+class Trouble:
+    reason: str
+    message: str
+    fatal: bool = False
+    """Whether waiting is no use."""
+
+
+def _condition(pod: KubeObject, kind: str) -> KubeObject:
+    return next((c for c in pod["status"]["conditions"] if c["type"] == kind), {})
+
+
+def finished(pod: KubeObject) -> bool:
+    return pod["status"].get("phase") in ("Failed", "Succeeded")
+
+
+def state_of(pod: KubeObject) -> State:
+    if pod["spec"].get("nodeName"):
+        return State.READY if _condition(pod, "Ready").get("status") == "True" else State.STARTING
+    return State.WAITING if _condition(pod, "PodScheduled").get("reason") == "Unschedulable" else State.ABSENT
+
+
+def unready_since(pod: KubeObject) -> float:
+    return seconds_of(
+        _condition(pod, "Ready").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
+    )
+
+
+def trouble_of(pod: KubeObject) -> Trouble | None:
+    name, state = pod["metadata"]["name"], state_of(pod)
+    if state is State.WAITING:
+        why = _condition(pod, "PodScheduled").get("message", "").partition(" preemption:")[0]
+        return Trouble("Unschedulable", f"pod {name} has no room: {why.rstrip('. ')}")
+    where = f"pod {name} on {pod['spec'].get('nodeName')}"
+    status = pod["status"]
+    troubles = [
+        trouble
+        for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+        if (trouble := _waiting(container, where) or _exit(container, where, ready=state is State.READY))
+    ]
+    # An engine that its probe killed says less than the sidecar that failed it.
+    return max(troubles, key=lambda t: (t.fatal, t.reason != "CrashLoop"), default=None)
+
+
+def refused_pods(why: str) -> Trouble:
+    """`why` is what the API server told the workload's controller."""
+    if "violates PodSecurity" in why and "Unconfined" in why:
+        return Trouble(
+            "PodSecurityRefused",
+            "furiosa-llm needs the seccomp profile Unconfined, which the namespace's Pod Security level "
+            "forbids. Serve the model from a namespace labelled "
+            "pod-security.kubernetes.io/enforce=privileged. The API server said: "
+            + why[why.index("violates PodSecurity") :],
+            fatal=True,
+        )
+    return Trouble("PodsRefused", why)
+
+
+def _waiting(container: KubeObject, where: str) -> Trouble | None:
+    waiting = container["state"].get("waiting", {})
+    reason = waiting.get("reason")
+    if reason is None or reason in _ORDINARY_WAITS:
+        return None
+    return Trouble(
+        "ImageUnavailable" if reason in _IMAGE_WAITS else "ContainerNotStarted",
+        f"{where} cannot start: {waiting.get('message', reason)}",
+        fatal=reason == "InvalidImageName",
+    )
+
+
+def _exit(container: KubeObject, where: str, *, ready: bool) -> Trouble | None:
+    current = container["state"].get("terminated")
+    ended = current or container["lastState"].get("terminated")
+    if not ended or (current and ended.get("exitCode") == 0 and ended.get("reason") == "Completed"):
+        return None
+    exits = container.get("restartCount", 0) + (bool(current) or "waiting" in container["state"])
+    text = ended.get("message", "")
+    try:
+        result = StageResult.model_validate_json(text)
+    except ValidationError:
+        result = StageResult()
+    if result.cause:
+        if ready:
+            return None
+        return Trouble(result.cause.value, f"{where}: {result.message}", fatal=not result.cause.transient)
+    if ready and exits < _CRASH_LOOP:
+        return None
+    if ended.get("reason") == "OOMKilled":
+        reason, why = "OutOfMemory", "ran out of memory; raise serving.resources.limits.memory"
+    else:
+        last_words = " ".join(text.split())[-300:]
+        reason, why = (
+            "CrashLoop",
+            f"exited with code {ended.get('exitCode')}" + (last_words and f": {last_words}"),
+        )
+    return Trouble(reason, f"{where} {why}", fatal=exits >= _CRASH_LOOP)

@@ -1,0 +1,114 @@
+"""Puts the state of serving into one reason and one sentence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from quantfleet_operator.plan.rollouts.contract import ServingInputs
+from quantfleet_operator.plan.rollouts.fleet import Seen, awaits_device
+from quantfleet_operator.plan.rollouts.health import state_of, unready_since
+from quantfleet_operator.plan.rollouts.memory import Memory
+from quantfleet_operator.plan.rollouts.moves import State
+from quantfleet_operator.plan.rollouts.revisions import device_choices
+from quantfleet_operator.plan.rollouts.steps import Progress, width
+from quantfleet_operator.plan.rollouts.targets import devices_per_replica, least_devices, rollout_policy
+
+
+@dataclass(frozen=True)
+class Summary:
+    state: Literal["Settled", "Progressing", "Failed"]
+    reason: str
+    message: str
+
+
+def refusal(inputs: ServingInputs) -> Summary | None:
+    """Why no revision can be made of this spec. Whatever is serving goes on."""
+    spec, settings = inputs.model.spec, inputs.settings
+    if spec.target == "RNGD" and not (settings.simulate_npus or settings.allow_unconfined_seccomp):
+        return Summary(
+            "Failed",
+            "SeccompNotAllowed",
+            "furiosa-llm runs only with the seccomp profile Unconfined, which this installation does not "
+            "allow. Set the chart's rngd.allowUnconfinedSeccomp=true; the build goes on meanwhile",
+        )
+    if inputs.artifact:
+        least = least_devices(inputs.artifact.summary)
+        if (asked := devices_per_replica(spec, inputs.artifact.summary)) % least:
+            return Summary(
+                "Failed",
+                "InvalidSpec",
+                f"serving.devices.perReplica is {asked}, and one copy of this model takes {least} devices; "
+                f"remove the field, or set a multiple of {least}",
+            )
+    return None
+
+
+def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, blocked: bool) -> Summary:
+    seen = fleet[memory.destination or ""]
+    group = seen.group
+    if memory.verdict:
+        return Summary("Failed", memory.verdict.reason, memory.verdict.message)
+    if group.size == 0 and not group.pinned and not any(other.pods for other in fleet.values()):
+        unproven = "" if group.name == memory.stable else f"; revision {group.name} is tried on scaling up"
+        return Summary("Settled", "ScaledToZero", f"serving.replicas is 0{unproven}")
+    if not group.nodes and not group.count(State.READY) and (group.size or group.pinned):
+        return Summary("Progressing", "NoEligibleNode", _no_node(seen, inputs))
+    if blocked:
+        # The scheduler may object to something that no device would cure.
+        trouble = seen.trouble(with_ready=False)
+        return Summary(
+            "Failed",
+            "DowntimeNotAllowed",
+            f"Revision {group.name} has no room unless the last old replica stops. Add a "
+            f"{group.device or 'node'} and the rollout goes on by itself, or set "
+            "serving.rollout.allowDowntime: true to accept a gap while the new pod starts"
+            + (f". Now {trouble.message}" if trouble else ""),
+        )
+    if memory.progress:
+        return _rolling(memory.progress, seen)
+    return _at_rest(seen, any(other.pods for other in fleet.values() if other is not seen), inputs)
+
+
+def _no_node(seen: Seen, inputs: ServingInputs) -> str:
+    waiting = "serving starts by itself when one appears"
+    if seen.group.device and awaits_device(seen, inputs):
+        names = device_choices(inputs, inputs.artifact) if inputs.artifact else []
+        count = devices_per_replica(inputs.model.spec, inputs.artifact.summary) if inputs.artifact else 1
+        return (
+            f"No node advertises {f'{count} of ' if count > 1 else ''}"
+            f"{' or '.join(names or [seen.group.device])}; {waiting}. Check Furiosa's device plugin, "
+            "and serving's nodeSelector and tolerations, or set serving.devices.resourceName"
+        )
+    return f"No schedulable node fits serving's nodeSelector, affinity, tolerations and resources; {waiting}"
+
+
+def _rolling(progress: Progress, seen: Seen) -> Summary:
+    group = seen.group
+    step = "the canary" if progress.percent == 0 else f"the {progress.percent}% step"
+    wanted, ready = width(progress.percent, group.size), group.count(State.READY)
+    if ready >= wanted:
+        return Summary("Progressing", "RollingOut", f"Watching revision {group.name} at {step}")
+    trouble = seen.trouble(with_ready=False)
+    message = f"Revision {group.name} has {ready} of {wanted} replicas ready for {step}"
+    return Summary("Progressing", "RollingOut", f"{message}; {trouble.message}" if trouble else message)
+
+
+def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
+    group = seen.group
+    ready = group.count(State.READY)
+    message = f"Revision {group.name} has {ready} of {group.size} replicas ready"
+    if ready >= group.size:
+        if others_remain or (not group.pinned and len(seen.pods) > group.size):
+            return Summary("Progressing", "ScalingDown", f"{message}; the other pods are stopping")
+        return Summary("Settled", "Serving", message)
+    trouble = seen.trouble(with_ready=False)
+    # Room may come by itself at any time, so only pods that have it can be overdue.
+    deadline = rollout_policy(inputs.model.spec).deadline_seconds
+    starting = [unready_since(pod) for pod in seen.pods if state_of(pod) is State.STARTING]
+    overdue = bool(starting) and inputs.now - min(starting) >= deadline
+    failed = overdue or bool(trouble and trouble.fatal and not ready)
+    if trouble:
+        return Summary("Failed" if failed else "Progressing", trouble.reason, f"{message}; {trouble.message}")
+    if overdue:
+        return Summary("Failed", "DeadlineExceeded", f"{message} after {deadline} s; see the pods' events")
+    return Summary("Progressing", "Starting", message)

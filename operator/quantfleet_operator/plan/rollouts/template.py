@@ -1,0 +1,165 @@
+"""The serving pod. Any change to what this builds is a new revision, with its own canary."""
+
+from pathlib import PurePosixPath
+
+from quantfleet_api import server
+from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_api.resource import QuantizedModel
+from quantfleet_operator.kube.naming import serving_labels
+from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.containers import (
+    USER_ID,
+    container_security_context,
+    literal_env,
+    pod_security_context,
+)
+from quantfleet_operator.plan.rollouts.contract import GatedArtifact
+from quantfleet_operator.plan.rollouts.llm_pod import with_engine, with_sidecar
+from quantfleet_operator.plan.rollouts.pods import (
+    SCRATCH_VOLUME,
+    UNROUTE_SECONDS,
+    apply_pod_options,
+    probe,
+    stop_after,
+)
+from quantfleet_operator.plan.rollouts.targets import TARGETS, avoid_other_families, devices_per_replica
+from quantfleet_operator.plan.store_access import STORE_MOUNT, store_volume
+from quantfleet_operator.settings import Settings
+
+_START_SECONDS = 1800
+_CACHE_MOUNT = {"name": "node-cache", "mountPath": "/var/cache/quantfleet"}
+_HOSTNAME = "kubernetes.io/hostname"
+_ZONE = "topology.kubernetes.io/zone"
+
+
+def revision_labels(model: QuantizedModel, revision: str) -> dict[str, str]:
+    return {**serving_labels(model), REVISION_LABEL: revision}
+
+
+def pod_template(
+    model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None, revision: str
+) -> KubeObject:
+    serving = model.spec.serving
+    container = _container(model, artifact, settings, device, revision)
+    pod: KubeObject = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": pod_security_context(),
+        "terminationGracePeriodSeconds": UNROUTE_SECONDS + server.DRAIN_SECONDS + 5,
+        "containers": [container],
+        "volumes": [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=False)],
+    }
+    if settings.images.pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in settings.images.pull_secrets]
+    if device and settings.serving_priority_class:
+        pod["priorityClassName"] = settings.serving_priority_class
+    if secret := serving.server.token_secret_ref:
+        _mount_token(pod, secret.name)
+    if folder := _cache_folder(model, settings):
+        _mount_cache(pod, folder)
+    language_model = model.spec.target == "RNGD"
+    if language_model:
+        with_engine(pod, model, artifact.summary, settings)
+
+    labels = revision_labels(model, revision)
+    template = apply_pod_options({"metadata": {"labels": labels}, "spec": pod}, serving)
+    if language_model:
+        with_sidecar(template["spec"], container, serving)
+    if device:
+        for amounts in ("requests", "limits"):
+            resources = template["spec"]["containers"][0]["resources"].setdefault(amounts, {})
+            resources[device] = str(devices_per_replica(model.spec, artifact.summary))
+    if serving.placement == "Replicas":
+        _spread(template["spec"], serving.topology_spread_constraints, {"matchLabels": labels})
+    return {**template, "spec": avoid_other_families(template["spec"], device, model.spec.target)}
+
+
+def _container(
+    model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None, revision: str
+) -> KubeObject:
+    serving = model.spec.serving
+    config = server.ServerConfig(
+        name=model.metadata.name,
+        revision=revision,
+        repository=settings.repository(model.metadata.namespace),
+        digest=artifact.digest,
+        simulate=bool(device) and settings.simulate_npus,
+        devices=devices_per_replica(model.spec, artifact.summary),
+        cache_dir=_CACHE_MOUNT["mountPath"] if _cache_folder(model, settings) else None,
+        self_check=serving.self_check.as_written(),
+        server=serving.server.as_written(),
+    )
+    # The interpreter and its libraries, and the weights twice: loading holds the file and the copy.
+    memory_mib = 192 + 2 * artifact.summary.size_bytes // 2**20
+    return {
+        "name": "server",
+        "image": TARGETS[model.spec.target].image(settings.images),
+        "imagePullPolicy": settings.images.pull_policy,
+        "command": list(server.SERVER_COMMAND),
+        "env": [
+            literal_env(server.CONFIG_VARIABLE, config.as_json()),
+            literal_env("HOME", "/tmp"),
+            literal_env("TMPDIR", "/tmp"),
+        ],
+        "ports": [
+            {"name": "http", "containerPort": server.HTTP_PORT, "protocol": "TCP"},
+            {"name": "grpc", "containerPort": server.GRPC_PORT, "protocol": "TCP"},
+        ],
+        "resources": {"requests": {"cpu": "250m", "memory": f"{memory_mib}Mi"}},
+        "startupProbe": probe(server.LIVE_PATH, period=1, failures=_START_SECONDS),
+        "readinessProbe": probe(server.READY_PATH, period=3, failures=3),
+        "livenessProbe": probe(server.LIVE_PATH, period=10, failures=6),
+        "lifecycle": stop_after(UNROUTE_SECONDS),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": container_security_context(),
+        "volumeMounts": [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)],
+    }
+
+
+def _mount_token(pod: KubeObject, secret: str) -> None:
+    file = PurePosixPath(server.TOKEN_FILE)
+    source = {"secretName": secret, "items": [{"key": "token", "path": file.name}]}
+    pod["volumes"].append({"name": "server-token", "secret": source})
+    mount = {"name": "server-token", "mountPath": str(file.parent), "readOnly": True}
+    pod["containers"][0]["volumeMounts"].append(mount)
+
+
+def _cache_folder(model: QuantizedModel, settings: Settings) -> str | None:
+    """One per namespace, as in the store, so that no team reads another's models."""
+    if settings.node_cache_path and model.spec.serving.node_cache:
+        return str(PurePosixPath(settings.node_cache_path, model.metadata.namespace))
+    return None
+
+
+def _mount_cache(pod: KubeObject, folder: str) -> None:
+    """The kubelet makes the folder as root, and fsGroup does not apply to a hostPath."""
+    container = pod["containers"][0]
+    container["volumeMounts"].append(dict(_CACHE_MOUNT))
+    source = {"path": folder, "type": "DirectoryOrCreate"}
+    pod["volumes"].append({"name": _CACHE_MOUNT["name"], "hostPath": source})
+    as_root = {"runAsNonRoot": False, "runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["CHOWN"]}}
+    pod["initContainers"] = [
+        {
+            **{key: container[key] for key in ("image", "imagePullPolicy", "terminationMessagePolicy")},
+            "name": "own-cache",
+            "command": ["chown", f"{USER_ID}:{USER_ID}", _CACHE_MOUNT["mountPath"]],
+            "resources": container["resources"],
+            "securityContext": container_security_context() | as_root,
+            "volumeMounts": [dict(_CACHE_MOUNT)],
+        }
+    ]
+
+
+def _spread(pod: KubeObject, chosen: list[KubeObject] | None, selector: KubeObject) -> None:
+    if chosen is None:
+        chosen = [
+            {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+            for key in (_HOSTNAME, _ZONE)
+        ]
+        # The scheduler scores no spreading at all on nodes that lack a zone, as bare metal often does.
+        apart = {"weight": 50, "podAffinityTerm": {"topologyKey": _HOSTNAME, "labelSelector": selector}}
+        pod.setdefault("affinity", {}).setdefault(
+            "podAntiAffinity", {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}
+        )
+    if chosen:
+        pod["topologySpreadConstraints"] = [{"labelSelector": selector, **entry} for entry in chosen]
