@@ -84,8 +84,8 @@ def _draw(scenario: Scenario, random: np.random.Generator, lose_a_class: bool) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="100 builds for each figure, and not 1,000")
-    builds = 100 if parser.parse_args().quick else 1000
+    parser.add_argument("--quick", action="store_true", help="30 builds for each figure, and not 300")
+    builds = 30 if parser.parse_args().quick else 300
     print("| Classes | Rows | A sound model fails: labels, none | A lost class is caught: labels, none |")
     print("|---|---|---|---|")
     for scenario in SCENARIOS:
