@@ -158,3 +158,10 @@ def test_a_lucky_row_does_not_beat_closer_answers_at_the_same_speed():
 def test_slightly_closer_answers_do_not_pay_for_a_slower_model():
     assert trial(0.3, 0.024, 0.75).beats(trial(0.312, 0.023, 0.77))
     assert trial(0.312, 0.018, 0.77).beats(trial(0.3, 0.024, 0.75))
+
+
+def test_a_tie_goes_to_the_recipe_that_is_worth_more_than_the_float_model():
+    risky, safer = trial(0.7, 0.022, 0.8), trial(0.73, 0.021, 0.94)
+    assert risky.merit < 1 < safer.merit
+    assert safer.beats(risky)
+    assert not risky.beats(safer)

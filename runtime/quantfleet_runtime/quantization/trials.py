@@ -81,7 +81,9 @@ class Trial:
         level = 1 / ABOUT_EQUAL <= slower <= ABOUT_EQUAL and abs(self.chance - other.chance) < _LUCK
         if max(self.chance, other.chance) <= _HOPELESS:
             return ratio < 1
-        if not level and high > low * (_INSURANCE if insures else ABOUT_EQUAL):
+        # A tie must not go to one that then loses to the float model, where the other would not.
+        decisive = low < ABOUT_EQUAL <= high
+        if decisive or (not level and high > low * (_INSURANCE if insures else ABOUT_EQUAL)):
             return self.merit > other.merit
         return ratio * slower**_DISTANCE_PER_LATENCY < 1
 
