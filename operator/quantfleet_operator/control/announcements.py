@@ -12,6 +12,7 @@ from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.builds.plan import LONGEST_NOTICE
 from quantfleet_operator.plan.conditions import Standing, condition
 from quantfleet_operator.plan.ledger import read_ledger
+from quantfleet_operator.plan.reasons import Event
 from quantfleet_operator.plan.reconcile import Desired
 from quantfleet_operator.plan.rollouts.contract import Notice
 
@@ -50,8 +51,11 @@ def _build_notices(desired: Desired, old_ledger: str | None) -> list[Notice]:
     assert build.summary
     metrics.BUILDS.labels("passed").inc()
     gate = build.summary.gate
-    warnings = [Notice("BuildWarning", text, warning=True) for text in build.summary.warnings]
-    return [Notice("GatePassed", f"{gate.scores()}, on {gate.extent()} ({build.summary.recipe})"), *warnings]
+    warnings = [Notice(Event.BUILD_WARNING, text, warning=True) for text in build.summary.warnings]
+    return [
+        Notice(Event.GATE_PASSED, f"{gate.scores()}, on {gate.extent()} ({build.summary.recipe})"),
+        *warnings,
+    ]
 
 
 async def announce(client: Client, resource: KubeObject, notices: Sequence[Notice]) -> None:

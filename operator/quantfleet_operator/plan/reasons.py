@@ -1,9 +1,11 @@
-"""The reasons that the operator itself gives in status. Jobs add `Cause`, and rollouts their own."""
+"""Every reason that the operator itself gives. Jobs and servers add `Cause`. The names are API."""
 
-from enum import Enum
+from enum import StrEnum
 
 
-class Reason(str, Enum):
+class Reason(StrEnum):
+    """Of a condition. An Event announces each change of it."""
+
     QUEUED = "Queued"
     PREPARING = "Preparing"
     CALIBRATING = "Calibrating"
@@ -24,8 +26,45 @@ class Reason(str, Enum):
     JOB_INTERRUPTED = "JobInterrupted"
     JOB_CRASHED = "JobCrashed"
 
+    NO_ARTIFACT = "NoArtifact"
+    STARTING = "Starting"
+    ROLLING_OUT = "RollingOut"
+    SCALING_DOWN = "ScalingDown"
+    SERVING = "Serving"
+    SCALED_TO_ZERO = "ScaledToZero"
+
+    # A serving pod cannot start.
+    NO_ELIGIBLE_NODE = "NoEligibleNode"
+    UNSCHEDULABLE = "Unschedulable"
+    IMAGE_UNAVAILABLE = "ImageUnavailable"
+    CONTAINER_NOT_STARTED = "ContainerNotStarted"
+    PODS_REFUSED = "PodsRefused"
+    SECCOMP_NOT_ALLOWED = "SeccompNotAllowed"
+    POD_SECURITY_REFUSED = "PodSecurityRefused"
+    DOWNTIME_NOT_ALLOWED = "DowntimeNotAllowed"
+
+    # A revision does badly.
+    CRASH_LOOP = "CrashLoop"
+    OUT_OF_MEMORY = "OutOfMemory"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    ERROR_RATE_INCREASED = "ErrorRateIncreased"
+    LATENCY_INCREASED = "LatencyIncreased"
+
     NAME_TAKEN = "NameTaken"
     OBJECT_REFUSED = "ObjectRefused"
 
     REPLICAS_READY = "ReplicasReady"
     NO_READY_REPLICAS = "NoReadyReplicas"
+
+
+class Event(StrEnum):
+    """The reasons that only an Event has."""
+
+    GATE_PASSED = "GatePassed"
+    BUILD_WARNING = "BuildWarning"
+    ROLLOUT_STARTED = "RolloutStarted"
+    ROLLOUT_WIDENED = "RolloutWidened"
+    ROLLOUT_COMPLETED = "RolloutCompleted"
+    ROLLOUT_CANCELLED = "RolloutCancelled"
+    ROLLED_BACK = "RolledBack"
+    METRICS_UNREACHABLE = "MetricsUnreachable"

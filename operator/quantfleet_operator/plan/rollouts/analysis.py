@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from quantfleet_api.llm_server import ENGINE_STARTS_METRIC, TOKEN_LATENCY_METRIC
 from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_api.spec.serving import Analysis
+from quantfleet_operator.plan.reasons import Reason
 
 Counts = Mapping[str, float]
 """Requests by outcome, and successful ones by `le:BOUND`, as the histogram counts them.
@@ -82,7 +83,7 @@ def judge(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
     ):
         bad, bad_before = (sum(counts.get(outcome, 0) for outcome in outcomes) for counts in (new, old))
         if 100 * _least_increase(bad, asked, bad_before, asked_before) > allowed:
-            return "ErrorRateIncreased", (
+            return Reason.ERROR_RATE_INCREASED, (
                 f"it {verb} {bad:.0f} of {asked:.0f} requests, against {bad_before:.0f} of "
                 f"{asked_before:.0f} before; serving.rollout.analysis.{field} is {allowed:g}"
             )
@@ -129,7 +130,7 @@ def _judge_latency(after: Counts, before: Counts, bucket: str, policy: Analysis)
     if _interval(max(answered - within, 0) * trials / answered, trials)[0] <= 1 - _QUANTILE:
         return None
     what = "tokens" if bucket == _TOKEN_BUCKET else "answers"
-    return "LatencyIncreased", (
+    return Reason.LATENCY_INCREASED, (
         f"{answered - within:.0f} of its {answered:.0f} {what} took over {1000 * limit:g} ms, where 90% "
         f"took at most {1000 * usual:g} ms before; serving.rollout.analysis.maxLatencyRatio is "
         f"{policy.max_latency_ratio:g}"

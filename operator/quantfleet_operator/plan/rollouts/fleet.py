@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.kube.clock import seconds_of
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.health import Trouble, finished, refused_pods, state_of, trouble_of
 from quantfleet_operator.plan.rollouts.hidden_failures import silent_troubles
@@ -40,7 +41,7 @@ class Seen:
         for condition in self.workload["status"]["conditions"] if self.workload else ():
             troubles.append(refused_pods(condition.get("message", "")))
         return max(
-            troubles, key=lambda t: (t.fatal, t.reason != "Unschedulable"), default=self.silent_trouble
+            troubles, key=lambda t: (t.fatal, t.reason != Reason.UNSCHEDULABLE), default=self.silent_trouble
         )
 
 

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from quantfleet_api.jobs import StageResult
 from quantfleet_operator.kube.clock import seconds_of
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.moves import State
 
 _CRASH_LOOP = 2
@@ -47,7 +48,7 @@ def trouble_of(pod: KubeObject) -> Trouble | None:
     name, state = pod["metadata"]["name"], state_of(pod)
     if state is State.WAITING:
         why = _condition(pod, "PodScheduled").get("message", "").partition(" preemption:")[0]
-        return Trouble("Unschedulable", f"pod {name} has no room: {why.rstrip('. ')}")
+        return Trouble(Reason.UNSCHEDULABLE, f"pod {name} has no room: {why.rstrip('. ')}")
     where = f"pod {name} on {pod['spec'].get('nodeName')}"
     status = pod["status"]
     troubles = [
@@ -56,21 +57,21 @@ def trouble_of(pod: KubeObject) -> Trouble | None:
         if (trouble := _waiting(container, where) or _exit(container, where, ready=state is State.READY))
     ]
     # An engine that its probe killed says less than the sidecar that failed it.
-    return max(troubles, key=lambda t: (t.fatal, t.reason != "CrashLoop"), default=None)
+    return max(troubles, key=lambda t: (t.fatal, t.reason != Reason.CRASH_LOOP), default=None)
 
 
 def refused_pods(why: str) -> Trouble:
     """`why` is what the API server told the workload's controller."""
     if "violates PodSecurity" in why and "Unconfined" in why:
         return Trouble(
-            "PodSecurityRefused",
+            Reason.POD_SECURITY_REFUSED,
             "furiosa-llm needs the seccomp profile Unconfined, which the namespace's Pod Security level "
             "forbids. Serve the model from a namespace labelled "
             "pod-security.kubernetes.io/enforce=privileged. The API server said: "
             + why[why.index("violates PodSecurity") :],
             fatal=True,
         )
-    return Trouble("PodsRefused", why)
+    return Trouble(Reason.PODS_REFUSED, why)
 
 
 def _waiting(container: KubeObject, where: str) -> Trouble | None:
@@ -79,7 +80,7 @@ def _waiting(container: KubeObject, where: str) -> Trouble | None:
     if reason is None or reason in _ORDINARY_WAITS:
         return None
     return Trouble(
-        "ImageUnavailable" if reason in _IMAGE_WAITS else "ContainerNotStarted",
+        Reason.IMAGE_UNAVAILABLE if reason in _IMAGE_WAITS else Reason.CONTAINER_NOT_STARTED,
         f"{where} cannot start: {waiting.get('message', reason)}",
         fatal=reason == "InvalidImageName",
     )
@@ -103,11 +104,11 @@ def _exit(container: KubeObject, where: str, *, ready: bool) -> Trouble | None:
     if ready and exits < _CRASH_LOOP:
         return None
     if ended.get("reason") == "OOMKilled":
-        reason, why = "OutOfMemory", "ran out of memory; raise serving.resources.limits.memory"
+        reason, why = Reason.OUT_OF_MEMORY, "ran out of memory; raise serving.resources.limits.memory"
     else:
         last_words = " ".join(text.split())[-300:]
         reason, why = (
-            "CrashLoop",
+            Reason.CRASH_LOOP,
             f"exited with code {ended.get('exitCode')}" + (last_words and f": {last_words}"),
         )
     return Trouble(reason, f"{where} {why}", fatal=exits >= _CRASH_LOOP)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.kube.clock import seconds_of
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.health import Trouble, finished, refused_pods
 
@@ -32,10 +33,12 @@ def silent_troubles(revision: str, inputs: ServingInputs) -> Iterator[Trouble]:
         if _revision(pod) != revision:
             continue
         if why := inputs.warnings.get(name):
-            yield Trouble("ContainerNotStarted", f"pod {name} cannot start: {why}")
+            yield Trouble(Reason.CONTAINER_NOT_STARTED, f"pod {name} cannot start: {why}")
         elif finished(pod) and "reason" in status and _age(pod, inputs.now) < _RECENT_SECONDS:
             why = f"{status['reason']}: {status.get('message', '')}".rstrip(": ")
-            yield Trouble("PodsRefused", f"node {pod['spec'].get('nodeName')} turned a pod away ({why})")
+            yield Trouble(
+                Reason.PODS_REFUSED, f"node {pod['spec'].get('nodeName')} turned a pod away ({why})"
+            )
 
 
 def _revision(obj: KubeObject) -> str | None:

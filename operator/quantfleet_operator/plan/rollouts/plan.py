@@ -10,6 +10,7 @@ from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION, status
 from quantfleet_api.spec.serving import count_of
 from quantfleet_operator.kube.naming import serving_labels, short_hash
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.reasons import Event, Reason
 from quantfleet_operator.plan.rollouts import objects, upkeep
 from quantfleet_operator.plan.rollouts.contract import Notice, ServingInputs, ServingPlan
 from quantfleet_operator.plan.rollouts.fleet import (
@@ -47,7 +48,7 @@ def plan_serving(inputs: ServingInputs) -> ServingPlan:
         return planner.freeze()
     planner.aim()
     if memory.destination is None:
-        return planner.plan(Summary("Progressing", "NoArtifact", "No artifact has passed its gate yet"))
+        return planner.plan(Summary("Progressing", Reason.NO_ARTIFACT, "No artifact has passed its gate yet"))
     planner.take_stock()
     planner.try_destination()
     return planner.plan(planner.move_replicas())
@@ -105,7 +106,7 @@ class _Planner:
             memory.verdict = None
         if self.wanted and (memory.verdict or self.wanted.name == memory.destination):
             return self.plan(summarize(memory, self.fleet, self.inputs, blocked=False))
-        return self.plan(Summary("Progressing", "Suspended", "spec.suspend is set"))
+        return self.plan(Summary("Progressing", Reason.SUSPENDED, "spec.suspend is set"))
 
     def aim(self) -> None:
         memory, wanted = self.memory, self.wanted
@@ -122,7 +123,7 @@ class _Planner:
             memory.destination = memory.stable or memory.destination
         if memory.progress and memory.progress.revision != memory.destination:
             cancelled = f"Revision {memory.progress.revision} is no longer what the spec asks for"
-            self.notices.append(Notice("RolloutCancelled", cancelled))
+            self.notices.append(Notice(Event.ROLLOUT_CANCELLED, cancelled))
             memory.progress = None
 
     def take_stock(self) -> None:
@@ -161,12 +162,12 @@ class _Planner:
                 attempt=self.attempt(self.wanted), reason=failure.reason, message=message
             )
             memory.destination, memory.progress = memory.stable, None
-            self.notices.append(Notice("RolledBack", message, warning=True))
+            self.notices.append(Notice(Event.ROLLED_BACK, message, warning=True))
 
     def promote(self) -> None:
         self.memory.stable, self.memory.progress = self.memory.destination, None
         self.notices.append(
-            Notice("RolloutCompleted", f"Revision {self.memory.stable} is now the stable one")
+            Notice(Event.ROLLOUT_COMPLETED, f"Revision {self.memory.stable} is now the stable one")
         )
 
     def move_replicas(self) -> Summary:

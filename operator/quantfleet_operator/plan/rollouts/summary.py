@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from quantfleet_api.failures import Cause
+from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import Seen, awaits_device
 from quantfleet_operator.plan.rollouts.health import state_of, unready_since
@@ -27,7 +29,7 @@ def refusal(inputs: ServingInputs) -> Summary | None:
     if spec.target == "RNGD" and not (settings.simulate_npus or settings.allow_unconfined_seccomp):
         return Summary(
             "Failed",
-            "SeccompNotAllowed",
+            Reason.SECCOMP_NOT_ALLOWED,
             "furiosa-llm runs only with the seccomp profile Unconfined, which this installation does not "
             "allow. Set the chart's rngd.allowUnconfinedSeccomp=true; the build goes on meanwhile",
         )
@@ -36,7 +38,7 @@ def refusal(inputs: ServingInputs) -> Summary | None:
         if (asked := devices_per_replica(spec, inputs.artifact.summary)) % least:
             return Summary(
                 "Failed",
-                "InvalidSpec",
+                Cause.INVALID_SPEC.value,
                 f"serving.devices.perReplica is {asked}, and one copy of this model takes {least} devices; "
                 f"remove the field, or set a multiple of {least}",
             )
@@ -50,15 +52,15 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
         return Summary("Failed", memory.verdict.reason, memory.verdict.message)
     if group.size == 0 and not group.pinned and not any(other.pods for other in fleet.values()):
         unproven = "" if group.name == memory.stable else f"; revision {group.name} is tried on scaling up"
-        return Summary("Settled", "ScaledToZero", f"serving.replicas is 0{unproven}")
+        return Summary("Settled", Reason.SCALED_TO_ZERO, f"serving.replicas is 0{unproven}")
     if not group.nodes and not group.count(State.READY) and (group.size or group.pinned):
-        return Summary("Progressing", "NoEligibleNode", _no_node(seen, inputs))
+        return Summary("Progressing", Reason.NO_ELIGIBLE_NODE, _no_node(seen, inputs))
     if blocked:
         # The scheduler may object to something that no device would cure.
         trouble = seen.trouble(with_ready=False)
         return Summary(
             "Failed",
-            "DowntimeNotAllowed",
+            Reason.DOWNTIME_NOT_ALLOWED,
             f"Revision {group.name} has no room unless the last old replica stops. Add a "
             f"{group.device or 'node'} and the rollout goes on by itself, or set "
             "serving.rollout.allowDowntime: true to accept a gap while the new pod starts"
@@ -87,10 +89,10 @@ def _rolling(progress: Progress, seen: Seen) -> Summary:
     step = "the canary" if progress.percent == 0 else f"the {progress.percent}% step"
     wanted, ready = width(progress.percent, group.size), group.count(State.READY)
     if ready >= wanted:
-        return Summary("Progressing", "RollingOut", f"Watching revision {group.name} at {step}")
+        return Summary("Progressing", Reason.ROLLING_OUT, f"Watching revision {group.name} at {step}")
     trouble = seen.trouble(with_ready=False)
     message = f"Revision {group.name} has {ready} of {wanted} replicas ready for {step}"
-    return Summary("Progressing", "RollingOut", f"{message}; {trouble.message}" if trouble else message)
+    return Summary("Progressing", Reason.ROLLING_OUT, f"{message}; {trouble.message}" if trouble else message)
 
 
 def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
@@ -99,8 +101,8 @@ def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
     message = f"Revision {group.name} has {ready} of {group.size} replicas ready"
     if ready >= group.size:
         if others_remain or (not group.pinned and len(seen.pods) > group.size):
-            return Summary("Progressing", "ScalingDown", f"{message}; the other pods are stopping")
-        return Summary("Settled", "Serving", message)
+            return Summary("Progressing", Reason.SCALING_DOWN, f"{message}; the other pods are stopping")
+        return Summary("Settled", Reason.SERVING, message)
     trouble = seen.trouble(with_ready=False)
     # Room may come by itself at any time, so only pods that have it can be overdue.
     deadline = rollout_policy(inputs.model.spec).deadline_seconds
@@ -110,5 +112,7 @@ def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
     if trouble:
         return Summary("Failed" if failed else "Progressing", trouble.reason, f"{message}; {trouble.message}")
     if overdue:
-        return Summary("Failed", "DeadlineExceeded", f"{message} after {deadline} s; see the pods' events")
-    return Summary("Progressing", "Starting", message)
+        return Summary(
+            "Failed", Reason.DEADLINE_EXCEEDED, f"{message} after {deadline} s; see the pods' events"
+        )
+    return Summary("Progressing", Reason.STARTING, message)

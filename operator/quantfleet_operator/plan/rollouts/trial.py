@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from quantfleet_api.server import HTTP_PORT, METRICS_PATH
+from quantfleet_operator.plan.reasons import Event, Reason
 from quantfleet_operator.plan.rollouts import analysis
 from quantfleet_operator.plan.rollouts.contract import Notice, ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import Seen
@@ -44,7 +45,7 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
     notices = []
     if memory.progress is None:
         memory.progress, memory.marks = Progress(revision=name, moved_at=inputs.now, seen_at=inputs.now), {}
-        notices.append(Notice("RolloutStarted", f"Revision {name} starts beside {stable.group.name}"))
+        notices.append(Notice(Event.ROLLOUT_STARTED, f"Revision {name} starts beside {stable.group.name}"))
     if not any(group.replicas for group in old):
         # With nothing to protect, a lone canary would only have to carry all the traffic.
         memory.progress = memory.progress.but(percent=100)
@@ -70,11 +71,15 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
         late = f"it made no progress for {policy.deadline_seconds} s (serving.rollout.deadlineSeconds)"
         if new.workload is None and new.group.replicas:
             late += ": its workload was never created, and the resource's Events say why"
-        return Finding(failure=Trouble("DeadlineExceeded", f"{late}: {trouble.message}" if trouble else late))
+        return Finding(
+            failure=Trouble(Reason.DEADLINE_EXCEEDED, f"{late}: {trouble.message}" if trouble else late)
+        )
     if outcome in ("Widened", "Complete") and not after:
         blind = f"The metrics of revision {name} cannot be read on port {HTTP_PORT}; going on without them"
-        notices.append(Notice("MetricsUnreachable", blind, warning=True))
+        notices.append(Notice(Event.METRICS_UNREACHABLE, blind, warning=True))
     if outcome == "Widened":
         count = width(memory.progress.percent, new.group.size)
-        notices.append(Notice("RolloutWidened", f"Revision {name} widens to {count} of {new.group.size}"))
+        notices.append(
+            Notice(Event.ROLLOUT_WIDENED, f"Revision {name} widens to {count} of {new.group.size}")
+        )
     return Finding(passed=outcome == "Complete", notices=notices)
