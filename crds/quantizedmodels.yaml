@@ -30,17 +30,17 @@ spec:
       jsonPath: .status.phase
     - name: Metric
       type: string
-      jsonPath: .status.gate.metric
+      jsonPath: .status.servingRevision.gate.metric
       priority: 1
     - name: Float
       type: number
-      jsonPath: .status.gate.float
+      jsonPath: .status.servingRevision.gate.float
     - name: Quantized
       type: number
-      jsonPath: .status.gate.quantized
+      jsonPath: .status.servingRevision.gate.quantized
     - name: KL
       type: number
-      jsonPath: .status.gate.klDivergence
+      jsonPath: .status.servingRevision.gate.klDivergence
       priority: 1
     - name: Ready
       type: integer
@@ -1894,9 +1894,68 @@ spec:
                       message: must differ from port
                       fieldPath: .grpcPort
                     description: The Service in front of every revision.
+                  route:
+                    type: object
+                    properties:
+                      parentRefs:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            name:
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              description: The Gateway's name.
+                            namespace:
+                              type: string
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              description: Its namespace, if not the resource's. Its listener must then allow routes
+                                from here.
+                            sectionName:
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              description: One of its listeners. By default all that allow the route.
+                          required:
+                          - name
+                        minItems: 1
+                        maxItems: 32
+                        description: The Gateways to attach to.
+                      hostnames:
+                        type: array
+                        items:
+                          type: string
+                          maxLength: 253
+                          pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        maxItems: 16
+                        description: The names that callers use. By default all that the listener takes.
+                      grpcHostnames:
+                        type: array
+                        items:
+                          type: string
+                          maxLength: 253
+                          pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        minItems: 1
+                        maxItems: 16
+                        description: Other names for gRPC, for a Gateway that refuses both kinds of route on one
+                          name.
+                    required:
+                    - parentRefs
+                    description: An HTTPRoute and a GRPCRoute on your Gateway, whose weights follow a rollout's
+                      steps.
                   rollout:
                     type: object
                     properties:
+                      approval:
+                        enum:
+                        - Automatic
+                        - Manual
+                        type: string
+                        description: 'With Manual, a new revision runs as one pod behind the Service NAME-preview,
+                          and takes no other traffic until `quantfleet approve`. A model''s first revision, and
+                          going back, need no approval. Default: Automatic.'
                       steps:
                         type: array
                         items:
@@ -1904,8 +1963,8 @@ spec:
                           maximum: 100
                           minimum: 1
                         maxItems: 20
-                        description: The percentages of replicas to pause at, between the one canary and all. By
-                          default 25 and 50.
+                        description: 'The percentages to pause at, between the one canary and all: of the replicas,
+                          and with `route` of its requests too. By default 25 and 50.'
                       pauseSeconds:
                         type: integer
                         maximum: 604800
@@ -1979,13 +2038,19 @@ spec:
                         maxLength: 32
                         description: 'How many replicas a drain may take at once. A count or a percentage. Default:
                           1.'
+                      minAvailable:
+                        type: integer
+                        maximum: 10000
+                        minimum: 0
+                        description: 'How many ready replicas a drain must leave. With 1 it waits rather than take
+                          the last one. Default: 0.'
                     description: How replicas are protected from drains.
                   revisionHistoryLimit:
                     type: integer
                     maximum: 100
                     minimum: 0
-                    description: 'How many earlier artifacts are kept, so that going back to one runs no Job. Default:
-                      5.'
+                    description: 'How many earlier revisions and artifacts are kept, for `quantfleet undo` or a
+                      revert with no Job. Default: 5.'
                   nodeCache:
                     type: boolean
                     description: 'Whether pods use the node-local cache, if the chart has one. A restricted namespace
@@ -2206,6 +2271,7 @@ spec:
                 - Calibrating
                 - Quantizing
                 - Importing
+                - AwaitingApproval
                 - RollingOut
                 - Ready
                 - Failed
@@ -2295,13 +2361,14 @@ spec:
                 - quantized
                 - samples
                 - scoredOn
-                description: The latest verdict.
+                description: The latest verdict, which need not be of what is serving.
               warnings:
                 type: array
                 items:
                   type: string
                 description: The first few warnings of the latest verdict, such as that the model is worse than
-                  the one that was serving. The report has them all.
+                  the one that was serving; the report has them all. Then those about serving, such as pods that
+                  have restarted.
               advice:
                 type: string
                 description: 'After a failed gate: the first thing to try. The report has more, as YAML to paste.'
@@ -2317,6 +2384,50 @@ spec:
                   readyReplicas:
                     type: integer
                     description: 'How many of this revision''s pods take traffic. Default: 0.'
+                  gate:
+                    type: object
+                    properties:
+                      passed:
+                        type: boolean
+                        description: Whether the quantized model is accurate enough to serve.
+                      metric:
+                        type: string
+                        description: What was scored. Without labels, agreement with the float model.
+                      float:
+                        type: number
+                        description: 'The float model''s score: in percent, or a perplexity, where lower is better.'
+                      quantized:
+                        type: number
+                        description: The quantized model's score, in the same unit.
+                      samples:
+                        type: integer
+                        description: How many rows were scored.
+                      scoredOn:
+                        enum:
+                        - Artifact
+                        - Simulation
+                        type: string
+                        description: Whether the gate ran the artifact itself, or a simulation of the NPU.
+                      tokens:
+                        type: integer
+                        description: 'For a language model: how many tokens were scored.'
+                      klDivergence:
+                        type: number
+                        description: 'For a language model: the mean KL divergence from the original, in nats.'
+                      top1AgreementPercent:
+                        type: number
+                        description: 'For a language model: how often its likeliest next token is the original''s.'
+                    required:
+                    - passed
+                    - metric
+                    - float
+                    - quantized
+                    - samples
+                    - scoredOn
+                    description: The scores of this revision's artifact.
+                  routePercent:
+                    type: integer
+                    description: 'With `serving.route`: the share of its requests that this revision is given.'
                 required:
                 - name
                 - artifact
@@ -2333,10 +2444,157 @@ spec:
                   readyReplicas:
                     type: integer
                     description: 'How many of this revision''s pods take traffic. Default: 0.'
+                  gate:
+                    type: object
+                    properties:
+                      passed:
+                        type: boolean
+                        description: Whether the quantized model is accurate enough to serve.
+                      metric:
+                        type: string
+                        description: What was scored. Without labels, agreement with the float model.
+                      float:
+                        type: number
+                        description: 'The float model''s score: in percent, or a perplexity, where lower is better.'
+                      quantized:
+                        type: number
+                        description: The quantized model's score, in the same unit.
+                      samples:
+                        type: integer
+                        description: How many rows were scored.
+                      scoredOn:
+                        enum:
+                        - Artifact
+                        - Simulation
+                        type: string
+                        description: Whether the gate ran the artifact itself, or a simulation of the NPU.
+                      tokens:
+                        type: integer
+                        description: 'For a language model: how many tokens were scored.'
+                      klDivergence:
+                        type: number
+                        description: 'For a language model: the mean KL divergence from the original, in nats.'
+                      top1AgreementPercent:
+                        type: number
+                        description: 'For a language model: how often its likeliest next token is the original''s.'
+                    required:
+                    - passed
+                    - metric
+                    - float
+                    - quantized
+                    - samples
+                    - scoredOn
+                    description: The scores of this revision's artifact.
+                  routePercent:
+                    type: integer
+                    description: 'With `serving.route`: the share of its requests that this revision is given.'
                 required:
                 - name
                 - artifact
                 description: The revision that the spec asks for.
+              history:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    revision:
+                      type: string
+                      description: The revision's name.
+                    outcome:
+                      enum:
+                      - AwaitingApproval
+                      - RollingOut
+                      - Serving
+                      - Replaced
+                      - Undone
+                      - RolledBack
+                      - Cancelled
+                      type: string
+                      description: Where it stands, or how it ended.
+                    message:
+                      type: string
+                      description: Why it ended.
+                    artifact:
+                      type: string
+                      description: The artifact's digest.
+                    source:
+                      type: object
+                      properties:
+                        uri:
+                          type: string
+                          description: Without credentials or a query.
+                        commit:
+                          type: string
+                          description: The commit, or else the sha256 digest, of what was read.
+                      required:
+                      - uri
+                      description: The float model.
+                    gate:
+                      type: object
+                      properties:
+                        passed:
+                          type: boolean
+                          description: Whether the quantized model is accurate enough to serve.
+                        metric:
+                          type: string
+                          description: What was scored. Without labels, agreement with the float model.
+                        float:
+                          type: number
+                          description: 'The float model''s score: in percent, or a perplexity, where lower is better.'
+                        quantized:
+                          type: number
+                          description: The quantized model's score, in the same unit.
+                        samples:
+                          type: integer
+                          description: How many rows were scored.
+                        scoredOn:
+                          enum:
+                          - Artifact
+                          - Simulation
+                          type: string
+                          description: Whether the gate ran the artifact itself, or a simulation of the NPU.
+                        tokens:
+                          type: integer
+                          description: 'For a language model: how many tokens were scored.'
+                        klDivergence:
+                          type: number
+                          description: 'For a language model: the mean KL divergence from the original, in nats.'
+                        top1AgreementPercent:
+                          type: number
+                          description: 'For a language model: how often its likeliest next token is the original''s.'
+                      required:
+                      - passed
+                      - metric
+                      - float
+                      - quantized
+                      - samples
+                      - scoredOn
+                      description: The artifact's scores.
+                    startedAt:
+                      type: string
+                      description: When its first pod was asked for.
+                    stableAt:
+                      type: string
+                      description: When it became the serving revision, if it did.
+                    endedAt:
+                      type: string
+                      description: When another revision took over, or it was given up.
+                    restarts:
+                      type: integer
+                      description: How often its containers restarted while it was the serving revision.
+                    lastRestart:
+                      type: string
+                      description: When and why the last one did.
+                    undoable:
+                      type: boolean
+                      description: 'Whether `quantfleet undo` can go to this revision. Default: false.'
+                  required:
+                  - revision
+                  - outcome
+                  - artifact
+                  - startedAt
+                  description: One try of a revision. A revision that comes back gets another.
+                description: The latest revisions that were tried, newest first.
               report:
                 type: string
                 description: The digest of the artifact that holds the latest report, whether its gate passed or
@@ -2359,6 +2617,9 @@ spec:
               url:
                 type: string
                 description: The Service's address inside the cluster.
+              previewUrl:
+                type: string
+                description: The address of a revision that awaits approval.
               store:
                 type: object
                 properties:

@@ -43,6 +43,8 @@ descriptions as the tables below.
 | Scale | `kubectl scale qm/resnet --replicas=8`, or point an autoscaler at the resource |
 | Try again after a failure | Change the annotation `quantfleet.dev/retry`, or run `quantfleet retry` |
 | Read sources that moved | Change the annotation `quantfleet.dev/rebuild`, or run `quantfleet rebuild` |
+| Go back at once | Run `quantfleet undo`, which sets the annotation `quantfleet.dev/undo` |
+| Approve a waiting revision | Run `quantfleet approve`, or name it in `quantfleet.dev/approve` |
 | Pause | Set `spec.suspend: true` |
 | Remove | `kubectl delete qm/resnet`. Kubernetes deletes all that it owns, with or without the operator |
 

@@ -11,3 +11,9 @@ RETRY_ANNOTATION = f"{GROUP}/retry"
 
 REBUILD_ANNOTATION = f"{GROUP}/rebuild"
 """A new value builds again from the sources as they are now."""
+
+UNDO_ANNOTATION = f"{GROUP}/undo"
+"""A new value goes back to the revision that its first word names, until the spec asks for another."""
+
+APPROVE_ANNOTATION = f"{GROUP}/approve"
+"""Names the revision that may take traffic, under `serving.rollout.approval: Manual`."""

@@ -35,6 +35,8 @@ STORE_TOKEN_HEADER = "X-QuantFleet-Token"
 _TERMINATION_BYTES = 4000
 """Kubernetes cuts the start off a termination message over 4 KiB."""
 
+_LONGEST_URI = 200
+
 Stage = Literal["prepare", "calibrate", "quantize", "import"]
 BUILD_STAGES: tuple[Stage, ...] = ("prepare", "calibrate", "quantize")
 
@@ -108,6 +110,20 @@ class LanguageModel(Record):
     max_model_length: int
 
 
+class Origin(Record):
+    """Where the float model came from."""
+
+    uri: str
+    """Without credentials or a query."""
+    commit: str | None = None
+    """The commit, or else the sha256 digest, of what was read."""
+
+    @classmethod
+    def of(cls, uri: str, commit: str | None = None) -> "Origin":
+        """Short enough for a termination message."""
+        return cls(uri=uri if len(uri) <= _LONGEST_URI else f"{uri[: _LONGEST_URI - 3]}...", commit=commit)
+
+
 class ArtifactSummary(Record):
     """What the operator needs to know about an artifact that it never opens."""
 
@@ -124,6 +140,7 @@ class ArtifactSummary(Record):
     warnings: list[str] = Field(default_factory=list)
     advice: str | None = None
     """After a failed gate: the first thing to try, in a sentence."""
+    origin: Origin | None = None
 
 
 class StageResult(Record):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from quantfleet_api.jobs import GateFigures
+from quantfleet_api.jobs import GateFigures, Origin
 from quantfleet_api.schema import STORED_DEFAULT, Record
 
 Phase = Literal[
@@ -13,10 +13,14 @@ Phase = Literal[
     "Calibrating",
     "Quantizing",
     "Importing",
+    "AwaitingApproval",
     "RollingOut",
     "Ready",
     "Failed",
     "Suspended",
+]
+Outcome = Literal[
+    "AwaitingApproval", "RollingOut", "Serving", "Replaced", "Undone", "RolledBack", "Cancelled"
 ]
 
 
@@ -42,6 +46,39 @@ class Revision(Record):
     """The artifact's digest."""
     ready_replicas: int = 0
     """How many of this revision's pods take traffic."""
+    gate: GateFigures | None = None
+    """The scores of this revision's artifact."""
+    route_percent: int | None = None
+    """With `serving.route`: the share of its requests that this revision is given."""
+
+
+class HistoryEntry(Record):
+    """One try of a revision. A revision that comes back gets another."""
+
+    revision: str
+    """The revision's name."""
+    outcome: Outcome
+    """Where it stands, or how it ended."""
+    message: str | None = None
+    """Why it ended."""
+    artifact: str
+    """The artifact's digest."""
+    source: Origin | None = None
+    """The float model."""
+    gate: GateFigures | None = None
+    """The artifact's scores."""
+    started_at: str
+    """When its first pod was asked for."""
+    stable_at: str | None = None
+    """When it became the serving revision, if it did."""
+    ended_at: str | None = None
+    """When another revision took over, or it was given up."""
+    restarts: int | None = None
+    """How often its containers restarted while it was the serving revision."""
+    last_restart: str | None = None
+    """When and why the last one did."""
+    undoable: bool = False
+    """Whether `quantfleet undo` can go to this revision."""
 
 
 class Store(Record):
@@ -64,16 +101,18 @@ class Status(Record):
     target: str | None = None
     """The target, followed by "(Simulated)" where the NPU is."""
     gate: GateFigures | None = None
-    """The latest verdict."""
+    """The latest verdict, which need not be of what is serving."""
     warnings: list[str] | None = None
     """The first few warnings of the latest verdict, such as that the model is worse than the one that was
-    serving. The report has them all."""
+    serving; the report has them all. Then those about serving, such as pods that have restarted."""
     advice: str | None = None
     """After a failed gate: the first thing to try. The report has more, as YAML to paste."""
     serving_revision: Revision | None = None
     """The last revision that rolled out completely."""
     attempted_revision: Revision | None = None
     """The revision that the spec asks for."""
+    history: list[HistoryEntry] | None = None
+    """The latest revisions that were tried, newest first."""
     report: str | None = None
     """The digest of the artifact that holds the latest report, whether its gate passed or not."""
     kept_digests: list[str] = Field(default_factory=list)
@@ -86,5 +125,7 @@ class Status(Record):
     """The label selector of the serving pods, for autoscalers."""
     url: str | None = None
     """The Service's address inside the cluster."""
+    preview_url: str | None = None
+    """The address of a revision that awaits approval."""
     store: Store | None = None
     """The registry that holds the artifacts and the report."""

@@ -140,9 +140,11 @@ def _cluster_commands(add: _AddCommand) -> None:
     logs.add_argument("--tail", type=int, default=-1, metavar="N", help="only each pod's last N lines")
 
     report = about_a_model("report", "cluster.artifacts:report", "save the latest build's HTML report")
+    report.add_argument("--revision", help="that of this revision, as `history` names it")
     report.add_argument("--file", type=Path, help="where to (default: NAME-report.html)")
 
     predict = about_a_model("predict", "cluster.predict:predict", "ask a model that is serving")
+    predict.add_argument("--preview", action="store_true", help="ask the revision that awaits approval")
     given = predict.add_mutually_exclusive_group(required=True)
     given.add_argument("--text", action="append", help="a text; may be repeated")
     given.add_argument("--image", type=Path, metavar="FILE", help="a JPEG or PNG file")
@@ -150,6 +152,12 @@ def _cluster_commands(add: _AddCommand) -> None:
 
     about_a_model("retry", "cluster.actions:retry", "try a failed build or a rolled-back revision again")
     about_a_model("rebuild", "cluster.actions:rebuild", "build again from the sources as they are now")
+
+    history = about_a_model("history", "cluster.history:history", "list the revisions, and how each ended")
+    undo = about_a_model("undo", "cluster.actions:undo", "go back to an earlier revision, at once")
+    undo.add_argument("--to", metavar="REVISION", help="which (default: the one before the latest change)")
+    approve = about_a_model("approve", "cluster.actions:approve", "let the waiting revision take traffic")
+    approve.add_argument("--revision", help="only if this is the one that waits")
 
     promote = about_a_model(
         "promote",
@@ -177,7 +185,7 @@ def _cluster_commands(add: _AddCommand) -> None:
     check.add_argument("--minutes", type=float, help="give up on a model after this long (default: never)")
     check.add_argument("--keep", action="store_true", help="leave the model in the cluster")
     _kubectl_flags(check, SUPPRESS)
-    for command in (status, report, predict, promote, fleet):
+    for command in (status, history, report, predict, promote, fleet):
         command.add_argument("-o", "--output", choices=("json", "yaml"), help="print data, for scripts")
 
 

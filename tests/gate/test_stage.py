@@ -73,6 +73,7 @@ def test_a_model_that_passes_becomes_a_servable_artifact_with_its_report(build):
     assert report["speedup"] > 0
     assert report["size"]["quantizedBytes"] == (artifact / "model.onnx").stat().st_size
     assert report["sources"]["model"]["content"].startswith("sha256:")
+    assert read_info(artifact).summary.origin.commit == report["sources"]["model"]["content"]
     assert report["versions"]["onnx"] == onnx.__version__
 
 

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from benchmarks.operator.kubelet import digest_of, request_of, summary
-from quantfleet_api import REBUILD_ANNOTATION
+from quantfleet_api import REBUILD_ANNOTATION, UNDO_ANNOTATION
+from quantfleet_api.crd import crd
 from quantfleet_api.failures import Cause
+from quantfleet_api.jobs import Origin
 from quantfleet_operator.control.announcements import notices_for
 from quantfleet_operator.kube.clock import timestamp_of
 from quantfleet_operator.plan.builds.job import BASELINE_ANNOTATION
@@ -123,6 +125,41 @@ def test_going_back_to_a_revision_that_served_runs_no_job(world):
     world.step()
     world.roll_out()
     assert (world.serving, world.stages) == (FIRST, BUILD * 2)
+
+
+def test_after_a_rollback_each_revision_shows_its_own_scores_and_source(world):
+    world.reach_the_gate("v2")
+    gate = summary().gate.model_copy(update={"float_score": 95, "quantized": 94})
+    world.passes(SECOND, gate=gate, origin=Origin.of("hf://acme/v2", "c0ffee"))
+    for _ in range(12):
+        verdict = world.step(60)
+    status = world.status
+    assert (verdict.reason, status["gate"]["quantized"]) == ("DeadlineExceeded", 94)
+    assert [status[key]["gate"]["quantized"] for key in ("servingRevision", "attemptedRevision")] == [
+        90.5,
+        94,
+    ]
+    assert [(e["outcome"], e["gate"]["quantized"], e["source"]) for e in status["history"]] == [
+        ("RolledBack", 94, {"uri": "hf://acme/v2", "commit": "c0ffee"}),
+        ("Serving", 90.5, {"uri": "hf://acme/v1"}),
+    ]
+    columns = {c["name"]: c["jsonPath"] for c in crd()["spec"]["versions"][0]["additionalPrinterColumns"]}
+    assert columns["Quantized"] == ".status.servingRevision.gate.quantized"
+
+
+def test_an_undo_shows_in_status_though_a_later_build_has_failed(world):
+    first = world.status["servingRevision"]["name"]
+    world.reach_the_gate("v2")
+    world.passes(SECOND)
+    world.roll_out()
+    world.reach_the_gate("v3")
+    world.refuses()
+    assert FIRST in world.status["keptDigests"]
+    world.annotations[UNDO_ANNOTATION] = first
+    for _ in range(5):
+        world.start_servers()
+        verdict = world.step(5)
+    assert (verdict.holds, verdict.reason, world.serving) == ("Stalled", "Undone", FIRST)
 
 
 def test_going_back_after_a_rebuild_lets_the_job_find_the_earlier_artifact(world):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -17,14 +18,19 @@ from quantfleet_operator.kube.kinds import (
     CONFIG_MAP,
     DAEMON_SET,
     DEPLOYMENT,
+    GRPC_ROUTE,
+    HTTP_ROUTE,
     JOB,
     LEASE,
     MODEL,
     POD,
+    ROUTES,
     SERVICE,
     Kind,
 )
 from quantfleet_operator.kube.naming import STAGE_LABEL
+from tests.support.cluster import Kube
+from tests.support.gateway import gateway_api
 from tests.support.operator_rig import holding, message, running_rig, settle
 
 BUILD = ["prepare", "calibrate", "quantize"]
@@ -187,6 +193,50 @@ def test_a_killed_operator_resumes_with_no_second_job_and_writes_nothing_that_is
     rig.kubelet.set_state(pod, SUCCEED)
     team.until("Serving", "second")
     assert team.runs == BUILD * 2
+
+
+def test_routes_come_once_their_crds_do_are_not_written_when_idle_and_go_with_the_field(rig, team):
+    def look_again():
+        """Routes are otherwise read once a minute."""
+        team.annotate({"quantfleet.dev/note": str(time.time())})
+
+    def weight():
+        return team.get(HTTP_ROUTE)["spec"]["rules"][0]["backendRefs"][0]["weight"]
+
+    route = {"parentRefs": [{"name": "public"}], "hostnames": ["a.test"], "grpcHostnames": ["grpc.a.test"]}
+    team.create(serving={"route": route})
+    assert holding(team.until("RouteNotReady")) == {"Reconciling", "Available"}
+    with gateway_api(Kube(rig.instance)):
+        theirs = {
+            "apiVersion": GRPC_ROUTE.api_version,
+            "kind": GRPC_ROUTE.name,
+            "spec": {"hostnames": ["b.test"]},
+        }
+        rig.api.create(GRPC_ROUTE, theirs | {"metadata": {"namespace": team.namespace, "name": "model"}})
+        look_again()
+        assert "GRPCRoute model" in message(team.until("NameTaken"))
+        rig.api.delete(GRPC_ROUTE, team.namespace, "model")
+        team.until("Serving")
+        assert [team.get(kind)["spec"]["hostnames"] for kind in (HTTP_ROUTE, GRPC_ROUTE)] == [
+            ["a.test"],
+            ["grpc.a.test"],
+        ]
+
+        look_again()
+        settle(rig.operator)
+        before = rig.operator.writes()
+        look_again()
+        settle(rig.operator)
+        assert [rig.operator.writes()[kind] for kind in ROUTES] == [before[kind] for kind in ROUTES]
+
+        edit = [{"op": "replace", "path": "/spec/rules/0/backendRefs/0/weight", "value": 0}]
+        team.kubectl("patch", "httproute", "model", "--type=json", "-p", json.dumps(edit))
+        look_again()
+        wait_for("the weight to be repaired", lambda: weight() == 100, 30)
+
+        team.edit(serving={"route": None})
+        wait_for("the revision's Service to go", lambda: len(team.items(SERVICE)) == 1, 30)
+        assert team.items(HTTP_ROUTE) == team.items(GRPC_ROUTE) == []
 
 
 def test_children_that_are_edited_or_deleted_are_repaired_and_nothing_is_built_again(rig, team):

@@ -15,7 +15,7 @@ def first_column(page):
 
 def test_troubleshooting_has_a_row_for_every_reason_and_for_no_other():
     reasons = {reason.value for reason in (*Cause, *Reason, *Event)}
-    assert first_column("troubleshooting.md") - {"Ready", "Available", "Reconciling", "Stalled"} == reasons
+    assert first_column("troubleshooting.md") == reasons
 
 
 def test_no_other_page_keeps_a_table_of_the_operators_reasons():

@@ -7,6 +7,7 @@ from pydantic import Field
 from quantfleet_api.schema import STORED_DEFAULT, Rule, Section
 from quantfleet_api.server import GRPC_PORT, HTTP_PORT
 from quantfleet_api.spec.pods import KubernetesValue, LabelValue, PodOptions, int_or_string
+from quantfleet_api.spec.route import Route
 from quantfleet_api.spec.server import SelfCheck, Server
 
 _SHARE = int_or_string(r"^([1-9][0-9]?|100)%$", 1, "a count of at least 1, or a percentage from 1% to 100%")
@@ -67,8 +68,12 @@ class Analysis(Section):
 
 
 class Rollout(Section):
+    approval: Literal["Automatic", "Manual"] = "Automatic"
+    """With Manual, a new revision runs as one pod behind the Service NAME-preview, and takes no other
+    traffic until `quantfleet approve`. A model's first revision, and going back, need no approval."""
     steps: list[Annotated[int, Field(ge=1, le=100)]] = Field(default=[25, 50], max_length=20)
-    """The percentages of replicas to pause at, between the one canary and all. By default 25 and 50."""
+    """The percentages to pause at, between the one canary and all: of the replicas, and with `route` of
+    its requests too. By default 25 and 50."""
     pause_seconds: int = Field(default=30, ge=0, le=604_800)
     """How long the new revision is watched at the canary, at each step and at full width."""
     deadline_seconds: int = Field(default=600, ge=1, le=604_800)
@@ -89,6 +94,8 @@ class DisruptionBudget(Section):
     """Whether the replicas have a PodDisruptionBudget. With placement EveryNode they never do."""
     max_unavailable: Share = 1
     """How many replicas a drain may take at once. A count or a percentage."""
+    min_available: int = Field(default=0, ge=0, le=10_000)
+    """How many ready replicas a drain must leave. With 1 it waits rather than take the last one."""
 
 
 class Serving(PodOptions):
@@ -102,12 +109,14 @@ class Serving(PodOptions):
     """Replaces the default spreading. One with no labelSelector counts the pods of its own revision."""
     service: Service = Service()
     """The Service in front of every revision."""
+    route: Route | None = None
+    """An HTTPRoute and a GRPCRoute on your Gateway, whose weights follow a rollout's steps."""
     rollout: Rollout = Rollout()
     """How a new revision replaces the old one."""
     disruption_budget: DisruptionBudget = DisruptionBudget()
     """How replicas are protected from drains."""
     revision_history_limit: int = Field(default=5, ge=0, le=100)
-    """How many earlier artifacts are kept, so that going back to one runs no Job."""
+    """How many earlier revisions and artifacts are kept, for `quantfleet undo` or a revert with no Job."""
     node_cache: bool = True
     """Whether pods use the node-local cache, if the chart has one. A restricted namespace needs false."""
     self_check: SelfCheck = SelfCheck()

@@ -10,6 +10,8 @@
 - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+# For serving.route. The kinds need not exist.
+- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [list, create, patch, delete]}
 # A rollout chooses which pod gives up its device.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
 # Only an Event tells that a Secret is missing, or that a quota refused a pod.

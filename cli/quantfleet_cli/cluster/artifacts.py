@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from quantfleet_api import API_VERSION, KIND
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_TOKEN_HEADER
+from quantfleet_cli.cluster.history import find
 from quantfleet_cli.cluster.kubectl import Kubectl
 from quantfleet_cli.cluster.printing import print_data
 from quantfleet_cli.cluster.status import holds, status_of
@@ -26,14 +27,25 @@ from quantfleet_runtime.store.registry import Registry
 def report(args: Namespace) -> None:
     kubectl = Kubectl(args)
     model = kubectl.model(args.name)
-    digest = status_of(model).report
+    state = status_of(model)
+    digest = state.report
+    if args.revision is not None:
+        digest = find(state.history or (), args.revision, args.name).artifact
     if not digest:
         raise Failure(
             Cause.ARTIFACT_NOT_FOUND,
             f"no build of {args.name} has reached its gate; see `quantfleet status {args.name}`",
         )
     with _store_of(kubectl, model) as store, tempfile.TemporaryDirectory() as scratch:
-        store.pull(digest, Path(scratch), only={REPORT, REPORT_PAGE})
+        try:
+            store.pull(digest, Path(scratch), only={REPORT, REPORT_PAGE})
+        except Failure as failure:
+            if failure.cause is not Cause.ARTIFACT_NOT_FOUND or digest in state.kept_digests:
+                raise
+            gone = (
+                f"revision {args.revision} is not kept, and the store has cleaned up its artifact and report"
+            )
+            raise Failure(failure.cause, gone) from None
         if args.output:
             print_data(json.loads(Path(scratch, REPORT).read_text()), args.output)
         if args.file or not args.output:

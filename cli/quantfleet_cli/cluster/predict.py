@@ -52,13 +52,18 @@ class Served:
 
 
 @contextmanager
-def served(kubectl: Kubectl, model: dict[str, Any]) -> Iterator[Served]:
+def served(kubectl: Kubectl, model: dict[str, Any], *, preview: bool = False) -> Iterator[Served]:
     name, state = model["metadata"]["name"], status_of(model)
-    if not state.ready_replicas or not state.url:
+    address = state.preview_url if preview else state.url
+    if preview and not address:
+        raise Failure(
+            Cause.SOURCE_UNAVAILABLE, f"no revision of {name} awaits approval, so it has no preview"
+        )
+    if not (address and (preview or state.ready_replicas)):
         raise Failure(
             Cause.SOURCE_UNAVAILABLE, f"{name} has no ready replica; see `quantfleet status {name}`"
         )
-    service = state.url.split("://")[1].split(".")[0]
+    service = address.split("://")[1].split(".")[0]
     with kubectl.tunnel("port-forward", "--address=127.0.0.1", f"service/{service}", ":http") as url:
         yield Served(name, url, _authorization(kubectl, model))
 
@@ -66,7 +71,7 @@ def served(kubectl: Kubectl, model: dict[str, Any]) -> Iterator[Served]:
 def predict(args: Namespace) -> None:
     kubectl = Kubectl(args)
     model = kubectl.model(args.name)
-    with served(kubectl, model) as server:
+    with served(kubectl, model, preview=args.preview) as server:
         (_generate if model["spec"]["target"] == "RNGD" else _predict)(server, args)
 
 

@@ -64,7 +64,14 @@ def state_line(model: dict[str, Any]) -> str:
 def _revision(revision: Revision | None) -> str | None:
     if revision is None:
         return None
-    return f"{revision.name}, {revision.ready_replicas} ready, artifact {revision.artifact}"
+    parts = (
+        revision.name,
+        f"{revision.ready_replicas} ready",
+        revision.route_percent is not None and f"{revision.route_percent}% of the route",
+        revision.gate and f"{revision.gate.metric} {revision.gate.quantized:.2f}",
+        f"artifact {revision.artifact}",
+    )
+    return ", ".join(part for part in parts if part)
 
 
 def _describe(model: dict[str, Any]) -> None:
@@ -79,6 +86,7 @@ def _describe(model: dict[str, Any]) -> None:
         "Attempted": _revision(attempted) if attempted != serving else None,
         "Replicas": f"{state.ready_replicas} of {state.replicas} ready",
         "URL": state.url,
+        "Preview": state.preview_url,
     }
     lines = [*rows.items(), *(("Warning", warning) for warning in state.warnings or ())]
     # The message of a failed gate ends with the advice already.

@@ -13,7 +13,7 @@ local stalled, ready = conditions.Stalled or {}, conditions.Ready or {}
 if stalled.status == "True" then
   return { status = "Degraded", message = stalled.reason .. ": " .. stalled.message }
 end
-if obj.spec.suspend then
+if obj.spec.suspend or ready.reason == "AwaitingApproval" then
   return { status = "Suspended", message = ready.message }
 end
 if ready.status == "True" then

@@ -11,6 +11,7 @@ from quantfleet_operator.control.announcements import announce, notices_for
 from quantfleet_operator.control.cache import NODES, Cache
 from quantfleet_operator.control.family import Family
 from quantfleet_operator.control.pod_events import PodEvents
+from quantfleet_operator.control.routes import LiveRoutes
 from quantfleet_operator.control.scraper import Scraper
 from quantfleet_operator.control.workqueue import WorkQueue
 from quantfleet_operator.control.writer import Writer
@@ -123,12 +124,14 @@ class Controller:
         slow = slow_starter(family.slims(JOB), family.slims(POD, part="build"), time.time())
         warnings = await self._pod_events.warnings(key.namespace, slow) if slow else []
         serving_warnings = await self._pod_events.about(family, time.time())
+        routes = await LiveRoutes.of(self._client, family)
         observed = family.observed(
             now=time.time(),
             nodes=self.cache.nodes(),
             metrics=pages,
             warnings=warnings,
             serving_warnings=serving_warnings,
+            routes=routes.ours,
             has_slot=self.slots.open_to(key),
         )
         desired = self._decide(key, observed)
@@ -138,7 +141,7 @@ class Controller:
             # After a restart too, a rollout is judged with its metrics, never without them.
             return await self._reconcile(key)
 
-        writer = Writer(self._client, self.cache, family)
+        writer = Writer(self._client, self.cache, family, routes)
         await writer.carry_out(desired)
         if writer.obstacle and desired.build and desired.build.create:
             self.slots.release(key)

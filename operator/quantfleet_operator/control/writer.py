@@ -7,9 +7,10 @@ from http import HTTPStatus
 from quantfleet_api import KIND
 from quantfleet_operator.control.cache import Cache, Entry, controller_of, key_of
 from quantfleet_operator.control.family import Family
+from quantfleet_operator.control.routes import LiveRoutes
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
-from quantfleet_operator.kube.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, Kind
+from quantfleet_operator.kube.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, ROUTES, Kind
 from quantfleet_operator.kube.naming import MANAGED_BY, MANAGED_BY_LABEL
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.conditions import Standing, stalled
@@ -39,10 +40,13 @@ class _NameNotYetFree(Exception):
 class Writer:
     """Raises `ApiError` when the whole reconcile should be tried again."""
 
-    def __init__(self, client: Client, cache: Cache, family: Family) -> None:
+    def __init__(
+        self, client: Client, cache: Cache, family: Family, routes: LiveRoutes | None = None
+    ) -> None:
         self._client = client
         self._cache = cache
         self._family = family
+        self._routes = routes or LiveRoutes()
         self._namespace = family.key.namespace
         self._uid = family.resource["metadata"]["uid"]
         self.obstacle: Standing | None = None
@@ -93,11 +97,26 @@ class Writer:
         if not plan.objects:
             # Such a plan knows of no revision. Whatever exists all the same may be serving.
             return
+        await self._route(plan)
         wanted = {(obj["kind"], obj["metadata"]["name"]) for obj in plan.objects}
         for (kind, name), entry in self._family.members.items():
             unwanted = kind.name in APPLIED and (kind.name, name) not in wanted and entry.owner == self._uid
             if unwanted or (kind is POD and name in plan.delete_pods):
                 await self._delete(entry)
+
+    async def _route(self, plan: ServingPlan) -> None:
+        wanted = {route["kind"]: stamped(route) for route in plan.routes}
+        for kind, live in self._routes.ours.items():
+            if route := wanted.get(kind):
+                with self._reporting(_title(route)):
+                    if kind in self._routes.foreign:
+                        raise _NameTaken
+                    if not (live and controller_of(live) and satisfies(body_of(live), body_of(route))):
+                        await self._client.apply(ROUTES[kind], route)
+            elif live:
+                name, uid = live["metadata"]["name"], live["metadata"]["uid"]
+                with self._reporting(f"to delete {kind} {name}"):
+                    await self._client.delete(ROUTES[kind], self._namespace, name, uid)
 
     async def _store_ledger(self, ledger: KubeObject, *, news: bool) -> None:
         member = self._family.members.get((CONFIG_MAP, ledger["metadata"]["name"]))

@@ -33,8 +33,12 @@ DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", _OURS)
 SERVICE = Kind("v1", "Service", "services", _OURS)
 BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", _OURS)
 EVENT = Kind("v1", "Event", "events")
+HTTP_ROUTE = Kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
+GRPC_ROUTE = Kind("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 
 WORKLOADS = (DEPLOYMENT, DAEMON_SET)
 APPLIED = {kind.name: kind for kind in (*WORKLOADS, SERVICE, BUDGET)}
+ROUTES = {kind.name: kind for kind in (HTTP_ROUTE, GRPC_ROUTE)}
+"""Read when they are needed, and never watched: a cluster may lack these kinds, or gain them later."""
 WATCHED = (MODEL, NODE, CONFIG_MAP, JOB, POD, *APPLIED.values())

@@ -14,7 +14,7 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 MANAGED_BY = "quantfleet"
 MODEL_LABEL = f"{GROUP}/model"
 COMPONENT_LABEL = "app.kubernetes.io/component"
-"""`build` on Jobs and their pods, `server` on serving pods."""
+"""`build` on Jobs and their pods, `server` on serving pods, `preview` on one that awaits approval."""
 BUILD_LABEL = f"{GROUP}/build"
 STAGE_LABEL = f"{GROUP}/stage"
 
@@ -55,7 +55,12 @@ def child_name(model: QuantizedModel, *parts: str) -> str:
 
 
 def service_name(model: QuantizedModel) -> str:
-    return child_name(model)
+    return service_name_for(model.metadata.name)
+
+
+def service_name_for(name: str) -> str:
+    """Of the resource of this name. Its routes have it too."""
+    return _fitted(name, _LONGEST)
 
 
 def model_label(name: str) -> str:

@@ -32,6 +32,11 @@ class Reason(StrEnum):
     SCALING_DOWN = "ScalingDown"
     SERVING = "Serving"
     SCALED_TO_ZERO = "ScaledToZero"
+    STARTING_PREVIEW = "StartingPreview"
+    AWAITING_APPROVAL = "AwaitingApproval"
+    UNDOING = "Undoing"
+    UNDONE = "Undone"
+    ROUTE_NOT_READY = "RouteNotReady"
 
     # A serving pod cannot start.
     NO_ELIGIBLE_NODE = "NoEligibleNode"
@@ -68,3 +73,8 @@ class Event(StrEnum):
     ROLLOUT_CANCELLED = "RolloutCancelled"
     ROLLED_BACK = "RolledBack"
     METRICS_UNREACHABLE = "MetricsUnreachable"
+    STEP_TOO_SMALL = "StepTooSmall"
+    UNDO_STARTED = "UndoStarted"
+    UNDO_REFUSED = "UndoRefused"
+    UNDO_ENDED = "UndoEnded"
+    POD_RESTARTED = "PodRestarted"

@@ -43,6 +43,7 @@ class Observed:
     nodes: Sequence[KubeObject] = ()
     metrics: Mapping[str, str] = field(default_factory=dict)
     serving_warnings: Mapping[str, str] = field(default_factory=dict)
+    routes: Mapping[str, KubeObject] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,8 @@ def _plan_serving(
         metrics=observed.metrics,
         now=observed.now,
         warnings=observed.serving_warnings,
+        summaries={b.digest: b.summary for b in (*ledger.builds, build.build) if b.digest and b.summary},
+        routes=observed.routes,
     )
     return plan_serving(inputs)
 
@@ -153,12 +156,14 @@ def _follows_nodes(model: QuantizedModel, serving: ServingPlan) -> bool:
 
 
 def _verdict(build: BuildPlan, serving: ServingPlan) -> Standing:
-    if build.state == "Failed":
+    if build.state == "Failed" and not serving.undone:
         return stalled(build.reason, build.message)
-    if build.state == "Building" and not serving.refused:
+    if build.state == "Building" and not (serving.refused or serving.undone):
         return Standing("Reconciling", build.phase, build.reason, build.message, build.troubled)
     if serving.state == "Failed":
         return stalled(serving.reason, serving.message)
+    if serving.reason == Reason.AWAITING_APPROVAL:
+        return Standing("Reconciling", "AwaitingApproval", serving.reason, serving.message)
     if serving.state == "Progressing":
         return Standing("Reconciling", "RollingOut", serving.reason, serving.message)
     return Standing("Ready", "Ready", serving.reason, serving.message)
@@ -188,15 +193,17 @@ def _facts(
         target=model.spec.target
         + (" (Simulated)" if serving.simulated or simulated(model.spec, settings) else ""),
         gate=summary.gate if summary else None,
-        warnings=summary.warnings or None if summary else None,
+        warnings=[*(summary.warnings if summary else ()), *serving.warnings] or None,
         advice=summary.advice if summary else None,
         report=judged.digest if judged else None,
         serving_revision=serving.serving,
         attempted_revision=serving.attempted,
+        history=list(serving.history) or None,
         kept_digests=sorted(kept),
         replicas=serving.replicas,
         ready_replicas=serving.ready_replicas,
         selector=serving.selector,
         url=serving.url,
+        preview_url=serving.preview_url,
         store=Store(repository=settings.repository(model.metadata.namespace), bundled=settings.store_bundled),
     ).as_dict()

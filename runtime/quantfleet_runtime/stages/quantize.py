@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.jobs import ArtifactSummary, GateFigures
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, Origin
 from quantfleet_runtime.core.artifact import (
     MODEL,
     REPORT_PAGE,
@@ -192,6 +192,7 @@ def _summary(report: BuildReport, quantized: Quantized, *, simulate: bool) -> Ar
             scored_on=gate.scored_on,
         ),
         speedup=report.speedup,
+        origin=Origin.of(report.sources["model"].uri, report.sources["model"].content),
         size_bytes=report.size.quantized_bytes,
         simulation_only=simulate and gate.scored_on == "Simulation",
         processing_elements=quantized.processing_elements,

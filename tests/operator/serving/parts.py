@@ -89,6 +89,7 @@ class Pod:
     ready: bool = False
     exits: int = 0
     exit_message: str = ""
+    exit_reason: str = "Error"
     gone_at: float | None = None
     cost: int = 0
     served: int = 0
@@ -97,6 +98,10 @@ class Pod:
     @property
     def kind(self):
         return self.digest.removeprefix("sha256:").split("-")[0]
+
+    @property
+    def serves(self):
+        return self.template["metadata"]["labels"]["app.kubernetes.io/component"] == "server"
 
     @property
     def devices(self):
@@ -122,7 +127,9 @@ class Pod:
             ]
         container = {"restartCount": max(self.exits - (not self.ready), 0), "state": {"running": {}}}
         if self.exits:
-            container["lastState"] = {"terminated": {"exitCode": 1, "message": self.exit_message}}
+            container["lastState"] = {
+                "terminated": {"exitCode": 1, "reason": self.exit_reason, "message": self.exit_message}
+            }
             if not self.ready:
                 container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [self.pinned_to]}]}

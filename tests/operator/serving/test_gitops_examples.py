@@ -63,6 +63,7 @@ def health(resource):
         (Standing("Reconciling", "Calibrating", "Calibrating", "why"), False, "Progressing"),
         (Standing("Reconciling", "RollingOut", "NoEligibleNode", "why"), False, "Progressing"),
         (Standing("Ready", "Ready", "Serving", "why"), False, "Healthy"),
+        (Standing("Reconciling", "AwaitingApproval", "AwaitingApproval", "why"), False, "Suspended"),
         (stalled("GateFailed", "why"), False, "Degraded"),
         (stalled("SelfCheckFailed", "why"), True, "Degraded"),
         (Standing("Ready", "Suspended", "Suspended", "why"), True, "Suspended"),

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from quantfleet_api import UNDO_ANNOTATION
 from quantfleet_api.devices import LEGACY_RESOURCE, RNGD_RESOURCE
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import CPUS_VARIABLE, StageResult
@@ -31,6 +32,24 @@ def fleet(nodes=2, devices=4, rngds=1, settings=REAL, **serving):
         world.change_node(name, resource=RNGD_RESOURCE)
     world.deliver("good-1", rngds=rngds).settle()
     return world
+
+
+def test_a_drain_waits_an_hour_for_a_replica_without_room():
+    world = fleet(devices=1, replicas=2)
+    world.change_node(world.pods[0].node, cordoned=True)
+    world.evict(world.pods[0])
+    assert world.run(3500).object("PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
+    assert world.run(150).object("PodDisruptionBudget")["spec"]["maxUnavailable"] == 2
+
+
+def test_an_undo_brings_back_no_unconfined_pod_that_the_installation_forbids():
+    world = fleet()
+    first = world.plan.serving.name
+    world.deliver("good-2", rngds=1).settle()
+    world.settings = SETTINGS
+    world.metadata["annotations"][UNDO_ANNOTATION] = first
+    assert world.run(60).ready() == {"good-2": 1}
+    assert "rngd.allowUnconfinedSeccomp" in world.notices[-1].message
 
 
 def pod_of(world):

@@ -170,3 +170,34 @@ def test_a_drain_is_held_up_by_a_replica_without_room_only_until_the_deadline():
 @pytest.mark.parametrize("options", [{"placement": "EveryNode"}, {"disruptionBudget": {"enabled": False}}])
 def test_there_is_no_disruption_budget(options):
     assert "PodDisruptionBudget" not in {kind for kind, _ in serving(**options).objects}
+
+
+@pytest.mark.parametrize(("replicas", "least", "may_go"), [(1, 0, 1), (1, 1, 0), (2, 1, 1), (2, 3, 0)])
+def test_a_drain_can_be_made_to_leave_replicas(replicas, least, may_go):
+    world = serving(replicas=replicas, disruptionBudget={"minAvailable": least})
+    assert world.object("PodDisruptionBudget")["spec"]["maxUnavailable"] == may_go
+
+
+def test_a_replica_without_room_does_not_let_a_drain_take_the_last_one():
+    world = serving(2, 2, disruptionBudget={"minAvailable": 1})
+    world.change_node(world.pods[0].node, cordoned=True)
+    world.evict(world.pods[0])
+    assert world.run(700).object("PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
+    assert "is cordoned" in world.plan.message
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"cordoned": True}, "Node n0 is cordoned"),
+        ({"taints": [{"key": "maintenance", "effect": "NoSchedule"}]}, "Node n0 is not ready, or tainted"),
+    ],
+)
+def test_the_device_plugin_is_not_blamed_for_a_node_that_is_closed(change, says):
+    world = serving(1, 1)
+    world.change_node("cpus", devices=0)
+    world.change_node("n0", **change)
+    world.evict(world.pods[0])
+    assert world.run(20).plan.reason == "NoEligibleNode"
+    assert says in world.plan.message
+    assert "plugin" not in world.plan.message

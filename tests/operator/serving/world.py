@@ -14,7 +14,7 @@ from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.plan import plan_serving
 from quantfleet_operator.plan.rollouts.slim import slim_node, slim_pod, slim_workload
-from tests.operator.serving.parts import EXITS, SETTINGS, Node, Pod, artifact, parse_model
+from tests.operator.serving.parts import EXITS, SETTINGS, Node, Pod, artifact, parse_model, timestamp
 
 
 class World:
@@ -27,6 +27,8 @@ class World:
         self.now, self.step, self.lag = 1_800_000_000.0, step, lag
         self.requests_per_tick, self.operator_running, self.metrics_reachable = 20, True, True
         self.store_up = True
+        self.routes = {"HTTPRoute": {}, "GRPCRoute": {}}
+        self.routes_writable = True
         self.objects, self.pods, self.restarts = {}, [], {}
         self.memory, self.plan, self.notices = {}, None, []
         self.last_seen, self.wake_at = None, 0
@@ -62,7 +64,7 @@ class World:
 
     def ready(self):
         """How many pods take traffic, by artifact."""
-        return Counter(pod.digest.removeprefix("sha256:") for pod in self.live() if pod.ready)
+        return Counter(pod.digest.removeprefix("sha256:") for pod in self.live() if pod.ready and pod.serves)
 
     def workloads(self):
         return [o for (kind, _), o in self.objects.items() if kind in ("Deployment", "DaemonSet")]
@@ -141,12 +143,16 @@ class World:
             return
         scraped = self.plan.scrape if self.plan and self.metrics_reachable else {}
         metrics = {pod.name: pod.metrics() for pod in self.pods if pod.name in scraped}
-        inputs = ServingInputs(**cached, memory=self.memory, metrics=metrics, now=self.now)
+        inputs = ServingInputs(
+            **cached, memory=self.memory, metrics=metrics, now=self.now, routes=self.routes
+        )
         self.plan = plan = plan_serving(inputs)
         self.last_seen, self.wake_at = cached, self.now + (plan.wake_after or float("inf"))
         self.memory = json.loads(json.dumps(plan.memory))
         self.notices += plan.notices
         self.objects = {(o["kind"], o["metadata"]["name"]): o for o in plan.objects}
+        if self.routes_writable:
+            self.write_routes(plan)
         if plan.final:
             # The operator does not look again after its writes.
             again = plan_serving(
@@ -158,6 +164,21 @@ class World:
                 pod.cost = int(plan.annotate_pods[pod.name]["controller.kubernetes.io/pod-deletion-cost"])
             if pod.name in plan.delete_pods:
                 self.evict(pod)
+
+    def write_routes(self, plan):
+        wanted = {route["kind"]: copy.deepcopy(route) for route in plan.routes}
+        for kind, route in wanted.items():
+            born = self.routes[kind].get("metadata", {"creationTimestamp": timestamp(self.now)})
+            route["metadata"]["creationTimestamp"] = born["creationTimestamp"]
+            route["status"] = self.routes[kind].get("status", {})
+        self.routes = {kind: wanted.get(kind, {}) for kind in self.routes}
+
+    def behind(self, service):
+        """The ready pods that a Service selects."""
+        selector = self.objects["Service", service]["spec"]["selector"].items()
+        return [
+            pod for pod in self.live() if pod.ready and selector <= pod.template["metadata"]["labels"].items()
+        ]
 
     def control(self):
         owned = {}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_api.status import Revision
+from quantfleet_api.status import HistoryEntry, Revision
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.settings import Settings
 
@@ -34,6 +34,10 @@ class ServingInputs:
     now: float
     warnings: Mapping[str, str] = field(default_factory=dict)
     """What Events say of the `silent_objects`, by name."""
+    summaries: Mapping[str, ArtifactSummary] = field(default_factory=dict)
+    """Of the kept builds, by digest."""
+    routes: Mapping[str, KubeObject] = field(default_factory=dict)
+    """The resource's routes by kind, empty where there is none yet. An unreadable kind is left out."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,13 @@ class ServingPlan:
     message: str
     refused: bool = False
     """Whether the spec cannot be served whatever its build gives, which is worth knowing before it ends."""
+    undone: bool = False
+    """Whether an undo keeps the spec's revision from serving, whatever its build gives."""
     objects: Sequence[KubeObject] = ()
     """Applied in order. An owned Deployment, DaemonSet, Service or budget that is not here is deleted,
     unless nothing is here."""
+    routes: Sequence[KubeObject] = ()
+    """Applied after `objects`. An owned route that is not here is deleted, on the same condition."""
     delete_pods: Sequence[str] = ()
     annotate_pods: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Annotations to merge into pods, by name, before any object is applied. A failure does no harm."""
@@ -63,12 +71,15 @@ class ServingPlan:
     """JSON that is stored before any object is applied, and handed to the next plan."""
     serving: Revision | None = None
     attempted: Revision | None = None
+    history: Sequence[HistoryEntry] = ()
+    warnings: Sequence[str] = ()
     simulated: bool = False
     """Whether a revision that may take traffic computes on the CPU in place of its NPU."""
     replicas: int = 0
     ready_replicas: int = 0
     selector: str | None = None
     url: str | None = None
+    preview_url: str | None = None
     kept_artifacts: frozenset[str] = frozenset()
     """The digests that a kept revision needs."""
     scrape: Mapping[str, str] = field(default_factory=dict)

@@ -16,6 +16,8 @@ from quantfleet_operator.plan.rollouts.moves import Group, Replica, State, censu
 from quantfleet_operator.plan.rollouts.node_list import advertised, eligible
 from quantfleet_operator.plan.rollouts.nodes import Eligibility
 
+PREVIEW = "preview"
+
 _STUCK_SECONDS = 15
 """A pod that outlives its grace period by this much is on a dead node, and is not waited for."""
 
@@ -45,7 +47,21 @@ class Seen:
         )
 
 
+def preview_name(revision: str) -> str:
+    """What stands for the revision in the labels of its preview."""
+    return f"{revision}-{PREVIEW}"
+
+
 def live_pods(pods: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
+    """Those that may take traffic, by revision."""
+    return {name: found for name, found in _by_revision(pods).items() if not name.endswith(PREVIEW)}
+
+
+def preview_pods(pods: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
+    return {name: found for name, found in _by_revision(pods).items() if name.endswith(PREVIEW)}
+
+
+def _by_revision(pods: Sequence[KubeObject]) -> dict[str, list[KubeObject]]:
     by_revision: dict[str, list[KubeObject]] = {}
     for pod in sorted(pods, key=lambda pod: pod["metadata"]["name"]):
         revision = pod["metadata"]["labels"].get(REVISION_LABEL)

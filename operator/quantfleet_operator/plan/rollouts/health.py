@@ -92,23 +92,33 @@ def _exit(container: KubeObject, where: str, *, ready: bool) -> Trouble | None:
     if not ended or (current and ended.get("exitCode") == 0 and ended.get("reason") == "Completed"):
         return None
     exits = container.get("restartCount", 0) + (bool(current) or "waiting" in container["state"])
-    text = ended.get("message", "")
-    try:
-        result = StageResult.model_validate_json(text)
-    except ValidationError:
-        result = StageResult()
+    result = _result(ended)
     if result.cause:
         if ready:
             return None
         return Trouble(result.cause.value, f"{where}: {result.message}", fatal=not result.cause.transient)
     if ready and exits < _CRASH_LOOP:
         return None
+    reason = Reason.OUT_OF_MEMORY if ended.get("reason") == "OOMKilled" else Reason.CRASH_LOOP
+    return Trouble(reason, f"{where} {_why(ended)}", fatal=exits >= _CRASH_LOOP)
+
+
+def last_exit(pod: KubeObject) -> str:
+    """How a container that has restarted last ended, as a phrase."""
+    states = (c["lastState"] for c in pod["status"].get("containerStatuses", ()) if c.get("restartCount"))
+    ends = [state["terminated"] for state in states if "terminated" in state]
+    return _why(max(ends, key=lambda ended: ended.get("finishedAt") or "")) if ends else "restarted"
+
+
+def _why(ended: KubeObject) -> str:
     if ended.get("reason") == "OOMKilled":
-        reason, why = Reason.OUT_OF_MEMORY, "ran out of memory; raise serving.resources.limits.memory"
-    else:
-        last_words = " ".join(text.split())[-300:]
-        reason, why = (
-            Reason.CRASH_LOOP,
-            f"exited with code {ended.get('exitCode')}" + (last_words and f": {last_words}"),
-        )
-    return Trouble(reason, f"{where} {why}", fatal=exits >= _CRASH_LOOP)
+        return "ran out of memory; raise serving.resources.limits.memory"
+    last_words = " ".join(_result(ended).message.split() or ended.get("message", "").split())[-300:]
+    return f"exited with code {ended.get('exitCode')}" + (last_words and f": {last_words}")
+
+
+def _result(ended: KubeObject) -> StageResult:
+    try:
+        return StageResult.model_validate_json(ended.get("message", ""))
+    except ValidationError:
+        return StageResult()

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from quantfleet_api import GROUP
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_api.schema import Record
+from quantfleet_api.status import HistoryEntry
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.analysis import Counts
 from quantfleet_operator.plan.rollouts.nodes import required_terms
@@ -21,6 +22,7 @@ from quantfleet_operator.plan.rollouts.steps import Progress
 REVISION_ANNOTATION = f"{GROUP}/revision"
 STABLE_ANNOTATION = f"{GROUP}/stable"
 VERDICT_ANNOTATION = f"{GROUP}/rolled-back"
+HOLD_ANNOTATION = f"{GROUP}/undone-to"
 NO_NODE = "no-eligible-node.invalid"
 
 _R = TypeVar("_R", bound=Record)
@@ -38,6 +40,19 @@ class Rejection(Record):
     """A hash of all that makes a try a new one."""
     reason: str
     message: str
+
+
+class Hold(Record):
+    """An undo in force."""
+
+    revision: str
+    request: str
+    """A hash of what the resource asked for then. The hold ends when that changes."""
+
+
+class Term(HistoryEntry):
+    options: str | None = None
+    """A hash of the fields of `serving` that shaped its pods, where they are known."""
 
 
 class Memory(Record):
@@ -60,6 +75,23 @@ class Memory(Record):
     history: list[str] = Field(default_factory=list)
     """The artifacts that have served, latest first."""
     retry: str = ""
+    terms: list[Term] = Field(default_factory=list)
+    """The latest first."""
+    retired: dict[str, Revision] = Field(default_factory=dict)
+    """The revisions that were stable before, and that an undo can go to."""
+    undo: str = ""
+    """The last value of the annotation that was acted on."""
+    hold: Hold | None = None
+    preview: Allotment | None = None
+    """The revision that awaits approval. It is no part of `allotments`, which take traffic."""
+    unrouted_since: dict[str, float] = Field(default_factory=dict)
+    """For revisions with ready pods that the route does not name."""
+    restarts: dict[str, int] = Field(default_factory=dict)
+    """Those that were counted, by pod."""
+    restarted_at: float | None = None
+
+    def calm_for(self, seconds: float, now: float) -> bool:
+        return self.calm_since is not None and now - self.calm_since >= seconds
 
 
 def recall(stored: Mapping[str, Any], workloads: Sequence[KubeObject], running: set[str]) -> Memory:
@@ -74,6 +106,7 @@ def recall(stored: Mapping[str, Any], workloads: Sequence[KubeObject], running: 
         for allotment, workload in sorted(found, key=lambda pair: pair[0].replicas + len(pair[0].nodes)):
             memory.allotments[allotment.revision.name] = allotment
             annotations = workload["metadata"]["annotations"]
+            memory.hold = _read(Hold, annotations.get(HOLD_ANNOTATION, "")) or memory.hold
             if STABLE_ANNOTATION in annotations:
                 memory.stable = allotment.revision.name
                 memory.verdict = _read(Rejection, annotations.get(VERDICT_ANNOTATION, ""))

@@ -77,6 +77,8 @@ class Limits:
     """Whether every stopped pod is gone, and the scheduler has had time to use its room."""
     canary: bool = False
     """Whether the stable revision keeps the replicas that the destination has made surplus."""
+    stable_width: int = 1
+    """How many it keeps in any case, unless their room is needed."""
 
 
 @dataclass(frozen=True)
@@ -175,13 +177,15 @@ class _Board:
         if stable.pinned and self.destination.pinned:
             covered = {replica.node for replica in new if replica.ready}
             if not self.limits.canary:
-                self.of[stable] = [r for r in replicas if r.node not in covered] or replicas[:1]
+                alone = sum(r.node not in covered for r in replicas)
+                by_need = sorted(replicas, key=lambda r: r.node in covered)
+                self.of[stable] = by_need[: max(alone, self.limits.stable_width)]
             allotted = {replica.node for replica in self.all()}
             self.grow(stable, stable.size, sorted(stable.nodes.keys() - allotted))
             return
         rest = self.size - sum(r.ready for r in self.all([self.destination, *self.strays]))
         if not self.limits.canary:
-            del replicas[max(rest, 1) :]
+            del replicas[max(rest, self.limits.stable_width) :]
         # More pods of the stable revision would race the destination's for the same room.
         contended = self.shares_room(stable) and not stable.nodes.keys().isdisjoint(self.destination.nodes)
         if not contended or all(replica.placed for replica in new):

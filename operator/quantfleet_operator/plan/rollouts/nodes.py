@@ -10,6 +10,7 @@ from quantfleet_operator.kube.objects import KubeObject
 
 _UNLIMITED = 10_000
 _OUT_OF_TOUCH = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_CORDON = "node.kubernetes.io/unschedulable"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -25,6 +26,8 @@ class Eligibility:
     """How many devices the pod asks for."""
     stock: Mapping[str, int]
     """How many devices each node in `slots` has."""
+    cordoned: frozenset[str]
+    """Nodes that would take the pod if they were not cordoned."""
 
 
 @lru_cache(maxsize=4096)
@@ -40,9 +43,9 @@ def eligibility(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]
     resources = pod["containers"][0]["resources"]
     needs = {k: quantity(v) for k, v in (resources.get("limits", {}) | resources.get("requests", {})).items()}
     devices = int(needs.pop(device, 0))
-    slots, stock, resting, deviceless = {}, {}, set(), set()
+    slots, stock, resting, deviceless, cordoned = {}, {}, set(), set(), set()
     for node in nodes:
-        if node["spec"].get("unschedulable") or not _selected(pod, node):
+        if not _selected(pod, node):
             continue
         if any(allocatable(node, resource) < amount for resource, amount in needs.items()):
             continue
@@ -52,13 +55,16 @@ def eligibility(pod: KubeObject, device: str | None, nodes: Sequence[KubeObject]
         name = node["metadata"]["name"]
         owned = int(allocatable(node, device)) if device else 0
         room = owned // devices if device else _UNLIMITED
-        if not room:
+        if node["spec"].get("unschedulable"):
+            if room and all(taint["key"] in (_CORDON, *_OUT_OF_TOUCH) for taint in taints):
+                cordoned.add(name)
+        elif not room:
             deviceless.add(name)
         elif taints:
             resting.add(name)
         else:
             slots[name], stock[name] = room, owned
-    return Eligibility(slots, frozenset(resting), frozenset(deviceless), devices, stock)
+    return Eligibility(slots, frozenset(resting), frozenset(deviceless), devices, stock, frozenset(cordoned))
 
 
 def _repels(taint: KubeObject, pod: KubeObject) -> bool:

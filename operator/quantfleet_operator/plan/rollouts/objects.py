@@ -13,6 +13,7 @@ from quantfleet_operator.kube.naming import (
 )
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.memory import (
+    HOLD_ANNOTATION,
     NO_NODE,
     REVISION_ANNOTATION,
     STABLE_ANNOTATION,
@@ -21,36 +22,55 @@ from quantfleet_operator.plan.rollouts.memory import (
     Memory,
 )
 from quantfleet_operator.plan.rollouts.nodes import with_required_terms
+from quantfleet_operator.plan.rollouts.revisions import Revision
 from quantfleet_operator.plan.rollouts.template import revision_labels
 
-
-def url(model: QuantizedModel) -> str:
-    return f"http://{service_name(model)}.{model.metadata.namespace}.svc:{model.spec.serving.service.port}"
+_APP_PROTOCOLS = {"http": "http", "grpc": "kubernetes.io/h2c"}
 
 
-def service(model: QuantizedModel, allotments: Sequence[Allotment]) -> KubeObject:
+def url(model: QuantizedModel, service: str | None = None) -> str:
+    host = f"{service or service_name(model)}.{model.metadata.namespace}.svc"
+    return f"http://{host}:{model.spec.serving.service.port}"
+
+
+def ports(revisions: Sequence[Revision], http: int, grpc: int) -> list[KubeObject]:
+    """Those that any of the revisions offers."""
+    containers = [container for r in revisions for container in r.template["spec"]["containers"]]
+    offered = {port["name"] for container in containers for port in container.get("ports", ())}
+    return [
+        {
+            "name": name,
+            "port": port,
+            "targetPort": name,
+            "protocol": "TCP",
+            "appProtocol": _APP_PROTOCOLS[name],
+        }
+        for name, port in (("http", http), ("grpc", grpc))
+        if name in offered
+    ]
+
+
+def service(model: QuantizedModel, revisions: Sequence[Revision]) -> KubeObject:
     options = model.spec.serving.service
     metadata = child_metadata(model, service_name(model))
     metadata["labels"] = {**options.labels, **serving_labels(model)}
     if options.annotations:
         metadata["annotations"] = dict(options.annotations)
-    containers = [c for a in allotments for c in a.revision.template["spec"]["containers"]]
-    offered = {port["name"] for container in containers for port in container.get("ports", ())}
-    ports = [
-        {"name": name, "port": port, "targetPort": name, "protocol": "TCP"}
-        for name, port in (("http", options.port), ("grpc", options.grpc_port))
-        if name in offered
-    ]
-    spec = {"type": options.type, "selector": serving_labels(model), "ports": ports}
+    offered = ports(revisions, options.port, options.grpc_port)
+    spec = {"type": options.type, "selector": serving_labels(model), "ports": offered}
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 
-def disruption_budget(model: QuantizedModel, written_off: int) -> KubeObject:
+def disruption_budget(model: QuantizedModel, allotted: int, written_off: int) -> KubeObject:
     """Replicas that have long had no room are `written_off`, or a drain would wait for them for ever."""
-    serving = model.spec.serving
+    serving, budget = model.spec.serving, model.spec.serving.disruption_budget
+    most = count_of(budget.max_unavailable, serving.replicas) + written_off
+    if budget.min_available:
+        # A budget takes only one of the two fields.
+        most = min(most, max(min(allotted, serving.replicas) - budget.min_available, 0))
     spec = {
         "selector": {"matchLabels": serving_labels(model)},
-        "maxUnavailable": count_of(serving.disruption_budget.max_unavailable, serving.replicas) + written_off,
+        "maxUnavailable": most,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
     metadata = child_metadata(model, service_name(model))
@@ -65,6 +85,8 @@ def workload(model: QuantizedModel, allotment: Allotment, memory: Memory) -> Kub
         annotations[STABLE_ANNOTATION] = "true"
         if memory.verdict:
             annotations[VERDICT_ANNOTATION] = memory.verdict.as_json()
+    if memory.hold and revision.name == memory.hold.revision:
+        annotations[HOLD_ANNOTATION] = memory.hold.as_json()
     metadata = {**child_metadata(model, child_name(model, revision.name)), "labels": labels}
     spec = _daemon_set(allotment) if revision.every_node else _deployment(model, allotment)
     return {

@@ -4,14 +4,16 @@ Replicas move toward one destination: the revision that the spec asks for, or th
 that has failed or is not built. A rollback is therefore a rollout like any other, under the same budget.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
-from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION, status
+from quantfleet_api import REBUILD_ANNOTATION, RETRY_ANNOTATION
 from quantfleet_api.spec.serving import count_of
-from quantfleet_operator.kube.naming import serving_labels, short_hash
+from quantfleet_operator.kube.naming import short_hash
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.reasons import Event, Reason
-from quantfleet_operator.plan.rollouts import objects, upkeep
+from quantfleet_operator.plan.rollouts import history, preview, restarts, undo, upkeep
 from quantfleet_operator.plan.rollouts.contract import Notice, ServingInputs, ServingPlan
 from quantfleet_operator.plan.rollouts.fleet import (
     Seen,
@@ -21,22 +23,23 @@ from quantfleet_operator.plan.rollouts.fleet import (
     live_pods,
     observe,
     placed,
+    preview_name,
+    preview_pods,
 )
-from quantfleet_operator.plan.rollouts.health import state_of, unready_since
+from quantfleet_operator.plan.rollouts.health import Trouble
 from quantfleet_operator.plan.rollouts.memory import Allotment, Memory, Rejection, recall
 from quantfleet_operator.plan.rollouts.moves import Limits, Moves, State, move
+from quantfleet_operator.plan.rollouts.result import result
 from quantfleet_operator.plan.rollouts.revisions import Revision, wanted_revision
-from quantfleet_operator.plan.rollouts.steps import WATCH_SECONDS, width
+from quantfleet_operator.plan.rollouts.steps import CALM_SECONDS, width
 from quantfleet_operator.plan.rollouts.summary import Summary, refusal, summarize
 from quantfleet_operator.plan.rollouts.trial import examine, scrape_targets
+from quantfleet_operator.plan.rollouts.weights import Weigher
 
-_CALM_SECONDS = 5
-"""After a pod has gone, how long the scheduler gets to use its room."""
 _FORGET_SECONDS = 60
 """After this long at rest, room that was lost is no longer a rollout's doing."""
 _DEVICE_GRACE_SECONDS = 15
 """A restart of the kubelet or the device plugin hides working devices for a moment."""
-_RECHECK_SECONDS = 30
 _STOP_FIRST = {"controller.kubernetes.io/pod-deletion-cost": "-1"}
 
 
@@ -67,11 +70,22 @@ class _Planner:
         self.notices: list[Notice] = []
         self.doomed: list[str] = []
         self.freed: list[str] = []
-        self.wanted: Revision | None = None
+        self.asked: Revision | None = None
+        """The revision of the spec."""
         self.refusal = refusal(inputs)
         if inputs.artifact and not self.refusal:
             known = [memory.allotments[n].revision for n in (memory.stable, memory.destination) if n]
-            self.wanted = wanted_revision(inputs, inputs.artifact, [r.device for r in known if r.device])
+            known += [memory.preview.revision] if memory.preview else []
+            self.asked = wanted_revision(inputs, inputs.artifact, [r.device for r in known if r.device])
+        if memory.allotments and not memory.terms:
+            history.record(memory, self.asked, inputs)
+        self.notices += undo.follow(memory, inputs)
+        self.wanted = undo.held_revision(memory) or self.asked
+        self.returning = False
+
+    @cached_property
+    def weigher(self) -> Weigher:
+        return Weigher(self.memory, {name: seen.group for name, seen in self.fleet.items()}, self.inputs)
 
     def observe(self, name: str) -> Seen:
         return observe(
@@ -94,6 +108,7 @@ class _Planner:
         serving = {k: v for k, v in spec.get("serving", {}).items() if k != "replicas"}
         # A rebuild may mend the store and give the same digest, and so the same revision.
         asked = [self.memory.retry, self.inputs.model.metadata.annotations.get(REBUILD_ANNOTATION, "")]
+        asked += [self.memory.undo] if self.memory.hold else []
         return short_hash([revision.name, {**spec, "serving": serving, "suspend": None}, asked])
 
     def condemned(self, revision: Revision) -> bool:
@@ -114,60 +129,86 @@ class _Planner:
         if retry != memory.retry and memory.destination:
             self.doomed += upkeep.failing(self.destination)
         memory.retry = retry
-        if wanted and not self.condemned(wanted):
+        before, memory.preview = memory.preview, None
+        if wanted is None or self.condemned(wanted):
+            memory.destination = memory.stable or memory.destination
+        elif not memory.hold and preview.needed(wanted, memory, self.inputs):
+            memory.destination, memory.verdict = memory.stable, None
+            same = before and before.revision.name == wanted.name
+            self.show(before if before and same else Allotment(revision=wanted))
+        else:
             memory.destination, memory.verdict = wanted.name, None
             if wanted.name not in memory.allotments:
                 memory.allotments[wanted.name] = Allotment(revision=wanted)
                 self.fleet[wanted.name] = self.observe(wanted.name)
-        else:
-            memory.destination = memory.stable or memory.destination
         if memory.progress and memory.progress.revision != memory.destination:
-            cancelled = f"Revision {memory.progress.revision} is no longer what the spec asks for"
-            self.notices.append(Notice(Event.ROLLOUT_CANCELLED, cancelled))
+            why = "was undone" if memory.hold else "is no longer what the spec asks for"
+            self.notices.append(Notice(Event.ROLLOUT_CANCELLED, f"Revision {memory.progress.revision} {why}"))
             memory.progress = None
+
+    def show(self, allotment: Allotment) -> None:
+        """Keeps the preview of a revision that awaits approval, unless it has failed."""
+        seen, revision = preview.look(allotment, self.inputs), allotment.revision
+        # With no replica, the pods are an earlier try's.
+        trouble = seen.trouble(with_ready=True) if allotment.replicas else None
+        if trouble and trouble.fatal:
+            self.reject(revision, f"Revision {revision.name} failed in its preview", trouble)
+        elif allotment.replicas or not seen.pods:
+            replicas = preview.replicas(seen, self.destination)
+            self.memory.preview = Allotment(revision=revision, replicas=replicas)
+        else:
+            self.memory.preview = allotment
 
     def take_stock(self) -> None:
         memory, groups = self.memory, [seen.group for seen in self.fleet.values()]
-        if any_stopping(self.inputs) or any(group.shrinking for group in groups):
+        # A preview that has just been given up still holds its device.
+        shown = memory.preview and preview_name(memory.preview.revision.name)
+        given_up = preview_pods(self.inputs.pods).keys() - {shown}
+        if given_up or any_stopping(self.inputs) or any(group.shrinking for group in groups):
             memory.calm_since = None
         elif memory.calm_since is None:
             memory.calm_since = self.now
         size = max(seen.group.size for seen in (self.destination, self.fallback) if seen)
         held = size if memory.held is None else memory.held
-        if self.was_resting and self.calm_for(_FORGET_SECONDS):
+        if self.was_resting and memory.calm_for(_FORGET_SECONDS, self.now):
             held = 0
         memory.held = min(max(held, placed(groups)), size, capacity(groups))
 
-    def calm_for(self, seconds: float) -> bool:
-        return self.memory.calm_since is not None and self.now - self.memory.calm_since >= seconds
-
     def try_destination(self) -> None:
         memory, new, stable = self.memory, self.destination, self.fallback
-        if memory.stable is None and new.group.count(State.READY):
+        # An undo has proved itself with one ready pod: no later failure may bring back what it left.
+        if (memory.stable is None or (stable and memory.hold)) and new.group.count(State.READY):
             self.promote()
+            return
         if not (stable and self.wanted) or (new.group.size == 0 and not new.group.pinned):
             memory.progress = None
             return
         old = [seen.group for seen in self.fleet.values() if seen is not new]
-        finding = examine(memory, new, stable, old, self.inputs)
+        self.returning = history.was_stable(memory, self.wanted, self.inputs)
+        finding = examine(memory, new, stable, old, self.inputs, returning=self.returning)
         self.notices += finding.notices
         if finding.passed:
             self.promote()
-        elif failure := finding.failure:
-            message = (
-                f"Revision {new.group.name} was rolled back to {memory.stable}: "
-                f"{failure.message.rstrip('.')}. Change the spec or run `quantfleet retry` to try again"
-            )
-            memory.verdict = Rejection(
-                attempt=self.attempt(self.wanted), reason=failure.reason, message=message
-            )
+        elif finding.failure:
+            what = f"{'The undo to revision' if memory.hold else 'Revision'} {new.group.name}"
+            self.reject(self.wanted, f"{what} was rolled back to {memory.stable}", finding.failure)
             memory.destination, memory.progress = memory.stable, None
-            self.notices.append(Notice(Event.ROLLED_BACK, message, warning=True))
+
+    def reject(self, revision: Revision, what: str, failure: Trouble) -> None:
+        again = "`quantfleet undo`" if self.memory.hold else "`quantfleet retry`"
+        message = f"{what}: {failure.message.rstrip('.')}. Change the spec or run {again} to try again"
+        self.memory.verdict = Rejection(
+            attempt=self.attempt(revision), reason=failure.reason, message=message
+        )
+        self.notices.append(Notice(Event.ROLLED_BACK, message, warning=True))
 
     def promote(self) -> None:
-        self.memory.stable, self.memory.progress = self.memory.destination, None
+        memory = self.memory
+        if memory.stable:
+            memory.retired[memory.stable] = memory.allotments[memory.stable].revision
+        memory.stable, memory.progress = memory.destination, None
         self.notices.append(
-            Notice(Event.ROLLOUT_COMPLETED, f"Revision {self.memory.stable} is now the stable one")
+            Notice(Event.ROLLOUT_COMPLETED, f"Revision {memory.stable} is now the stable one")
         )
 
     def move_replicas(self) -> Summary:
@@ -178,13 +219,16 @@ class _Planner:
             width=width(percent, group.size),
             held=memory.held or 0,
             max_unavailable=max_unavailable,
-            max_surge=count_of(policy.max_surge, group.size),
+            max_surge=group.size if memory.hold else count_of(policy.max_surge, group.size),
             allow_downtime=policy.allow_downtime,
-            calm=self.calm_for(_CALM_SECONDS),
+            calm=memory.calm_for(CALM_SECONDS, self.now),
             canary=percent == 0,
+            # What a route still sends to the stable revision needs its share of the pods.
+            stable_width=max(width(100 - percent, group.size), 1) if self.serving.route else 1,
         )
         groups = [seen.group for seen in self.fleet.values()]
         moves = move(groups, group, self.fallback.group if self.fallback else None, limits)
+        moves = self.weigher.spare_last_pods(moves)
         if memory.progress and (moves.needs_downtime or awaits_device(self.destination, self.inputs)):
             memory.progress = memory.progress.halted()
         elif memory.progress and moves.freed:
@@ -221,77 +265,27 @@ class _Planner:
         memory.deviceless_since = deviceless
 
     def plan(self, summary: Summary) -> ServingPlan:
-        memory, model = self.memory, self.inputs.model
-        summary = self.refusal or summary
-        self.remember_history()
-        pods = [pod for revision in self.pods.values() for pod in revision]
-        trial = (self.destination, self.fallback) if memory.progress and memory.progress.running else ()
-        stable = memory.allotments[memory.stable].revision if memory.stable else None
-        revisions = [self.wanted, *(allotment.revision for allotment in memory.allotments.values())]
-        return ServingPlan(
-            state=summary.state,
-            reason=summary.reason,
-            message=summary.message,
-            refused=self.refusal is not None,
-            objects=self.objects(pods),
-            delete_pods=sorted(set(self.doomed)),
-            annotate_pods=dict.fromkeys(self.freed, _STOP_FIRST),
-            memory=memory.as_dict() if memory.allotments else {},
-            serving=self.describe(stable),
-            attempted=self.describe(self.wanted),
-            simulated=any(allotment.revision.simulated for allotment in memory.allotments.values()),
-            replicas=len(pods),
-            ready_replicas=sum(state_of(pod) is State.READY for pod in pods),
-            selector=",".join(f"{key}={value}" for key, value in sorted(serving_labels(model).items())),
-            url=objects.url(model) if memory.allotments else None,
-            kept_artifacts=frozenset((*memory.history, *(r.artifact for r in revisions if r))),
-            scrape={pod: url for seen in trial if seen for pod, url in scrape_targets(seen).items()},
-            notices=self.notices,
-            wake_after=self.wake_after(pods),
-        )
-
-    def remember_history(self) -> None:
-        memory = self.memory
+        memory, inputs = self.memory, self.inputs
         if memory.progress is None:
             memory.marks = {}
+        history.record(memory, self.asked, inputs)
         if memory.stable:
-            artifacts = dict.fromkeys((memory.allotments[memory.stable].revision.artifact, *memory.history))
-            memory.history = list(artifacts)[: self.serving.revision_history_limit + 1]
-
-    def describe(self, revision: Revision | None) -> status.Revision | None:
-        if revision is None:
-            return None
-        ready = sum(state_of(pod) is State.READY for pod in self.pods.get(revision.name, ()))
-        return status.Revision(name=revision.name, artifact=revision.artifact, ready_replicas=ready)
-
-    def objects(self, pods: Sequence[KubeObject]) -> list[KubeObject]:
-        memory, model = self.memory, self.inputs.model
-        if not memory.allotments:
-            return []
-        # The stable revision comes first, so that nothing wrong with a new one can hold it up.
-        allotments = [
-            memory.allotments[n] for n in sorted(memory.allotments, key=lambda n: n != memory.stable)
-        ]
-        result = [objects.service(model, allotments)]
-        # A budget cannot count a DaemonSet's pods, and a drain does not evict them.
-        if self.serving.disruption_budget.enabled and not any(a.revision.every_node for a in allotments):
-            overdue = self.now - self.serving.rollout.deadline_seconds
-            written_off = sum(state_of(p) is State.WAITING and unready_since(p) <= overdue for p in pods)
-            result.append(objects.disruption_budget(model, written_off))
-        return [*result, *(objects.workload(model, allotment, memory) for allotment in allotments)]
-
-    def wake_after(self, pods: Sequence[KubeObject]) -> float | None:
-        memory = self.memory
-        if self.inputs.model.spec.suspend or not memory.allotments:
-            return None
-        if memory.progress and memory.progress.running:
-            pause_left = (memory.progress.paused_at or 0) + self.serving.rollout.pause_seconds - self.now
-            return pause_left if 0 < pause_left < WATCH_SECONDS else WATCH_SECONDS
-        if memory.deviceless_since or (
-            len(memory.allotments) > 1 and pods and not self.calm_for(_CALM_SECONDS)
-        ):
-            return WATCH_SECONDS
-        unready = any(state_of(pod) is not State.READY for pod in pods)
-        # Why a DaemonSet's pod is missing shows only in an Event, and Events are not watched.
-        missing = any(workload["status"].get("lacksPods") for workload in self.inputs.workloads)
-        return _RECHECK_SECONDS if unready or missing else None
+            self.notices += restarts.count(memory, self.fleet[memory.stable], self.now)
+        if memory.hold and self.asked and memory.hold.revision == self.asked.name == memory.stable:
+            memory.hold = None
+        if memory.hold:
+            others_remain = any(name != memory.destination for name in self.pods)
+            summary = undo.described(summary, memory, memory.hold, others_remain)
+        elif memory.preview:
+            summary = preview.described(summary, memory.preview, inputs)
+        judged = memory.progress and memory.progress.running and not self.returning
+        trial = (self.destination, self.fallback) if judged else ()
+        summary = summary if memory.hold else self.refusal or summary
+        return replace(
+            result(memory, summary, self.asked, self.fleet, self.weigher, inputs),
+            refused=self.refusal is not None,
+            delete_pods=sorted(set(self.doomed)),
+            annotate_pods=dict.fromkeys(self.freed, _STOP_FIRST),
+            scrape={pod: url for seen in trial if seen for pod, url in scrape_targets(seen).items()},
+            notices=self.notices,
+        )

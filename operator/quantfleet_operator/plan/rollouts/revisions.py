@@ -13,6 +13,8 @@ from quantfleet_operator.plan.rollouts.targets import TARGETS
 from quantfleet_operator.plan.rollouts.template import pod_template
 from quantfleet_operator.settings import Settings
 
+_NO_PART_OF_A_POD = ("replicas", "service", "route", "rollout", "disruptionBudget", "revisionHistoryLimit")
+
 
 class Revision(Record):
     name: str
@@ -21,6 +23,13 @@ class Revision(Record):
     device: str | None = None
     simulated: bool = False
     template: KubeObject
+
+
+@remembered
+def pod_options_hash(model: QuantizedModel) -> str:
+    """Unlike a revision's name, it outlasts an upgrade."""
+    written = model.spec.serving.as_written()
+    return short_hash({key: value for key, value in written.items() if key not in _NO_PART_OF_A_POD})
 
 
 def wanted_revision(inputs: ServingInputs, artifact: GatedArtifact, in_use: Collection[str]) -> Revision:

@@ -45,7 +45,9 @@ def _container(status: Mapping[str, Any]) -> KubeObject:
     slim = _pick(status, "restartCount")
     for which in ("state", "lastState"):
         states = _pick(status.get(which), "waiting", "terminated")
-        slim[which] = {name: _pick(s, "reason", "message", "exitCode") for name, s in states.items()}
+        slim[which] = {
+            name: _pick(s, "reason", "message", "exitCode", "finishedAt") for name, s in states.items()
+        }
     return slim
 
 

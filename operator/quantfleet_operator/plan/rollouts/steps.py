@@ -13,6 +13,8 @@ from quantfleet_operator.plan.rollouts.moves import Group, State
 
 WATCH_SECONDS = 5
 """How often a rollout under way is looked at."""
+CALM_SECONDS = 5
+"""After a pod has gone, how long the scheduler gets to use its room."""
 _HEARTBEAT_SECONDS = 30
 _BLIND_SECONDS = 15
 """How long a step waits for metrics that cannot be read, before it goes on without them."""
@@ -46,6 +48,11 @@ def width(percent: int, size: int) -> int:
     return min(size, max(1, -(-size * percent // 100)))
 
 
+def route_share(percent: int, steps: Sequence[int], size: int) -> int:
+    """A step's percentage of a route's requests. The canary gets a pod's share, up to the first step's."""
+    return percent or min((*steps, -(-100 // (size + 1))))
+
+
 def step_reached(progress: Progress, new: Group, old: Sequence[Group], held: int) -> bool:
     """A fleet that had no room for every replica before the rollout need not have it afterwards."""
     ready, waiting = new.count(State.READY), new.count(State.WAITING)
@@ -55,8 +62,16 @@ def step_reached(progress: Progress, new: Group, old: Sequence[Group], held: int
 
 
 def advance(
-    progress: Progress, new: Group, policy: Rollout, now: float, *, reached: bool, measured: bool
+    progress: Progress,
+    new: Group,
+    policy: Rollout,
+    now: float,
+    *,
+    reached: bool,
+    measured: bool,
+    weighted: bool = False,
 ) -> tuple[Progress, Outcome]:
+    """Where a route is `weighted`, a step counts even if it adds no replica."""
     progress = _keep_time(progress, new.count(State.READY), now)
     if not reached:
         since = progress.moved_at
@@ -74,6 +89,9 @@ def advance(
 
     current = width(progress.percent, new.size)
     wider = [percent for percent in (*policy.steps, 100) if width(percent, new.size) > current]
+    if weighted:
+        share = route_share(progress.percent, policy.steps, new.size)
+        wider += [percent for percent in (*policy.steps, 100) if percent > share]
     if not wider:
         return progress, "Complete"
     return progress.but(percent=min(wider), moved_at=now, paused_at=None), "Widened"

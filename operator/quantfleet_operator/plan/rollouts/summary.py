@@ -1,6 +1,6 @@
 """Puts the state of serving into one reason and one sentence."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,9 @@ from quantfleet_operator.plan.rollouts.moves import State
 from quantfleet_operator.plan.rollouts.revisions import device_choices
 from quantfleet_operator.plan.rollouts.steps import Progress, width
 from quantfleet_operator.plan.rollouts.targets import devices_per_replica, least_devices, rollout_policy
+
+_COARSE = 1.5
+"""How many times its step a revision's share must be, to be worth a warning."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,15 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
 
 def _no_node(seen: Seen, inputs: ServingInputs) -> str:
     waiting = "serving starts by itself when one appears"
+    if seen.nodes.cordoned:
+        return (
+            f"{_cordoned(seen)}, and no other node fits; serving resumes by itself after `kubectl uncordon`"
+        )
+    if seen.nodes.resting:
+        return (
+            f"{_nodes_are(seen.nodes.resting)} not ready, or tainted against serving's tolerations, and no "
+            f"other node fits; {waiting}"
+        )
     if seen.group.device and awaits_device(seen, inputs):
         names = device_choices(inputs, inputs.artifact) if inputs.artifact else []
         count = devices_per_replica(inputs.model.spec, inputs.artifact.summary) if inputs.artifact else 1
@@ -82,6 +94,32 @@ def _no_node(seen: Seen, inputs: ServingInputs) -> str:
             "and serving's nodeSelector and tolerations, or set serving.devices.resourceName"
         )
     return f"No schedulable node fits serving's nodeSelector, affinity, tolerations and resources; {waiting}"
+
+
+def _nodes_are(names: Collection[str]) -> str:
+    first, *rest = sorted(names)
+    return f"Node {first} and {len(rest)} more are" if rest else f"Node {first} is"
+
+
+def _cordoned(seen: Seen) -> str:
+    return f"{_nodes_are(seen.nodes.cordoned)} cordoned"
+
+
+def coarse_steps(inputs: ServingInputs, size: int) -> str | None:
+    """A warning, if a step that the user chose is far less than the share that whole pods get."""
+    serving = inputs.model.spec.serving
+    if serving.route or not (size and serving.rollout.has("steps") and serving.rollout.steps):
+        return None
+    step = min(serving.rollout.steps)
+    # Where there is room, the canary joins the old pods and replaces none.
+    share = 100 * width(step, size) // (size + (width(step, size) == 1))
+    if share < _COARSE * step:
+        return None
+    return (
+        f"serving.rollout.steps asks for {step}%, but the Service shares requests out by pod, so with "
+        f"{size} replica{'s' * (size > 1)} a new revision gets {share}% or more. "
+        "Set serving.route for exact shares"
+    )
 
 
 def _rolling(progress: Progress, seen: Seen) -> Summary:
@@ -110,7 +148,10 @@ def _at_rest(seen: Seen, others_remain: bool, inputs: ServingInputs) -> Summary:
     overdue = bool(starting) and inputs.now - min(starting) >= deadline
     failed = overdue or bool(trouble and trouble.fatal and not ready)
     if trouble:
-        return Summary("Failed" if failed else "Progressing", trouble.reason, f"{message}; {trouble.message}")
+        message += f"; {trouble.message}"
+        if trouble.reason == Reason.UNSCHEDULABLE and seen.nodes.cordoned:
+            message += f". {_cordoned(seen)}"
+        return Summary("Failed" if failed else "Progressing", trouble.reason, message)
     if overdue:
         return Summary(
             "Failed", Reason.DEADLINE_EXCEEDED, f"{message} after {deadline} s; see the pods' events"

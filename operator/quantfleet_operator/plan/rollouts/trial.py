@@ -11,7 +11,9 @@ from quantfleet_operator.plan.rollouts.fleet import Seen
 from quantfleet_operator.plan.rollouts.health import Trouble
 from quantfleet_operator.plan.rollouts.memory import Memory
 from quantfleet_operator.plan.rollouts.moves import Group
+from quantfleet_operator.plan.rollouts.routes import live_weights
 from quantfleet_operator.plan.rollouts.steps import Progress, advance, step_reached, width
+from quantfleet_operator.plan.rollouts.summary import coarse_steps
 from quantfleet_operator.plan.rollouts.targets import rollout_policy
 
 _SAMPLE = 8
@@ -39,15 +41,22 @@ def _counts(seen: Seen, pages: Mapping[str, str]) -> dict[str, analysis.Counts]:
     return {name: counts for name in names if name in pages and (counts := analysis.parse(pages[name]))}
 
 
-def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], inputs: ServingInputs) -> Finding:
-    """Brings `memory.progress` and `memory.marks` up to date."""
+def examine(
+    memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], inputs: ServingInputs, *, returning: bool
+) -> Finding:
+    """Brings `memory.progress` and `memory.marks` up to date.
+
+    A revision that is `returning` was stable before, and is not compared with the one that it leaves.
+    """
     name, policy = new.group.name, rollout_policy(inputs.model.spec)
     notices = []
     if memory.progress is None:
         memory.progress, memory.marks = Progress(revision=name, moved_at=inputs.now, seen_at=inputs.now), {}
         notices.append(Notice(Event.ROLLOUT_STARTED, f"Revision {name} starts beside {stable.group.name}"))
-    if not any(group.replicas for group in old):
-        # With nothing to protect, a lone canary would only have to carry all the traffic.
+        if coarse := not memory.hold and coarse_steps(inputs, new.group.size):
+            notices.append(Notice(Event.STEP_TOO_SMALL, coarse, warning=True))
+    if memory.hold or not any(group.replicas for group in old):
+        # An undo takes no steps. With nothing to protect, a lone canary would only carry all the traffic.
         memory.progress = memory.progress.but(percent=100)
 
     if not new.group.replicas and new.pods:
@@ -56,7 +65,8 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
     if trouble and trouble.fatal:
         return Finding(failure=trouble)
 
-    after, before = _counts(new, inputs.metrics), _counts(stable, inputs.metrics)
+    pages = {} if returning else inputs.metrics
+    after, before = _counts(new, pages), _counts(stable, pages)
     if before:
         memory.marks = {pod: memory.marks.get(pod, counts) for pod, counts in before.items()}
     usual = analysis.baseline(before, memory.marks, policy.analysis)
@@ -64,17 +74,20 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
         return Finding(failure=Trouble(*worse))
 
     reached = step_reached(memory.progress, new.group, old, memory.held or 0)
+    measured, weights = returning or bool(after), live_weights(inputs)
+    unrouted = reached and weights is not None and name not in weights
     memory.progress, outcome = advance(
-        memory.progress, new.group, policy, inputs.now, reached=reached, measured=bool(after)
+        memory.progress,
+        new.group,
+        policy,
+        inputs.now,
+        reached=reached and not unrouted,
+        measured=measured,
+        weighted=weights is not None,
     )
     if outcome == "Overdue":
-        late = f"it made no progress for {policy.deadline_seconds} s (serving.rollout.deadlineSeconds)"
-        if new.workload is None and new.group.replicas:
-            late += ": its workload was never created, and the resource's Events say why"
-        return Finding(
-            failure=Trouble(Reason.DEADLINE_EXCEEDED, f"{late}: {trouble.message}" if trouble else late)
-        )
-    if outcome in ("Widened", "Complete") and not after:
+        return Finding(failure=_overdue(new, trouble, policy.deadline_seconds, unrouted=unrouted))
+    if outcome in ("Widened", "Complete") and not measured:
         blind = f"The metrics of revision {name} cannot be read on port {HTTP_PORT}; going on without them"
         notices.append(Notice(Event.METRICS_UNREACHABLE, blind, warning=True))
     if outcome == "Widened":
@@ -83,3 +96,12 @@ def examine(memory: Memory, new: Seen, stable: Seen, old: Sequence[Group], input
             Notice(Event.ROLLOUT_WIDENED, f"Revision {name} widens to {count} of {new.group.size}")
         )
     return Finding(passed=outcome == "Complete", notices=notices)
+
+
+def _overdue(new: Seen, trouble: Trouble | None, seconds: int, *, unrouted: bool) -> Trouble:
+    late = f"it made no progress for {seconds} s (serving.rollout.deadlineSeconds)"
+    if unrouted:
+        late += ": its HTTPRoute could not be changed, and the resource's Events say why"
+    elif new.workload is None and new.group.replicas:
+        late += ": its workload was never created, and the resource's Events say why"
+    return Trouble(Reason.DEADLINE_EXCEEDED, f"{late}: {trouble.message}" if trouble else late)

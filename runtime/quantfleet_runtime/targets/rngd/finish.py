@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel, Origin
 from quantfleet_api.spec.root import RngdSpec
 from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, KERNELS, ArtifactInfo, publish
 from quantfleet_runtime.report.summary import brief_warnings
@@ -95,6 +95,7 @@ def _summary(report: Report, plan: Plan, simulate: bool) -> ArtifactSummary:
         ),
         size_bytes=report.size.quantized_bytes,
         simulation_only=simulate,
+        origin=Origin.of(report.sources["model"].uri, report.sources["model"].content),
         language_model=LanguageModel(
             devices=plan.devices,
             tensor_parallel_size=plan.tensor_parallel_size,
