@@ -26,6 +26,7 @@ def _kubernetes(part: str, version_arguments: str = "--version") -> _Conda:
 
 _CONDA = {
     "coredns": _Conda("coredns"),
+    "cosign": _Conda("cosign=3.0.4", "version", r"GitVersion:\s+v3\."),
     "etcd": _Conda("etcd", "--version", r"Version: 3\.[4-9]"),
     "helm": _Conda("kubernetes-helm=4", "version --short", r"^v4\."),
     "kind": _Conda("kubernetes-kind"),
@@ -55,6 +56,7 @@ _DEBIAN = {
     "iptables": "iptables",
     "mmdebstrap": "mmdebstrap",
     "openssl": "openssl",
+    "prometheus": "prometheus",
     "promtool": "prometheus",
     "runc": "runc",
     "skopeo": "skopeo",

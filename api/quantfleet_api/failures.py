@@ -26,6 +26,8 @@ class Cause(str, Enum):
     ARTIFACT_NOT_FOUND = "ArtifactNotFound"
     ARTIFACT_REFUSED = "ArtifactRefused"
     DIGEST_MISMATCH = "DigestMismatch"
+    SIGNATURE_REFUSED = "SignatureRefused"
+    SIGNING_FAILED = "SigningFailed"
     UNKNOWN_FORMAT = "UnknownFormat"
     DEVICE_UNAVAILABLE = "DeviceUnavailable"
     SELF_CHECK_FAILED = "SelfCheckFailed"

@@ -25,9 +25,21 @@ LINGER_SECONDS = 5
 accepting until requests have stopped coming, but no longer than this."""
 
 REQUESTS_METRIC = "quantfleet_requests_total"
-"""Inference requests, by `outcome`: success, invalid (the caller's fault), rejected (overload), error."""
+"""Inference requests, by `outcome`."""
+JUDGED_OUTCOMES = ("success", "invalid", "rejected", "error")
+"""Invalid is input that the model refuses, and rejected is overload."""
+CALLERS_OUTCOMES = ("unauthenticated", "abandoned")
+"""No token, or a caller that left or whose own deadline passed. Neither says how good a revision is."""
 DURATION_METRIC = "quantfleet_request_duration_seconds"
 """A histogram of successful requests, from arrival to answer."""
+ABANDONED_METRIC = "quantfleet_abandoned_wait_seconds"
+"""A histogram of how long a caller had waited when it gave up on a request that had arrived whole."""
+
+OBSERVED_METRIC = "quantfleet_observed_total"
+"""A sample of the requests, by `signal` and `bin`. Each adds one in all to the bins of a signal."""
+EXPECTED_METRIC = "quantfleet_expected_rows"
+"""The same for the rows of the build: the gate's for `of="answers"`, calibration's for `of="inputs"`."""
+CLASS_SIGNAL = "class"
 
 
 class ServerConfig(Record):
@@ -41,6 +53,8 @@ class ServerConfig(Record):
     """How many NPUs the pod was given."""
     cache_dir: str | None = None
     """A folder that outlives the pod, to keep the artifact's blobs in."""
+    trusted_keys: list[str] | None = None
+    """Public keys in PEM, of which one must have signed the artifact."""
     self_check: dict[str, Any] = Field(default_factory=dict)
     """`serving.selfCheck`, as written."""
     server: dict[str, Any] = Field(default_factory=dict)

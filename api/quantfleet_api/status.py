@@ -14,6 +14,7 @@ Phase = Literal[
     "Quantizing",
     "Importing",
     "AwaitingApproval",
+    "Signing",
     "RollingOut",
     "Ready",
     "Failed",

@@ -16,7 +16,7 @@ from quantfleet_runtime.quantization.outcome import Candidate, Quantized, Search
 from quantfleet_runtime.report import latency, performance
 from quantfleet_runtime.stages import quantize as stage
 from quantfleet_runtime.targets import load_target
-from quantfleet_runtime.tasks import load_task, self_check
+from quantfleet_runtime.tasks import distribution, load_task, self_check
 from tests.support.small_builds import COLOURS, colour_model, context, node, pictures, prepared_colours
 
 CLOSE = 7.9 * np.eye(3, 8)
@@ -62,8 +62,19 @@ def batch_dependent():
 def test_a_model_that_passes_becomes_a_servable_artifact_with_its_report(build):
     artifact = build(colour_model(CLOSE))
     assert {f.name for f in artifact.iterdir()} == {
-        *("artifact.json", "model.onnx", "report.html", "report.json", "self-check", "task")
+        *(
+            "artifact.json",
+            "distribution.json",
+            "model.onnx",
+            "report.html",
+            "report.json",
+            "self-check",
+            "task",
+        )
     }
+    recorded = distribution.read(artifact)
+    assert (sum(recorded.classes.values()), all(recorded.classes[name] for name in COLOURS)) == (200, True)
+    assert sum(recorded.inputs["brightness"].rows) == report_of(artifact)["samples"]["calibration"]
     assert onnx.load(artifact / "model.onnx") == colour_model(CLOSE)
     require_servable(read_info(artifact), simulate=False)
     report = report_of(artifact)

@@ -164,7 +164,7 @@ class RunningSidecar:
     def outcomes(self):
         """As the operator reads them."""
         counts = analysis.parse(requests.get(f"{self.url}/metrics", timeout=30).text)
-        return {outcome: count for outcome, count in counts.items() if count}
+        return {outcome: count for outcome, count in counts.items() if count and ":" not in outcome}
 
     def result(self):
         assert self.process.wait(60) == 1

@@ -152,7 +152,7 @@ def test_the_limits_hold_and_a_caller_that_leaves_stops_its_generation(engine, s
     eventually(lambda: engine.streams_ended == 1)
     with pytest.raises(openai.APIError, match="deadline of 3000 ms"):
         list(sidecar.complete("on", stream=True, max_tokens=10**6))
-    assert sidecar.outcomes() == {"invalid": 2, "rejected": 1, "error": 1}
+    assert sidecar.outcomes() == {"invalid": 1, "abandoned": 1, "rejected": 1, "error": 1}
 
 
 def test_the_token_guards_every_route_and_follows_its_secret(engine, start, tmp_path):

@@ -40,4 +40,5 @@ def test_observability_has_a_row_for_every_metric_and_alert():
         re.findall(r"^# TYPE (quantfleet\w+)(?<!_created) ", MetricsPage().render([]).decode(), re.MULTILINE)
     )
     alerts = re.findall(r"alert: (\w+)", (ROOT / "charts/quantfleet/files/alerts.yaml").read_text())
-    assert first_column("observability.md") == {*names, *alerts}
+    rows = {row for row in first_column("observability.md") if row.lower().startswith("quantfleet")}
+    assert rows == {*names, *alerts}

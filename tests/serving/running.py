@@ -15,6 +15,8 @@ import tritonclient.grpc as triton
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException
 
+from quantfleet_api.server import CALLERS_OUTCOMES, JUDGED_OUTCOMES
+
 ROOT = Path(__file__).parents[2]
 INFER = "/v2/models/model/infer"
 
@@ -87,7 +89,7 @@ class Running:
         return value
 
     def outcomes(self):
-        outcomes = ("success", "invalid", "rejected", "error")
+        outcomes = (*JUDGED_OUTCOMES, *CALLERS_OUTCOMES)
         counts = {outcome: self.metric("quantfleet_requests_total", outcome=outcome) for outcome in outcomes}
         return {outcome: count for outcome, count in counts.items() if count}
 

@@ -119,7 +119,8 @@ def test_an_upload_that_stalls_is_the_callers_fault_and_frees_its_place(start, w
     server = start(words_artifact, requestTimeoutMilliseconds=300)
     status, error = exchange(server, b'POST /predict HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"text"')
     assert (status, "still arriving" in error) == (504, True)
-    assert server.outcomes() == {"invalid": 1}
+    assert server.outcomes() == {"abandoned": 1}
+    assert server.metric("quantfleet_abandoned_wait_seconds_count") == 0, "it never waited for an answer"
     assert server.metric("quantfleet_pending_requests") == 0
     assert server.metric("quantfleet_pending_request_bytes") == 0
 

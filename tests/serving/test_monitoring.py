@@ -34,13 +34,15 @@ def test_the_pod_monitor_selects_serving_pods(values, namespaces):
     assert monitor["metadata"]["labels"]["team"] == "ml"
 
 
-def test_the_dashboard_asks_valid_questions_of_metrics_that_exist(words):
+@pytest.mark.parametrize("name", ["servers.json", "answers.json"])
+def test_a_dashboard_asks_valid_questions_of_metrics_that_exist(words, name):
     dashboards = rendered("monitoring.dashboard.enabled=true")["fleet-dashboards"]
     assert dashboards["metadata"]["labels"]["grafana_dashboard"] == "1"
-    panels = json.loads(dashboards["data"]["servers.json"])["panels"]
+    panels = json.loads(dashboards["data"][name])["panels"]
     queries = [target["expr"].replace("$__rate_interval", "1m") for p in panels for target in p["targets"]]
-    exposed = set(re.findall(r"^quantfleet_\w+", words.get("/metrics").text, re.MULTILINE))
-    assert set(re.findall(r"quantfleet_\w+", " ".join(queries))) <= exposed
+    exposed = set(re.findall(r"^(?:# TYPE )?(quantfleet_\w+)", words.get("/metrics").text, re.MULTILINE))
+    exposed |= set(re.findall(r"record: (\S+)", (ROOT / "charts/quantfleet/files/alerts.yaml").read_text()))
+    assert set(re.findall(r"quantfleet[\w:]+", " ".join(queries))) <= exposed
     assert queries
     for query in queries:
         promql_parser.parse(query)

@@ -73,7 +73,7 @@ def test_a_request_past_its_deadline_is_an_error_and_is_not_run(start, words_art
         impatient = server.post(json=tokens(3) | {"parameters": {"timeout": 20_000}})
         assert (impatient.status_code, "20 ms" in impatient.json()["error"]) == (504, True)
         assert server.over_grpc() == "DEADLINE_EXCEEDED"
-    assert server.outcomes() == {"error": 3}
+    assert server.outcomes() == {"error": 2, "abandoned": 1}, "the caller's own deadline is not the server's"
     eventually(lambda: server.post(json=tokens(3, 3)).ok)
     assert {tuple(shape) for shape in server.take_runs()[1:]} == {(1, 2)}
 
@@ -108,3 +108,13 @@ def test_after_sigterm_late_requests_are_answered_and_sent_elsewhere(start, word
     assert server.process.wait(30) == 0
     with pytest.raises(requests.ConnectionError):
         server.get("/v2/health/live")
+
+
+def test_a_grpc_callers_own_deadline_is_not_the_servers_error(start, words_artifact):
+    server = start(words_artifact, workers=1)
+    with server.engine("hang"):
+        # On a busy machine a call may expire before it arrives.
+        eventually(lambda: server.over_grpc(client_timeout=0.3) == "DEADLINE_EXCEEDED" and server.outcomes())
+        server.wait_for_pending(0)
+    assert server.outcomes().keys() == {"abandoned"}
+    assert server.metric("quantfleet_abandoned_wait_seconds_count") == server.outcomes()["abandoned"]

@@ -28,6 +28,7 @@ def test_without_the_token_only_health_and_metrics_answer(guarded, credentials):
         assert client.is_server_ready()
         with pytest.raises(InferenceServerException, match="UNAUTHENTICATED"):
             client.get_model_metadata("model", **credentials)
+    assert guarded.outcomes().keys() - {"success"} == {"unauthenticated"}
 
 
 def test_a_rotated_token_takes_over_without_a_restart(guarded):

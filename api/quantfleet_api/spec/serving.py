@@ -65,6 +65,9 @@ class Analysis(Section):
     max_latency_ratio: float = Field(default=2.0, ge=1, le=1_000_000)
     """How many times the old revision's 90th percentile of latency the new one's may be.
     For RNGD, latency is the time between two tokens."""
+    max_answer_shift_points: float | None = Field(default=None, ge=0, le=100)
+    """How many percentage points of the live answers may move to other classes, beyond the difference
+    that the two revisions' gates saw. Unset, such a shift is only a warning."""
 
 
 class Rollout(Section):

@@ -54,3 +54,39 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.model }} should be serving, and no pod takes traffic."
+  - name: quantfleet-drift
+    rules:
+      - record: quantfleet:observed:increase30m
+        expr: sum by (namespace, model, revision, of, signal, bin) (increase(quantfleet_observed_total[30m]))
+      - record: quantfleet:expected:rows
+        expr: max by (namespace, model, revision, of, signal, bin) (quantfleet_expected_rows)
+      # The share of the requests that would have to change bin to look like the build's rows. From it goes
+      # what chance gives on average, at most, to either sample: half the root of its bins over its size.
+      - record: quantfleet:drift:ratio
+        expr: >-
+          (
+            sum without (bin) (abs(
+              quantfleet:observed:increase30m
+                / ignoring (bin) group_left () (sum without (bin) (quantfleet:observed:increase30m) >= 50)
+              - quantfleet:expected:rows
+                / ignoring (bin) group_left () sum without (bin) (quantfleet:expected:rows)
+            ))
+            - sqrt(count without (bin) (quantfleet:expected:rows) / sum without (bin) (quantfleet:observed:increase30m))
+            - sqrt(count without (bin) (quantfleet:expected:rows) / sum without (bin) (quantfleet:expected:rows))
+          ) / 2
+      - alert: QuantFleetInputDrift
+        expr: max by (namespace, model, signal) (quantfleet:drift:ratio{of="inputs"}) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The inputs of {{ $labels.namespace }}/{{ $labels.model }} are unlike its calibration data in
+            {{ $labels.signal }}, so its gate says little about them. Check the callers, or build it on new data.
+      - alert: QuantFleetAnswerDrift
+        expr: max by (namespace, model, signal) (quantfleet:drift:ratio{of="answers"}) > 0.25
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            The answers of {{ $labels.namespace }}/{{ $labels.model }} are unlike those at its gate in
+            {{ $labels.signal }}. Either the model is wrong, or the gate's data is not like its traffic.

@@ -2022,6 +2022,13 @@ spec:
                             minimum: 1
                             description: 'How many times the old revision''s 90th percentile of latency the new
                               one''s may be. For RNGD, latency is the time between two tokens. Default: 2.0.'
+                          maxAnswerShiftPoints:
+                            type: number
+                            maximum: 100
+                            minimum: 0
+                            description: How many percentage points of the live answers may move to other classes,
+                              beyond the difference that the two revisions' gates saw. Unset, such a shift is only
+                              a warning.
                         description: How much worse than the old revision the new one may do, by the pods' own metrics.
                     description: How a new revision replaces the old one.
                   disruptionBudget:
@@ -2272,6 +2279,7 @@ spec:
                 - Quantizing
                 - Importing
                 - AwaitingApproval
+                - Signing
                 - RollingOut
                 - Ready
                 - Failed

@@ -11,6 +11,7 @@ class Reason(StrEnum):
     CALIBRATING = "Calibrating"
     QUANTIZING = "Quantizing"
     IMPORTING = "Importing"
+    SIGNING = "Signing"
     SUSPENDED = "Suspended"
 
     # A Job's pod cannot start. The build goes on by itself once it can.
@@ -54,6 +55,7 @@ class Reason(StrEnum):
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     ERROR_RATE_INCREASED = "ErrorRateIncreased"
     LATENCY_INCREASED = "LatencyIncreased"
+    ANSWERS_SHIFTED = "AnswersShifted"
 
     NAME_TAKEN = "NameTaken"
     OBJECT_REFUSED = "ObjectRefused"
@@ -78,3 +80,6 @@ class Event(StrEnum):
     UNDO_REFUSED = "UndoRefused"
     UNDO_ENDED = "UndoEnded"
     POD_RESTARTED = "PodRestarted"
+    ANSWERS_DIFFER = "AnswersDiffer"
+    ANSWERS_NOT_COMPARED = "AnswersNotCompared"
+    CALLERS_UNAUTHENTICATED = "CallersUnauthenticated"

@@ -23,6 +23,8 @@ CHECKPOINT_FOLDER = llm_server.CHECKPOINT_FOLDER
 KERNELS = llm_server.KERNELS
 """For RNGD, unless it was built for a simulation."""
 SELF_CHECK_FOLDER = "self-check"
+DISTRIBUTION = "distribution.json"
+"""What the gate's answers and calibration's inputs were like. Older artifacts and RNGD's have none."""
 REPORT = "report.json"
 REPORT_PAGE = "report.html"
 

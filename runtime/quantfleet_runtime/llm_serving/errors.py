@@ -7,7 +7,9 @@ from quantfleet_runtime.serving.errors import RequestError
 
 
 def error_body(error: RequestError) -> bytes:
-    kind = "invalid_request_error" if error.status.outcome == "invalid" else "server_error"
+    kind = (
+        "invalid_request_error" if error.status.outcome in ("invalid", "unauthenticated") else "server_error"
+    )
     details = {"message": error.message, "type": kind, "param": None, "code": error.status.name.lower()}
     return msgspec.json.encode({"error": details})
 

@@ -29,7 +29,7 @@ from quantfleet_runtime.serving.asgi import (
     unless_caller_leaves,
 )
 from quantfleet_runtime.serving.auth import BearerToken
-from quantfleet_runtime.serving.errors import RequestError, Status, invalid
+from quantfleet_runtime.serving.errors import RequestError, Status
 from quantfleet_runtime.serving.listening import HttpServer, url_of
 from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.targets.rngd.self_check import read_prompts
@@ -100,7 +100,7 @@ class Sidecar:
             if relay.failure:
                 raise RequestError(relay.failure, "the engine gave no answer")
             if not relay.answered:
-                raise invalid("the caller left before the answer was complete")
+                raise RequestError(Status.ABANDONED, "the caller left before the answer was complete")
 
     def _admit(self, scope: dict[str, Any]) -> None:
         # A browser's preflight carries no credentials.

@@ -96,30 +96,36 @@ class Ticket:
         self._timer.cancel()
         admission.pending -= 1
         admission.free_bytes += self._bytes
-        late = now - self._arrival > self._timeout
-        if error is None and not late:
+        waited = now - self._arrival
+        if error is None and waited <= self._timeout:
             admission.metrics.requests["success"].inc()
             admission.record_success(self._arrival, now)
         elif isinstance(error, RequestError):
-            admission.metrics.requests[error.status.outcome].inc()
+            self._count(error.status, waited)
         elif isinstance(error, Exception):
-            admission.metrics.requests["error"].inc()
+            self._count(Status.FAILED, waited)
             # Where, but not the message, which may quote the request.
             _log.error("%s in a request:\n%s", type(error).__name__, "".join(traceback.format_tb(trace)))
             raise RequestError(Status.FAILED, "the server failed on this request; see its log") from None
         elif error is None or self._expired:
             stalled = self.receiving and self._timeout >= _STALLED_SECONDS
-            admission.metrics.requests["invalid" if stalled else "error"].inc()
+            status = (
+                Status.CALLER_TIMED_OUT if stalled or self._timeout < admission.timeout else Status.TIMED_OUT
+            )
+            self._count(status, waited)
             if sys.version_info >= (3, 11) and self._expired:
                 self._task.uncancel()
             what = "the body was still arriving at" if stalled else "the request passed"
-            raise RequestError(
-                Status.TIMED_OUT, f"{what} its deadline of {self._timeout * 1000:g} ms"
-            ) from None
-        else:
-            # A gRPC caller gave up. Its clock started before ours, so its deadline comes a little early.
-            gave_up_early = now - self._arrival < self._timeout * 0.9
-            admission.metrics.requests["invalid" if gave_up_early else "error"].inc()
+            raise RequestError(status, f"{what} its deadline of {self._timeout * 1000:g} ms") from None
+        else:  # A gRPC caller gave up.
+            self._count(Status.ABANDONED, waited)
+
+    def _count(self, status: Status, waited: float) -> None:
+        metrics = self._admission.metrics
+        metrics.requests[status.outcome].inc()
+        # The wait tells an impatient caller from a revision that keeps every caller waiting.
+        if status.outcome == "abandoned" and not self.receiving:
+            metrics.abandoned.observe(waited)
 
 
 def overloaded() -> RequestError:

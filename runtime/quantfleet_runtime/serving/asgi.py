@@ -45,7 +45,7 @@ async def read_body(receive: Receive, headers: Headers, ticket: Ticket, limit: i
     while True:
         message = await receive()
         if message["type"] != "http.request":
-            raise invalid("the connection closed before the body ended")
+            raise RequestError(Status.ABANDONED, "the connection closed before the body ended")
         chunks.append(message["body"])
         size += len(chunks[-1])
         if size > limit:

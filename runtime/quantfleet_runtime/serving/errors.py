@@ -5,15 +5,17 @@ from enum import Enum
 
 class Status(Enum):
     INVALID = (400, "INVALID_ARGUMENT", "invalid")
-    UNAUTHENTICATED = (401, "UNAUTHENTICATED", "invalid")
+    UNAUTHENTICATED = (401, "UNAUTHENTICATED", "unauthenticated")
     NOT_FOUND = (404, "NOT_FOUND", "invalid")
     WRONG_METHOD = (405, "UNIMPLEMENTED", "invalid")
     TOO_LARGE = (413, "INVALID_ARGUMENT", "invalid")
     UNSUPPORTED_MEDIA = (415, "INVALID_ARGUMENT", "invalid")
     OVERLOADED = (429, "RESOURCE_EXHAUSTED", "rejected")
+    ABANDONED = (499, "CANCELLED", "abandoned")
     FAILED = (500, "INTERNAL", "error")
     UNAVAILABLE = (503, "UNAVAILABLE", "error")
     TIMED_OUT = (504, "DEADLINE_EXCEEDED", "error")
+    CALLER_TIMED_OUT = (504, "DEADLINE_EXCEEDED", "abandoned")
 
     def __init__(self, http: int, grpc: str, outcome: str) -> None:
         self.http = http

@@ -9,6 +9,7 @@ from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.errors import invalid
 from quantfleet_runtime.serving.model import Model
+from quantfleet_runtime.serving.observer import Observer
 from quantfleet_runtime.serving.preprocessor import Preprocessor
 from quantfleet_runtime.serving.signature import Signature
 
@@ -17,11 +18,14 @@ _PREPARED_SAMPLES = 64
 
 
 class Inference:
-    def __init__(self, model: Model, batcher: Batcher, preprocessor: Preprocessor) -> None:
+    def __init__(
+        self, model: Model, batcher: Batcher, preprocessor: Preprocessor, observer: Observer
+    ) -> None:
         self.signature = Signature(model)
         self._model = model
         self._batcher = batcher
         self._preprocessor = preprocessor
+        self._observer = observer
         # Enough to have the next batch ready for every worker. One request may have no more under way,
         # or it would keep the others waiting.
         self._window = 2 * max(model.workers * batcher.batch_size, preprocessor.threads)
@@ -39,7 +43,9 @@ class Inference:
         if for_task:
             outputs = await self._answer_samples(inputs)
         else:
-            outputs = signature.callers_layout(await self._run_tensors(inputs))
+            outputs = await self._run_tensors(inputs)
+            self._observer.see_tensors(inputs, outputs)
+            outputs = signature.callers_layout(outputs)
         return {name: outputs[name] for name in wanted} if wanted else outputs
 
     def _run_tensors(self, inputs: Tensors) -> Awaitable[Tensors]:
@@ -62,13 +68,14 @@ class Inference:
     async def _answer_samples(self, inputs: Tensors) -> Tensors:
         columns = {name: tensor.ravel().tolist() for name, tensor in inputs.items()}
         count = len(next(iter(columns.values())))
+        observed = self._observer.pick(count)
 
         async def answer(index: int) -> Tensors:
             sample = {name: column[index] for name, column in columns.items()}
+            where = f"element {index}: " if count > 1 else ""
+            decode = self._observer.decode if index == observed else self._model.task.decode
             async with self._prepared:
-                return (
-                    await self._preprocessor.answer(sample, f"element {index}: " if count > 1 else "")
-                ).outputs
+                return (await self._preprocessor.answer(sample, where, decode)).outputs
 
         if count == 1:
             return {name: tensor[None] for name, tensor in (await answer(0)).items()}

@@ -2,7 +2,13 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_api.server import (
+    ABANDONED_METRIC,
+    CALLERS_OUTCOMES,
+    DURATION_METRIC,
+    JUDGED_OUTCOMES,
+    REQUESTS_METRIC,
+)
 
 # Fine enough that a canary's latency can be compared with the old revision's from the buckets alone.
 _SECONDS = (
@@ -23,9 +29,10 @@ class Metrics:
         )
         self.requests = {
             outcome: requests.labels(**self._labels, outcome=outcome)
-            for outcome in ("success", "invalid", "rejected", "error")
+            for outcome in (*JUDGED_OUTCOMES, *CALLERS_OUTCOMES)
         }
         self.duration = self._histogram(DURATION_METRIC, "Successful requests, arrival to answer.", _SECONDS)
+        self.abandoned = self._histogram(ABANDONED_METRIC, "Waiting until the caller gave up.", _SECONDS)
         self.queue = self._histogram("quantfleet_queue_duration_seconds", "Waiting for a worker.", _SECONDS)
         self.compute = self._histogram("quantfleet_compute_duration_seconds", "Running a batch.", _SECONDS)
         self.batch_size = self._histogram("quantfleet_batch_size", "Rows in a batch, before padding.", _ROWS)

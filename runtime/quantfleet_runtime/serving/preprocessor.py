@@ -8,11 +8,13 @@ import asyncio
 import base64
 import re
 import threading
+from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.delivery import Delivery
 from quantfleet_runtime.serving.errors import invalid, too_large
@@ -21,7 +23,8 @@ from quantfleet_runtime.tasks.base import Answer, Encoded, Task
 _LOOKS_LIKE_BASE64 = re.compile(rb"data:|[A-Za-z0-9+/]{48}")
 """No image format starts this way."""
 
-_Job = tuple[dict[str, Any], str, "asyncio.Future[Answer]"]
+_Decode = Callable[[Encoded, Tensors], Answer]
+_Job = tuple[dict[str, Any], str, "asyncio.Future[Answer]", _Decode]
 
 
 class Preprocessor:
@@ -39,10 +42,10 @@ class Preprocessor:
         for thread in self._started:
             thread.start()
 
-    def answer(self, sample: dict[str, Any], where: str) -> "asyncio.Future[Answer]":
+    def answer(self, sample: dict[str, Any], where: str, decode: _Decode) -> "asyncio.Future[Answer]":
         """Cancel it to withdraw. `where` starts the message if the sample is refused."""
         future = self._loop.create_future()
-        self._jobs.put((sample, where, future))
+        self._jobs.put((sample, where, future, decode))
         return future
 
     def stop(self) -> None:
@@ -56,10 +59,12 @@ class Preprocessor:
             if not job[2].done():
                 self._prepare(*job)
 
-    def _prepare(self, sample: dict[str, Any], where: str, future: "asyncio.Future[Answer]") -> None:
+    def _prepare(
+        self, sample: dict[str, Any], where: str, future: "asyncio.Future[Answer]", decode: _Decode
+    ) -> None:
         try:
             encoded = encode(self._task, sample)
-            self._batcher.add_sample(encoded.tensors, partial(self._task.decode, encoded), future)
+            self._batcher.add_sample(encoded.tensors, partial(decode, encoded), future)
         except BaseException as error:  # A tokenizer's panic is no Exception, and must not end the thread.
             self._delivery.send([(future, explain(error, sample, where))])
 

@@ -16,6 +16,7 @@ from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.inference import Inference
 from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.serving.model import Model
+from quantfleet_runtime.serving.observer import Observer
 from quantfleet_runtime.serving.preprocessor import Preprocessor
 
 _T = TypeVar("_T")
@@ -54,7 +55,9 @@ class Service:
         self._pool = ThreadPoolExecutor(cpus, "codec")
         self._batcher = Batcher(model, options.max_batch_size, self.metrics, health.check_soon)
         self._preprocessor = Preprocessor(model.task, self._batcher, cpus)
-        self._inference = Inference(model, self._batcher, self._preprocessor)
+        observer = Observer(model, name, revision)
+        self.metrics.registry.register(observer)
+        self._inference = Inference(model, self._batcher, self._preprocessor, observer)
         self.signature = self._inference.signature
         self.infer = self._inference.infer
 

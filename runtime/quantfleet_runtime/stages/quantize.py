@@ -34,7 +34,7 @@ from quantfleet_runtime.stages.judging import Judging
 from quantfleet_runtime.targets import load_graph_target
 from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
-from quantfleet_runtime.tasks import load_task, self_check
+from quantfleet_runtime.tasks import distribution, load_task, self_check
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.evaluation import run_rows
 
@@ -84,6 +84,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
 
     if verdict.passed:
         _record_self_check(staged, served_task, prepared, engine, execution, reference, candidate)
+        distribution.record(staged, served_task, candidate.answers, prepared.calibration())
         target.compile(context, staged)
     del engine
 

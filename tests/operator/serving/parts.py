@@ -8,7 +8,7 @@ from functools import lru_cache
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import ArtifactSummary, GateFigures, LanguageModel, StageResult
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_api.server import DURATION_METRIC, OBSERVED_METRIC, REQUESTS_METRIC
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.settings import Images, Settings
 
@@ -150,6 +150,10 @@ class Pod:
         lines = [
             f'{REQUESTS_METRIC}{{outcome="success"}} {answered}',
             f'{REQUESTS_METRIC}{{outcome="error"}} {failed}',
+            *(
+                f'{OBSERVED_METRIC}{{bin="{name}",signal="class"}} {answered * share}'
+                for name, share in zip("ab", (1, 0) if self.kind == "biased" else (0.5, 0.5), strict=True)
+            ),
             *(
                 f'{DURATION_METRIC}_bucket{{le="{le}"}} {n}'
                 for le, n in {**buckets, "+Inf": answered}.items()

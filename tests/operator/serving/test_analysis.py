@@ -3,19 +3,22 @@ import random
 import pytest
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 
-from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_api.server import ABANDONED_METRIC, DURATION_METRIC, REQUESTS_METRIC
 from quantfleet_api.spec.serving import Analysis
-from quantfleet_operator.plan.rollouts.analysis import baseline, judge, parse
+from quantfleet_operator.plan.rollouts.analysis import baseline, cautions, judge, parse
 
 
-def counts(seconds=(), **outcomes):
+def counts(seconds=(), left=(), **outcomes):
     registry = CollectorRegistry()
     requests = Counter(REQUESTS_METRIC, "", ["model", "outcome"], registry=registry)
     duration = Histogram(DURATION_METRIC, "", registry=registry)
-    for outcome, count in {"success": len(seconds), **outcomes}.items():
+    for outcome, count in {"success": len(seconds), "abandoned": len(left), **outcomes}.items():
         requests.labels("m", outcome).inc(count)
     for value in seconds:
         duration.observe(value)
+    waits = Histogram(ABANDONED_METRIC, "", registry=registry)
+    for value in left:
+        waits.observe(value)
     return parse(generate_latest(registry).decode())
 
 
@@ -95,3 +98,27 @@ def test_the_old_revision_is_measured_during_the_rollout_if_it_has_had_requests(
 )
 def test_a_page_that_makes_no_sense_counts_as_unread(page):
     assert parse(page) is None
+
+
+def test_callers_without_a_token_are_no_fault_of_the_revision_but_are_pointed_out():
+    new, old = counts([0.02] * 20, unauthenticated=500), counts([0.02] * 500)
+    assert reason(new, old) is None
+    (notice,) = cautions("r2", new, old, Analysis())
+    assert (notice.reason, "500 of its 520" in notice.message) == ("CallersUnauthenticated", True)
+    assert cautions("r2", new, new, Analysis()) == []
+    assert reason(counts(error=20, unauthenticated=5000), old), "nor do they hide its failures"
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "worse"),
+    [
+        ({"seconds": [0.2] * 20, "left": [0.001] * 200}, {"seconds": [0.2] * 200}, False),
+        ({"seconds": [0.2] * 20, "left": [0.19] * 200}, {"seconds": [0.2] * 200}, False),
+        ({"left": [2] * 20}, {"seconds": [0.2] * 200}, True),
+        ({"seconds": [0.2] * 50, "left": [2] * 50}, {"seconds": [0.2] * 200, "left": [2] * 200}, False),
+        ({"left": [2] * 20}, {}, False),
+    ],
+    ids=["a deadline that no revision meets", "a tight one", "a hang", "the old one hangs too", "no measure"],
+)
+def test_a_caller_that_gives_up_counts_only_if_the_old_revision_would_have_answered(new, old, worse):
+    assert reason(counts(**new), counts(**old)) == ("ErrorRateIncreased" if worse else None)

@@ -14,40 +14,75 @@ from collections.abc import Iterable, Mapping
 from prometheus_client.parser import text_string_to_metric_families
 
 from quantfleet_api.llm_server import ENGINE_STARTS_METRIC, TOKEN_LATENCY_METRIC
-from quantfleet_api.server import DURATION_METRIC, REQUESTS_METRIC
+from quantfleet_api.server import (
+    ABANDONED_METRIC,
+    CLASS_SIGNAL,
+    DURATION_METRIC,
+    EXPECTED_METRIC,
+    JUDGED_OUTCOMES,
+    OBSERVED_METRIC,
+    REQUESTS_METRIC,
+)
 from quantfleet_api.spec.serving import Analysis
-from quantfleet_operator.plan.reasons import Reason
+from quantfleet_operator.plan.reasons import Event, Reason
+from quantfleet_operator.plan.rollouts import answer_shift
+from quantfleet_operator.plan.rollouts.contract import Notice
 
 Counts = Mapping[str, float]
-"""Requests by outcome, and successful ones by `le:BOUND`, as the histogram counts them.
-A language model has its tokens by `token-le:BOUND` instead, so it is never timed against another kind."""
+"""Requests by outcome, and the rest under these prefixes."""
 
-_OUTCOMES = ("success", "invalid", "rejected", "error")
 _BUCKET = "le:"
+"""Successful requests, as the histogram counts them."""
 _TOKEN_BUCKET = "token-le:"
+_WHOLE_BUCKET = "whole-le:"
+"""A language model has its tokens and its requests apart, so it is never timed against another kind."""
+_LEFT_BUCKET = "left-le:"
+"""Requests that their callers gave up on."""
+_CLASS = "class:"
+_GATE_CLASS = "gate:"
+"""Not a counter: the artifact's own distribution."""
+
+_MOST_COUNTS = 512
+"""A pod is a tenant's, and its counts go into the ledger."""
+_SHIFT_FIELD = "serving.rollout.analysis.maxAnswerShiftPoints"
 _Z = 3.0
 _QUANTILE = 0.9
+_PATIENT_QUANTILE = 0.99
 _NOISE_SECONDS = 0.005
 """Two nodes differ by this much for the same work."""
 
 
 def parse(page: str) -> Counts | None:
     counts: dict[str, float] = {}
-    by_token = ENGINE_STARTS_METRIC in page
-    latency, bucket = (TOKEN_LATENCY_METRIC, _TOKEN_BUCKET) if by_token else (DURATION_METRIC, _BUCKET)
-    lines = "\n".join(line for line in page.splitlines() if line.startswith((REQUESTS_METRIC, latency)))
+    by_token = f"\n{ENGINE_STARTS_METRIC}" in f"\n{page}"
+    histograms = {
+        f"{DURATION_METRIC}_bucket": _WHOLE_BUCKET if by_token else _BUCKET,
+        f"{TOKEN_LATENCY_METRIC}_bucket": _TOKEN_BUCKET,
+        f"{ABANDONED_METRIC}_bucket": _LEFT_BUCKET,
+    }
+    classes = {OBSERVED_METRIC: _CLASS, EXPECTED_METRIC: _GATE_CLASS}
+    lines = "\n".join(
+        line
+        for line in page.split("\n")
+        if line.startswith((REQUESTS_METRIC, *histograms))
+        or (line.startswith((*classes,)) and f'signal="{CLASS_SIGNAL}"' in line)
+    )
     try:
         for sample in (s for family in text_string_to_metric_families(lines) for s in family.samples):
             if sample.name == REQUESTS_METRIC:
                 key = sample.labels["outcome"]
-            elif sample.name == f"{latency}_bucket":
-                key = f"{bucket}{float(sample.labels['le'])}"
+            elif sample.name in histograms:
+                key = f"{histograms[sample.name]}{float(sample.labels['le'])}"
+            elif sample.name in classes:
+                key = classes[sample.name] + sample.labels["bin"]
             else:
                 continue
-            counts[key] = counts.get(key, 0) + max(int(sample.value), 0)
+            if not abs(sample.value) < 2**53:
+                return None
+            counts[key[:64]] = counts.get(key[:64], 0) + max(round(sample.value, 3), 0)
     except (ValueError, KeyError, IndexError, OverflowError):
         return None
-    return counts or None
+    return counts if 0 < len(counts) <= _MOST_COUNTS else None
 
 
 def total(pods: Iterable[Counts]) -> Counts:
@@ -65,15 +100,19 @@ def baseline(current: Mapping[str, Counts], marks: Mapping[str, Counts], policy:
 
 def _since(counts: Counts, mark: Counts) -> Counts:
     restarted = any(value < mark.get(key, 0) for key, value in counts.items())
-    return counts if restarted else {key: value - mark.get(key, 0) for key, value in counts.items()}
+    if restarted:
+        return counts
+    return {k: value if k.startswith(_GATE_CLASS) else value - mark.get(k, 0) for k, value in counts.items()}
 
 
 def _requests(counts: Counts) -> float:
-    return sum(counts.get(outcome, 0) for outcome in _OUTCOMES)
+    return sum(counts.get(outcome, 0) for outcome in JUDGED_OUTCOMES)
 
 
 def judge(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
     """The reason and the message, if the new revision is worse than the policy allows."""
+    late, late_before = _kept_waiting(new, old, policy)
+    new, old = (total([counts, {"error": more}]) for counts, more in ((new, late), (old, late_before)))
     asked, asked_before = _requests(new), _requests(old)
     if asked < policy.min_requests:
         return None
@@ -83,11 +122,60 @@ def judge(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
     ):
         bad, bad_before = (sum(counts.get(outcome, 0) for outcome in outcomes) for counts in (new, old))
         if 100 * _least_increase(bad, asked, bad_before, asked_before) > allowed:
+            slow = (
+                f" ({late:.0f} by being so slow that the caller gave up)" if late and verb == "failed" else ""
+            )
             return Reason.ERROR_RATE_INCREASED, (
-                f"it {verb} {bad:.0f} of {asked:.0f} requests, against {bad_before:.0f} of "
+                f"it {verb} {bad:.0f} of {asked:.0f} requests{slow}, against {bad_before:.0f} of "
                 f"{asked_before:.0f} before; serving.rollout.analysis.{field} is {allowed:g}"
             )
+    limit, shift = policy.max_answer_shift_points, _shift(new, old)
+    if limit is not None and shift and shift.unexplained > limit:
+        return Reason.ANSWERS_SHIFTED, f"{shift}; {_SHIFT_FIELD} is {limit:g}"
     return _judge_latency(new, old, _BUCKET, policy) or _judge_latency(new, old, _TOKEN_BUCKET, policy)
+
+
+def cautions(revision: str, new: Counts, old: Counts, policy: Analysis) -> list[Notice]:
+    """What does not stop a rollout, and yet someone should know of."""
+    found = []
+    shift, asked = _shift(new, old), _requests(new)
+    if shift and shift.unexplained > 0 and asked >= policy.min_requests:
+        message = f"Revision {revision} goes on, but {shift}. {_SHIFT_FIELD} sets a limit"
+        found.append(Notice(Event.ANSWERS_DIFFER, message, warning=True))
+    elif shift is None and policy.max_answer_shift_points is not None:
+        message = (
+            f"Revision {revision} goes on without {_SHIFT_FIELD}: it or the old one has named no class, "
+            "for want of requests, of classes, or of a server that counts them"
+        )
+        found.append(Notice(Event.ANSWERS_NOT_COMPARED, message, warning=True))
+    if (refused := new.get("unauthenticated", 0)) and not old.get("unauthenticated"):
+        message = (
+            f"Revision {revision} goes on, but {refused:.0f} of its {refused + asked:.0f} requests lacked "
+            "the token of serving.server.tokenSecretRef, and were refused"
+        )
+        found.append(Notice(Event.CALLERS_UNAUTHENTICATED, message, warning=True))
+    return found
+
+
+def _shift(new: Counts, old: Counts) -> answer_shift.Shift | None:
+    return answer_shift.measure(*(_under(c, prefix) for prefix in (_CLASS, _GATE_CLASS) for c in (new, old)))
+
+
+def _kept_waiting(new: Counts, old: Counts, policy: Analysis) -> tuple[float, float]:
+    """Each revision's callers who gave up later than the old one nearly always answers.
+
+    A shorter deadline is the caller's own affair. Without this a revision that hangs would have no failures.
+    """
+    answered = _buckets(old, _BUCKET) or _buckets(old, _WHOLE_BUCKET)
+    if not answered or answered[-1][1] < policy.min_requests:
+        return 0, 0
+    enough = _bound_of(_PATIENT_QUANTILE, answered) + _NOISE_SECONDS
+
+    def later(counts: Counts) -> float:
+        left = _buckets(counts, _LEFT_BUCKET)
+        return next((max(left[-1][1] - count, 0) for bound, count in left if bound >= enough), 0)
+
+    return later(new), later(old)
 
 
 def _interval(hits: float, trials: float) -> tuple[float, float, float]:
@@ -108,7 +196,15 @@ def _least_increase(hits: float, trials: float, hits_before: float, trials_befor
 
 
 def _buckets(counts: Counts, bucket: str) -> list[tuple[float, float]]:
-    return sorted((float(k.removeprefix(bucket)), v) for k, v in counts.items() if k.startswith(bucket))
+    return sorted((float(bound), count) for bound, count in _under(counts, bucket).items())
+
+
+def _under(counts: Counts, prefix: str) -> Counts:
+    return {key.removeprefix(prefix): count for key, count in counts.items() if key.startswith(prefix)}
+
+
+def _bound_of(quantile: float, buckets: list[tuple[float, float]]) -> float:
+    return next(bound for bound, count in buckets if count >= quantile * buckets[-1][1])
 
 
 def _judge_latency(after: Counts, before: Counts, bucket: str, policy: Analysis) -> tuple[str, str] | None:
@@ -123,7 +219,7 @@ def _judge_latency(after: Counts, before: Counts, bucket: str, policy: Analysis)
     )
     if min(trials, trials_before) < policy.min_requests:
         return None
-    usual = next(bound for bound, count in old if count >= _QUANTILE * old[-1][1])
+    usual = _bound_of(_QUANTILE, old)
     allowed = max(usual * policy.max_latency_ratio, usual + _NOISE_SECONDS)
     limit, within = next(((bound, count) for bound, count in new if bound >= allowed), new[-1])
     answered = new[-1][1]

@@ -90,6 +90,8 @@ def examine(
     if outcome in ("Widened", "Complete") and not measured:
         blind = f"The metrics of revision {name} cannot be read on port {HTTP_PORT}; going on without them"
         notices.append(Notice(Event.METRICS_UNREACHABLE, blind, warning=True))
+    if outcome in ("Widened", "Complete") and after:
+        notices += analysis.cautions(name, analysis.total(after.values()), usual, policy.analysis)
     if outcome == "Widened":
         count = width(memory.progress.percent, new.group.size)
         notices.append(
