@@ -32,13 +32,22 @@ STORE_WRITE_AUDIENCE = "store.quantfleet.dev/write"
 STORE_TOKEN_HEADER = "X-QuantFleet-Token"
 """Carries the token through the API server's proxy, which keeps `Authorization` for itself."""
 
+SIGNING_KEY = "cosign.key"
+SIGNING_PASSWORD = "cosign.password"
+"""The keys of the signing Secret, which only the sign stage mounts."""
+
 _TERMINATION_BYTES = 4000
 """Kubernetes cuts the start off a termination message over 4 KiB."""
 
 _LONGEST_URI = 200
 
-Stage = Literal["prepare", "calibrate", "quantize", "import"]
+Stage = Literal["prepare", "calibrate", "quantize", "import", "sign"]
 BUILD_STAGES: tuple[Stage, ...] = ("prepare", "calibrate", "quantize")
+
+
+def signature_tag(digest: str) -> str:
+    """Where cosign keeps an artifact's signatures, in the same repository."""
+    return f"{digest.replace(':', '-')}.sig"
 
 
 class JobRequest(Record):
@@ -57,6 +66,10 @@ class JobRequest(Record):
     """The artifacts of the kept revisions. Going back to one needs no comparison."""
     baseline_repository: str | None = None
     """Where that artifact is, if not in `repository`: the folder of the CLI's --baseline."""
+    signing_secret: str | None = None
+    """For the sign stage: the name of the mounted Secret."""
+    trusted_keys: list[str] | None = None
+    """For the import stage: public keys in PEM, of which one must have signed the artifact."""
 
 
 class GateFigures(Record):

@@ -87,6 +87,13 @@ store:
   nodeSelector: {}
   tolerations: []
 
+signing:
+  # A Secret of this name in each model's namespace, with cosign.key and cosign.password.
+  # Every artifact that passes its gate is then signed before it rolls out.
+  secretName: ""
+  # Public keys, each the text of a cosign.pub. Imports and servers then refuse what none of them has signed.
+  trustedKeys: []
+
 crd:
   # Turn it off for a second release in one cluster, or where another tool applies the CRD.
   install: true

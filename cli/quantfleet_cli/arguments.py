@@ -136,7 +136,9 @@ def _cluster_commands(add: _AddCommand) -> None:
 
     logs = about_a_model("logs", "cluster.logs:logs", "print the logs of a model's build or servers")
     logs.add_argument("-f", "--follow", action="store_true", help="keep printing")
-    logs.add_argument("--stage", help="prepare, calibrate, quantize, import or serve (default: the latest)")
+    logs.add_argument(
+        "--stage", help="prepare, calibrate, quantize, sign, import or serve (default: the last)"
+    )
     logs.add_argument("--tail", type=int, default=-1, metavar="N", help="only each pod's last N lines")
 
     report = about_a_model("report", "cluster.artifacts:report", "save the latest build's HTML report")

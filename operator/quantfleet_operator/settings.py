@@ -29,6 +29,10 @@ class Settings(Record):
     store_bundled: bool = True
     store_secret: str | None = None
     """For the user's own registry: a dockerconfigjson Secret of this name in each model's namespace."""
+    signing_secret: str | None = None
+    """A Secret of this name in each model's namespace holds the key that signs what passes its gate."""
+    trusted_keys: list[str] = Field(default_factory=list)
+    """Public keys in PEM. With any, imports and servers refuse an artifact that none has signed."""
     simulate_npus: bool = False
     serving_priority_class: str | None = None
     """Keeps other pods from taking an NPU that a rollout has just freed."""

@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from hack.host import ROOT
 from quantfleet_api.crd import crd
+from quantfleet_api.server import EXPECTED_METRIC, OBSERVED_METRIC
 from quantfleet_operator.control.metrics_page import MetricsPage
 from quantfleet_operator.main import load_settings
 from tests.support.build_world import BuildWorld
@@ -161,6 +162,7 @@ def test_alerts_use_only_metrics_that_exist():
         re.findall(r"quantfleet_\w+", json.dumps(one(rendered(EVERYTHING), "PrometheusRule")))
     )
     families = text_string_to_metric_families(MetricsPage().render([]).decode())
+    metrics_in_rules -= {OBSERVED_METRIC, EXPECTED_METRIC}  # A server's.
     assert {name.removesuffix("_total") for name in metrics_in_rules} <= {family.name for family in families}
 
 
@@ -203,3 +205,68 @@ def test_alerts_fire_for_a_model_that_went_down_and_not_for_one_that_is_starting
     command = [program("promtool"), "test", "rules", tmp_path / "test.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_drift_alerts_fire_for_a_lasting_shift_and_not_for_chance(tmp_path):
+    def signal(model, of, each_minute, rows):
+        labels = f'namespace="a",model="{model}",revision="r",of="{of}",signal="s"'
+        return [
+            {"series": f'quantfleet_{name}{{{labels},bin="{index}",pod="{pod}"}}', "values": values}
+            for index, (rate, count) in enumerate(zip(each_minute, rows, strict=True))
+            for name, values in (("observed_total", f"0+{rate}x40"), ("expected_rows", f"{count}x40"))
+            for pod in "pq"
+            if count is not None or name == "observed_total"
+        ]
+
+    inputs = [
+        {"series": "quantfleet_operator_leader", "values": "1x40"},
+        *signal("dark", "inputs", (90, 5, 5), (0, 100, 100)),
+        *signal("one-class", "answers", (100, 0), (250, 250)),
+        *signal("alike", "inputs", (45, 55), (100, 100)),
+        *signal("quiet", "inputs", (0.5, 0), (0, 200)),
+        *signal("idle", "inputs", (0, 0), (100, 100)),
+        *signal("few-rows", "inputs", (90, 10), (4, 4)),
+        *signal("old-artifact", "answers", (100, 0), (None, None)),
+    ]
+    firing = 'count by (alertname, model) (ALERTS{alertstate="firing"})'
+    expected = [
+        {"labels": '{alertname="QuantFleetInputDrift",model="dark"}', "value": 1},
+        {"labels": '{alertname="QuantFleetAnswerDrift",model="one-class"}', "value": 1},
+    ]
+    checks = [
+        {"expr": firing, "eval_time": "10m", "exp_samples": []},
+        {"expr": firing, "eval_time": "35m", "exp_samples": expected},
+    ]
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    rules = CHART / "files/alerts.yaml"
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(rules)], "tests": [test]}))
+    for arguments in (("check", "rules", rules), ("test", "rules", tmp_path / "test.yaml")):
+        result = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+
+PUBLIC_KEY = "-----BEGIN PUBLIC KEY-----\nMFkwEwYH\nKoZI+j0/==\n-----END PUBLIC KEY-----"
+
+
+def test_a_trusted_key_is_the_same_however_it_was_saved(tmp_path):
+    saved = [
+        PUBLIC_KEY + "\n",
+        PUBLIC_KEY.replace("\n", "\r\n"),
+        "\ufeff" + PUBLIC_KEY.replace("\n", " \n  "),
+    ]
+    settings = settings_in(rendered({"signing": {"secretName": "key", "trustedKeys": saved}}), tmp_path)
+    assert (settings.signing_secret, settings.trusted_keys) == ("key", [PUBLIC_KEY] * 3)
+    # As after `helm upgrade --reuse-values` from a release that had no such section.
+    assert settings_in(rendered({"signing": None}), tmp_path).trusted_keys == []
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"signing": {"trustedKeys": [PUBLIC_KEY, "cosign.pub"]}}, "trustedKeys[1] is not one public key"),
+        ({"signing": {"trustedKeys": [PUBLIC_KEY.replace("PUBLIC", "PRIVATE")]}}, "not one public key"),
+        ({"signing": {"secretName": "s"}, "store": {"url": "oci://r/m", "secretName": "s"}}, "must differ"),
+    ],
+)
+def test_signing_values_that_cannot_work_are_refused(values, complaint):
+    assert complaint in template(values).stderr

@@ -12,7 +12,7 @@ import requests
 from hack.host import wait_for
 from quantfleet_api.crd import crd_yaml
 from quantfleet_api.failures import Cause
-from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE
+from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE, signature_tag
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.manifest import describe, digest_of
 from tests.support.folders import FILES, contents, damage, refusal, write
@@ -160,6 +160,9 @@ def test_cleanup_drops_what_no_model_needs_and_never_during_a_push(control_plane
     with bundled_store(control_plane, tmp_path, "2s") as store:
         client, other = store.client(known), store.client(unknown)
         client.push(kept, "kept")
+        signature = client.push(
+            write(tmp_path / "signature", {"by": b"a key"}), signature_tag(describe(kept).digest)
+        )
         client.push(write(tmp_path / "old", {"model": b"old", "task": b"shared"}), "old")
         other.push(write(tmp_path / "lost", {"model": b"its status is lost"}), "lost")
 
@@ -173,6 +176,7 @@ def test_cleanup_drops_what_no_model_needs_and_never_during_a_push(control_plane
 
         wait_for("the old model to be dropped", lambda: not store.holds(b"old"))
         assert client.resolve("old") is None
+        assert client.resolve(signature_tag(describe(kept).digest)) == signature
         for reader, tag in ((client, "kept"), (client, "slow"), (other, "lost")):
             reader.pull(tag, tmp_path / f"{tag}-again")
             assert contents(tmp_path / f"{tag}-again") == contents(tmp_path / tag)

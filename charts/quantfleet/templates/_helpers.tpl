@@ -62,6 +62,23 @@ storeBundled: {{ not .Values.store.url }}
 {{- with .Values.store.secretName }}
 storeSecret: {{ . | quote }}
 {{- end }}
+{{- with (.Values.signing).secretName }}
+{{- if eq . $.Values.store.secretName }}
+{{- fail "signing.secretName must differ from store.secretName, which every Job and server mounts" }}
+{{- end }}
+signingSecret: {{ . | quote }}
+{{- end }}
+{{- with (.Values.signing).trustedKeys }}
+trustedKeys:
+  {{- range $index, $key := . }}
+  {{- /* However a key was saved, it is the same key, and must not make every model a new revision. */}}
+  {{- $pem := regexReplaceAll "\\s*\n\\s*" (trimPrefix "\ufeff" $key | trim) "\n" }}
+  {{- if not (regexMatch "^-----BEGIN PUBLIC KEY-----\n[A-Za-z0-9+/=\n]+\n-----END PUBLIC KEY-----$" $pem) }}
+  {{- fail (printf "signing.trustedKeys[%d] is not one public key; give the text of a cosign.pub, as with --set-file" $index) }}
+  {{- end }}
+  - {{ toJson $pem }}
+  {{- end }}
+{{- end }}
 simulateNpus: {{ .Values.simulateNPUs }}
 {{- with include "quantfleet.priorityClass" . }}
 servingPriorityClass: {{ . | quote }}

@@ -20,7 +20,7 @@ from quantfleet_cli.cluster.printing import print_data
 from quantfleet_cli.cluster.status import holds, status_of
 from quantfleet_operator.kube.naming import model_label
 from quantfleet_runtime.core.artifact import INFO, REPORT, REPORT_PAGE, read_info, require_servable
-from quantfleet_runtime.store import Store, open_store
+from quantfleet_runtime.store import Store, open_store, signatures
 from quantfleet_runtime.store.registry import Registry
 
 
@@ -73,7 +73,9 @@ def promote(args: Namespace) -> None:
         require_servable(info, simulate=True)
         # Tagged, because registries drop untagged manifests.
         tag = revision.artifact.replace(":", "-")[:19]
-        digest = store.copy(revision.artifact, open_store(location, plain_http=plain_http), tag)
+        destination = open_store(location, plain_http=plain_http)
+        digest = store.copy(revision.artifact, destination, tag)
+        signatures.copy(store, digest, destination)
     if info.summary.simulation_only:
         _warn("the artifact was built for simulation only; a cluster without simulateNPUs will refuse it")
     artifact: dict[str, Any] = {"uri": f"{location}@{digest}"}

@@ -42,12 +42,18 @@ def _build_notices(desired: Desired, old_ledger: str | None) -> list[Notice]:
     if desired.build is None:
         return []
     build = desired.build.build
-    if not (build.summary or build.setback) or build in read_ledger(old_ledger).builds:
+    if not (build.summary or build.setback) or build in (known := read_ledger(old_ledger).builds):
         return []
     if build.setback:
-        outcome = "gate_failed" if build.summary else "retried" if build.setback.retry_at else "failed"
+        refused = build.summary and not build.passed
+        outcome = "gate_failed" if refused else "retried" if build.setback.retry_at else "failed"
         metrics.BUILDS.labels(outcome).inc()
         return [Notice(build.setback.reason, desired.build.message, warning=True)]
+    if any(
+        old.passed and (old.id, old.digest, old.baseline) == (build.id, build.digest, build.baseline)
+        for old in known
+    ):
+        return []  # Only its signing has moved on.
     assert build.summary
     metrics.BUILDS.labels("passed").inc()
     gate = build.summary.gate

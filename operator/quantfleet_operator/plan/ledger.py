@@ -46,6 +46,14 @@ class Build(Record):
     """The artifact that was serving when the verdict's Job started, or empty if none was. Unset for an
     import, and for a verdict from a release that compared nothing."""
     setback: Setback | None = None
+    signed_with: str | None = None
+    """The Secret whose key signed the artifact."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether the gate let the artifact through. Its signing may yet have a setback."""
+        refused = self.setback is not None and self.setback.reason == Cause.GATE_FAILED.value
+        return bool(self.digest and self.summary and self.summary.gate.passed) and not refused
 
 
 class Ledger(Record):

@@ -122,7 +122,7 @@ def _plan_serving(
 ) -> ServingPlan:
     inputs = ServingInputs(
         model=model,
-        artifact=gated_artifact(build.build),
+        artifact=gated_artifact(build.build) if build.state == "Built" else None,
         settings=settings,
         workloads=observed.workloads,
         pods=observed.pods,

@@ -11,6 +11,7 @@ from typing import Any
 
 import aiohttp
 
+from quantfleet_api.jobs import signature_tag
 from quantfleet_operator.store.disk import RegistryDisk
 from quantfleet_operator.store.pushes import Pushes
 
@@ -62,4 +63,6 @@ class Cleanup:
         for status in statuses:
             for digest in status.get("keptDigests", ()):
                 self._disk.mark_needed(namespace, digest)
+                if signature := self._disk.tagged(namespace, signature_tag(digest)):
+                    self._disk.mark_needed(namespace, signature)
         return all(status.get("observedGeneration", -1) >= 0 for status in statuses)

@@ -57,6 +57,13 @@ class RegistryDisk:
             with suppress(OSError):
                 link.touch()
 
+    def tagged(self, repository: str, tag: str) -> str | None:
+        link = self._root / "repositories" / repository / "_manifests/tags" / tag / "current/link"
+        try:
+            return link.read_text()
+        except OSError:
+            return None
+
     def discard_blob(self, digest: str) -> None:
         """The registry never overwrites a blob, so a corrupt one must go before a push can mend it."""
         shutil.rmtree(self._blob(digest.removeprefix("sha256:")), ignore_errors=True)

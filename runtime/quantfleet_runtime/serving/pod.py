@@ -61,4 +61,6 @@ def pull(config: ServerConfig, artifact: Path) -> None:
     # The volume outlives a killed container, so a new name for each start would fill it.
     shutil.rmtree(artifact, ignore_errors=True)
     cache = Path(config.cache_dir) if config.cache_dir else None
-    pull_artifact(config.repository, config.digest, artifact, Path(STORE_CREDENTIALS), cache)
+    pull_artifact(
+        config.repository, config.digest, artifact, Path(STORE_CREDENTIALS), cache, config.trusted_keys or ()
+    )

@@ -1,16 +1,22 @@
 """Takes in what another cluster built, if it is fit to serve here."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import Spec
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.artifact import INFO, ArtifactInfo, read_info, require_servable
-from quantfleet_runtime.store import open_store, split_reference
+from quantfleet_runtime.store import Store, open_store, signatures, split_reference
 from quantfleet_runtime.store.manifest import describe
 
+log = logging.getLogger(__name__)
 
-def import_artifact(spec: Spec, simulate: bool, access: Access, output: Path) -> tuple[str, ArtifactInfo]:
+
+def import_artifact(
+    spec: Spec, simulate: bool, access: Access, output: Path, store: Store, trusted_keys: Sequence[str]
+) -> tuple[str, ArtifactInfo]:
     source = spec.artifact
     if source is None:
         raise Failure(Cause.INVALID_SPEC, "spec.artifact is not set, so there is nothing to import")
@@ -21,6 +27,8 @@ def import_artifact(spec: Spec, simulate: bool, access: Access, output: Path) ->
     try:
         origin = open_store(location, secret, plain_http=source.plain_http)
         origin.pull(digest, output, only={INFO})
+        if trusted_keys:
+            signatures.require_signed(origin, digest, trusted_keys)
         info = read_info(output)
         require_servable(info, simulate=simulate)
         if info.target != spec.target:
@@ -34,4 +42,11 @@ def import_artifact(spec: Spec, simulate: bool, access: Access, output: Path) ->
             raise Failure(Cause.ARTIFACT_REFUSED, "it was repacked; copy it with `quantfleet promote`")
     except Failure as failure:
         raise Failure(failure.cause, f"artifact: {failure}") from failure
+    store.push(output, f"imported-{digest.removeprefix('sha256:')}")
+    try:
+        signatures.copy(origin, digest, store)
+    except Failure as failure:
+        if trusted_keys:
+            raise
+        log.warning("Signatures, if the artifact has any, were not copied: %s", failure)
     return digest, info

@@ -11,11 +11,11 @@ from quantfleet_api.jobs import FORMAT_VERSION, JobRequest, Stage, StageResult
 from quantfleet_api.profiles import PROFILES
 from quantfleet_api.spec.root import BuildSpec, RngdSpec, Spec
 from quantfleet_runtime.core.access import Access
-from quantfleet_runtime.core.artifact import read_info
+from quantfleet_runtime.core.artifact import INFO, read_info, require_servable
 from quantfleet_runtime.core.full_disk import is_full_disk
 from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.stages.graph import GraphStages
-from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store import open_store, signatures
 from quantfleet_runtime.store.cache import StoreCache, cache_tag
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.base import Stages
@@ -71,9 +71,21 @@ def _import(run: Run) -> StageResult:
     from quantfleet_runtime.stages.importing import import_artifact
 
     spec, output = run.spec(Spec), run.new_folder("output")
-    digest, info = import_artifact(spec, run.request.simulate, run.access, output)
-    run.cache.store.push(output, f"imported-{digest.removeprefix('sha256:')}")
+    keys = run.request.trusted_keys or ()
+    digest, info = import_artifact(spec, run.request.simulate, run.access, output, run.cache.store, keys)
     return StageResult(digest=digest, summary=info.summary)
+
+
+def _sign(run: Run) -> StageResult:
+    """Of the artifact it reads only the verdict, so nothing of the model's runs beside the key."""
+    assert run.access.mounts
+    assert run.request.signing_secret
+    digest, folder = run.request.inputs["quantize"], run.new_folder("verdict")
+    run.cache.store.pull(digest, folder, only={INFO})
+    require_servable(read_info(folder), simulate=True)
+    signatures.sign(run.cache.store, digest, run.access.mounts / "secret" / run.request.signing_secret)
+    log.info("Signed %s", digest)
+    return StageResult(digest=digest)
 
 
 _STAGES: dict[Stage, Callable[[Run], StageResult]] = {
@@ -81,6 +93,7 @@ _STAGES: dict[Stage, Callable[[Run], StageResult]] = {
     "calibrate": lambda run: StageResult(digest=_stages(run).calibrate(run)),
     "quantize": _quantize,
     "import": _import,
+    "sign": _sign,
 }
 
 

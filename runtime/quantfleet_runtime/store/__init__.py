@@ -1,10 +1,12 @@
 """Artifacts as OCI artifacts, in a registry or in a layout folder."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.store import signatures
 from quantfleet_runtime.store.base import Store
 from quantfleet_runtime.store.layout import Layout
 
@@ -48,20 +50,32 @@ def pull_reference(uri: str, folder: Path, credentials: Path | None, plain_http:
 
 
 def pull_artifact(
-    repository: str, digest: str, folder: Path, credentials: Path | None, cache_dir: Path | None
+    repository: str,
+    digest: str,
+    folder: Path,
+    credentials: Path | None,
+    cache_dir: Path | None,
+    trusted_keys: Sequence[str] = (),
 ) -> None:
     """With the artifact whole in `cache_dir`, the store is not contacted. A broken cache is only slower."""
     cache = Layout(cache_dir) if cache_dir else None
     if cache:
         with suppress(Failure, OSError):
+            if trusted_keys:
+                signatures.require_signed(cache, digest, trusted_keys)
             cache.pull(digest, folder)
             log.info("Read %s from the node's cache", digest)
             return
-    open_store(repository, credentials).pull(digest, folder)
+    store = open_store(repository, credentials)
+    if trusted_keys:
+        signatures.require_signed(store, digest, trusted_keys)
+    store.pull(digest, folder)
     log.info("Downloaded %s", digest)
     if cache:
         try:
             cache.forget_unused(CACHE_SECONDS)
             cache.push(folder, None, overwrite=True)
-        except OSError as error:
+            if trusted_keys:
+                signatures.copy(store, digest, cache)
+        except (Failure, OSError) as error:
             log.warning("Cannot write to the node's cache: %s", error)

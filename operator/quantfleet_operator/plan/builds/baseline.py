@@ -37,7 +37,7 @@ def outdated(build: Build, spec: Spec, artifacts: Served) -> bool:
     """Whether the verdict rests on a comparison with something other than what serves now."""
     if build.summary is None or build.baseline in (None, artifacts.now):
         return False
-    if build.setback:  # Only a comparison that was made, and that had a limit, can have refused it.
+    if not build.passed:  # Only a comparison that was made, and that had a limit, can have refused it.
         return bool(build.baseline and spec.gate.baseline)
     # What has served is not judged again, so that the user can always go back to it.
     return bool(artifacts.now) and build.digest not in (artifacts.now, *artifacts.before)

@@ -74,7 +74,9 @@ def stage_job(
         spec=model.spec.build_fields(),
         simulate=simulated(model.spec, settings),
         repository=settings.repository(model.metadata.namespace),
-        inputs=build.stages,
+        inputs={"quantize": build.digest} if stage == "sign" and build.digest else build.stages,
+        signing_secret=settings.signing_secret if stage == "sign" else None,
+        trusted_keys=settings.trusted_keys or None if stage == "import" else None,
         baseline=against.now or None,
         served_before=[digest for digest in against.before if digest != against.now] or None,
     )
@@ -126,7 +128,8 @@ def _environment(settings: Settings, chosen: list[KubeObject], request: JobReque
 def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
     volumes = [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=True)]
     mounts: list[KubeObject] = [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)]
-    for index, (kind, name) in enumerate(_mounted_objects(spec, stage)):
+    signing = [("secret", settings.signing_secret)] if stage == "sign" and settings.signing_secret else []
+    for index, (kind, name) in enumerate(signing or mounted_objects(spec, stage)):
         volume = f"{kind}-{index}"
         volumes.append({"name": volume, **_volume_source(kind, name)})
         mounts.append({"name": volume, "mountPath": f"{MOUNT_ROOT}/{kind}/{name}", "readOnly": True})
@@ -155,7 +158,7 @@ def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
     return {"metadata": {}, "spec": pod}
 
 
-def _mounted_objects(spec: Spec, stage: Stage) -> list[tuple[str, str]]:
+def mounted_objects(spec: Spec, stage: Stage) -> list[tuple[str, str]]:
     """Only a build's first stage reads sources, so the others get neither data nor credentials."""
     if spec.artifact:
         return [("secret", spec.artifact.secret_ref.name)] if spec.artifact.secret_ref else []

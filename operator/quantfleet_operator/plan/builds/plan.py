@@ -15,6 +15,7 @@ from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.builds.baseline import Served, outdated
 from quantfleet_operator.plan.builds.diagnosis import POD_LAG_SECONDS, Problem, blocker_of, outcome_of
 from quantfleet_operator.plan.builds.job import TEMPLATE_ANNOTATION, job_name, options_hash, stage_job
+from quantfleet_operator.plan.builds.signing import awaits_signature, key_exposure
 from quantfleet_operator.plan.ledger import Build, Setback
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact
@@ -35,6 +36,7 @@ _PHASES: dict[Stage, Phase] = {
     "calibrate": "Calibrating",
     "quantize": "Quantizing",
     "import": "Importing",
+    "sign": "Signing",
 }
 
 
@@ -85,11 +87,14 @@ def slow_starter(jobs: Sequence[KubeObject], pods: Sequence[KubeObject], now: fl
 
 
 def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
-    if outdated(build, inputs.model.spec, inputs.served):
+    spec = inputs.model.spec
+    if exposure := key_exposure(spec, inputs.settings):
+        return BuildPlan(build, "Failed", "Failed", Cause.INVALID_SPEC.value, exposure, troubled=True)
+    if outdated(build, spec, inputs.served):
         build = _next_attempt(build, build.retries)
-    if gated_artifact(build):
-        return BuildPlan(build, "Built")
-    stage = next(stage for stage in stages_of(inputs.model.spec) if stage not in build.stages)
+    if build.passed and not awaits_signature(build, spec, inputs.settings):
+        return BuildPlan(build.model_copy(update={"setback": None}) if build.setback else build, "Built")
+    stage: Stage = "sign" if build.passed else next(s for s in stages_of(spec) if s not in build.stages)
     if build.setback:
         return _after_setback(build, build.setback, stage, inputs)
     name = job_name(inputs.model, build, stage)
@@ -106,6 +111,8 @@ def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
         return replace(_running(build, stage, name), follows_pod=True, wake_after=POD_LAG_SECONDS / 3)
     if isinstance(outcome, Problem):
         return plan_build(_with_problem(build, outcome, job, inputs), inputs)
+    if stage == "sign":
+        return plan_build(_with_signature(build, job, inputs), inputs)
     advanced = _with_result(build, stage, outcome, job, inputs)
     if outdated(advanced, inputs.model.spec, inputs.served):
         advanced = _next_attempt(build, build.retries)  # From `build`, which still has the earlier stages.
@@ -114,6 +121,13 @@ def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
 
 def _next_attempt(build: Build, retries: int) -> Build:
     return Build(id=build.id, attempt=build.attempt + 1, retries=retries, stages=build.stages)
+
+
+def _with_signature(build: Build, job: KubeObject, inputs: BuildInputs) -> Build:
+    """The next key gets a Job of another name. So does this one, if the Job was made for an earlier key."""
+    current = _job_for(build, "sign", inputs)["metadata"]["annotations"][TEMPLATE_ANNOTATION]
+    signer = inputs.settings.signing_secret if job["template"] == current else None
+    return build.model_copy(update={"attempt": build.attempt + 1, "signed_with": signer})
 
 
 def _job_for(build: Build, stage: Stage, inputs: BuildInputs) -> KubeObject:
@@ -165,7 +179,12 @@ def _after_setback(build: Build, setback: Setback, stage: Stage, inputs: BuildIn
     asked = _retry_token(inputs.model) not in ("", setback.retry_token)
     changed = setback.options not in (None, options_hash(inputs.model.spec))
     if asked or changed or (setback.retry_at is not None and inputs.now >= setback.retry_at):
-        return plan_build(_next_attempt(build, 0 if asked or changed else build.retries + 1), inputs)
+        again = _next_attempt(build, 0 if asked or changed else build.retries + 1)
+        if build.passed:  # Only the signing failed, so the verdict stands.
+            again = build.model_copy(
+                update={"attempt": again.attempt, "retries": again.retries, "setback": None}
+            )
+        return plan_build(again, inputs)
     if setback.retry_at is None:
         return BuildPlan(build, "Failed", "Failed", setback.reason, setback.message, troubled=True)
     message = f"{setback.message} (retry {build.retries + 1} at {timestamp_of(setback.retry_at)})"

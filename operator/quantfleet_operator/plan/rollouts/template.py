@@ -86,6 +86,7 @@ def _container(
         simulate=bool(device) and settings.simulate_npus,
         devices=devices_per_replica(model.spec, artifact.summary),
         cache_dir=_CACHE_MOUNT["mountPath"] if _cache_folder(model, settings) else None,
+        trusted_keys=settings.trusted_keys or None,
         self_check=serving.self_check.as_written(),
         server=serving.server.as_written(),
     )
