@@ -14,8 +14,6 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.core.progress import show_progress
-from quantfleet_runtime.llm_serving import local
-from quantfleet_runtime.serving import server
 
 
 def serve(args: Namespace) -> None:
@@ -32,7 +30,12 @@ def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: 
         raise Failure(
             Cause.INVALID_SPEC, "toolCallParser and reasoningParser apply only to RNGD; remove them"
         )
-    (local if language_model else server).serve(
+    # Each is slow to import, and needs nothing of the other's.
+    if language_model:
+        from quantfleet_runtime.llm_serving.local import serve as run
+    else:
+        from quantfleet_runtime.serving.server import serve as run
+    run(
         folder,
         name=args.name or name,
         revision=digest.removeprefix("sha256:")[:10],

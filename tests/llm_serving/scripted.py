@@ -70,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         engine = self.server.engine
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        engine.headers = self.headers
+        engine.headers, engine.requestline = self.headers, self.requestline
         prompt = request["prompt"]
         if self.path.endswith("/"):  # As FastAPI does.
             self._reply(307, "", location=f"http://{self.headers['host']}{self.path[:-1]}")
@@ -92,6 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _reply(self, status, text, location=None):
         with contextlib.suppress(OSError):
             self.send_response(status)
+            self.send_header("set-cookie", "caller=first")
             if location:
                 self.send_header("location", location)
             self.send_header("content-type", "application/json")

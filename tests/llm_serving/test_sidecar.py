@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import json
 import re
 import socket
 import time
@@ -124,6 +125,20 @@ def test_a_redirect_leads_back_to_the_address_that_the_caller_used(start):
     url = start().wait().url
     answer = requests.post(f"{url}/v1/completions/", json={"prompt": "x"}, allow_redirects=False)
     assert (answer.status_code, answer.headers["location"]) == (307, "/v1/completions")
+
+
+@pytest.mark.parametrize(
+    ("target", "arrives_as"), [("/v1/a%2Fb?c=d%26e", "/v1/a%2Fb?c=d%26e"), ("*x", "/*x"), ("//x", "//x")]
+)
+def test_the_engine_gets_the_callers_request_and_nothing_of_an_earlier_one(engine, start, target, arrives_as):
+    sidecar, body = start({"intervalSeconds": 3600}).wait(), json.dumps({"prompt": "x" * (2 << 20)})
+    with contextlib.closing(http.client.HTTPConnection(*sidecar.address, timeout=30)) as caller:
+        caller.request("POST", target, body, {"X-Name": b"caf\xe9", "Accept-Encoding": "br"})
+        assert len(json.load(caller.getresponse())["choices"][0]["text"]) == 2 << 20
+    assert engine.requestline.split()[1] == arrives_as
+    names = {name.lower() for name in engine.headers}
+    assert names == {"accept-encoding", "connection", "content-length", "host", "x-name"}
+    assert engine.headers["accept-encoding"] == "br"
 
 
 def test_failures_are_counted_wherever_the_engine_hides_them(start):

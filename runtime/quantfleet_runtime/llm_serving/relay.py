@@ -37,15 +37,16 @@ class Relay:
         headers = [header for header in scope["headers"] if header[0] not in _NOT_TO_ENGINE]
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
         try:
-            async with self._engine.request(method, target, headers, body) as answer:
-                await self._start(answer.status, answer.headers)
+            async with self._engine.request(method, target.decode(), headers, body) as answer:
+                await self._start(answer.status, [(k.lower(), v) for k, v in answer.raw_headers])
                 while not self._ended:
-                    chunk = await answer.read_some()
+                    # All that has arrived, so a caller that falls behind catches up in fewer writes.
+                    chunk = await answer.content.readany()
                     self._inspect(chunk)
-                    await self._write(chunk, last=answer.complete)
+                    await self._write(chunk, last=answer.content.at_eof())
+                self.answered = True
         except OSError:
             raise RequestError(Status.UNAVAILABLE, "this replica's engine has stopped; retry") from None
-        self.answered = True
 
     async def refuse(self, error: RequestError) -> None:
         """As far as what has been sent allows. Half a body ends with its connection."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Coroutine
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,6 @@ class Sidecar:
         self._token = BearerToken() if options.token_secret_ref else None
         self._max_bytes = options.max_request_bytes
         metrics.healthy.set_function(lambda: watch.passing)
-
-    def refusal(self, url: bytes) -> None:
-        """No request is refused from its head alone: the model does not compete for this CPU."""
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         if reply := await self._own_reply(scope["path"]):
@@ -164,18 +162,21 @@ def run_sidecar(
         platform = "furiosa_rngd_simulated" if simulate else "furiosa_rngd"
         _log.info("Serving %s (%s) on %s/v1", name, platform, url_of(listener))
 
-    async def run() -> None:
-        engine = Engine(engine_port)
+    async def serve(engine: Engine) -> None:
         watch = Watch(engine, name, read_prompts(artifact), self_check, on_started)
         sidecar = Sidecar(engine, watch, metrics, revision, options)
         waiting = "Waiting for the engine to load the model and pass its self-check"
         http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(options))
-        serving = asyncio.create_task(http.serve([listener]))
+        serving = asyncio.create_task(http.serve(listener))
         guards = [asyncio.create_task(guard()) for guard in (watch.run, supervise) if guard]
         done, _ = await asyncio.wait([serving, *guards], return_when=asyncio.FIRST_COMPLETED)
-        http.should_exit = True
+        http.stop()
         await serving
         for task in done:
             task.result()
+
+    async def run() -> None:
+        async with aclosing(Engine(engine_port)) as engine:
+            await serve(engine)
 
     uvloop.run(run())

@@ -76,16 +76,13 @@ class Watch:
     async def _started(self) -> int | None:
         if await self._engine.get("/health", _PATIENCE_SECONDS) is None:
             return None
-        try:
-            return await asyncio.wait_for(self._identity(), _PATIENCE_SECONDS)
-        except asyncio.TimeoutError:
-            return None
+        return await self._identity(_PATIENCE_SECONDS)
 
-    async def _identity(self) -> int | None:
+    async def _identity(self, seconds: float | None = None) -> int | None:
+        page = await self._engine.get("/v1/models", seconds)
         try:
-            async with self._engine.request("GET", b"/v1/models") as answer:
-                return msgspec.json.decode(await answer.read_all(), type=_Models).data[0].created
-        except (OSError, msgspec.DecodeError):
+            return msgspec.json.decode(page or b"", type=_Models).data[0].created
+        except msgspec.DecodeError:
             return None
 
     async def _outlive(self, started: int) -> None:

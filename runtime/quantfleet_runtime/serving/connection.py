@@ -1,99 +1,129 @@
-"""An HTTP connection, with three things that uvicorn on httptools lacks.
+"""An asyncio protocol in front of uvicorn's, with three things that uvicorn on httptools lacks.
 
 Request heads are bounded in size. A request that offers an upgrade keeps its body: Java's
 HttpClient and `curl --http2` offer HTTP/2, after which the parser takes the body for another protocol.
-And a full queue refuses a request from its head, with no task, which leaves the CPU to the model.
+And a full queue refuses a request with no task, which leaves the CPU to the model.
 """
 
 import asyncio
-from collections.abc import Callable
-from typing import Protocol, cast
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import Any, Literal
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from quantfleet_runtime.serving.asgi import Receive, Send
 
 MAX_HEAD_BYTES = 1 << 16
 
-_ERROR = b'{"error":"the request line and headers are over %d bytes"}' % MAX_HEAD_BYTES
-_REFUSAL = (
-    b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\n"
-    b"content-length: %d\r\nconnection: close\r\n\r\n%s" % (len(_ERROR), _ERROR)
-)
+Application = Callable[[dict[str, Any], Receive, Send], Awaitable[None]]
+Refusal = Callable[[bytes], bytes | None]
+"""Takes a whole request, and gives the whole answer if the application need not see it."""
+
+_TOO_LARGE = b"the request line and headers are over %d bytes" % MAX_HEAD_BYTES
 
 
-class Refusing(Protocol):
-    """What the application must offer."""
+def counting_answers(application: Application) -> Application:
+    async def counted(scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        await application(scope, receive, send)
+        scope["state"]["connection"].unanswered -= 1
 
-    def refusal(self, url: bytes) -> bytes | None: ...
-
-
-class _Parser(httptools.HttpRequestParser):
-    declined_head: Callable[[], bytes]
-
-    def feed_data(self, data: bytes | bytearray | memoryview) -> None:  # type: ignore[override]
-        while data:
-            try:
-                return super().feed_data(data)
-            except httptools.HttpParserUpgrade as offer:
-                if self.get_method() == b"CONNECT":
-                    raise httptools.HttpParserError from None
-                data = self.declined_head() + data[offer.args[0] :]
-        return None
+    return counted
 
 
-class Connection(HttpToolsProtocol):
-    _head_bytes = 0
-    _progressed = False
-    _refused = False
+class Connection(asyncio.Protocol):
+    """Reads ahead of `inner` with a parser of its own, and holds back a head until all of it has arrived."""
+
+    def __init__(self, inner: Callable[..., asyncio.Protocol], refusal: Refusal | None, **given: Any) -> None:
+        self.unanswered = 0
+        self._inner = inner(**given | {"app_state": {"connection": self}})
+        self._refusal = refusal
+        self._parser = httptools.HttpRequestParser(self)
+        self._reading: Literal["head", "body"] | None = None
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._keep_alive = self._paused = False
+        self._held = b""
+        self._buffered = 0
+        """Bytes since a head last ended or a body last grew. Parsers keep all of those, trailers too."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        parser = self.parser = _Parser(self)
-        parser.declined_head = self._head_without_upgrade
-        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's own parser.
-        super().connection_made(transport)
+        self._transport = transport
+        self._inner.connection_made(transport)
 
-    def _head_without_upgrade(self) -> bytes:
-        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-        return b"%s %s HTTP/1.1\r\n%s\r\n" % (self.parser.get_method(), self.url, b"".join(lines))
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._inner.connection_lost(exc)
+        del self._inner, self._parser  # Both refer back to this connection.
+
+    def pause_writing(self) -> None:
+        self._paused = True
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self._inner.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        self._progressed = False
-        super().data_received(data)
-        # Whatever neither ends a head nor belongs to a body stays buffered in the parser.
-        self._head_bytes = 0 if self._progressed else self._head_bytes + len(data)
-        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.transport.write(_REFUSAL)
-            self.transport.close()
+        was_idle = not (self._reading or self.unanswered or self._paused)
+        self._buffered += len(data)
+        data = self._parse(data)
+        data, self._held = self._held + data, b""
+        if self._buffered > MAX_HEAD_BYTES:
+            self._close(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, _TOO_LARGE)
+        if self._transport.is_closing():
+            return
+        if self._reading == "head":  # An unfinished head has no blank line, so it lies after the last one.
+            before, blank, self._held = data.rpartition(b"\r\n\r\n")
+            data = before + blank
+        # Only in the usual case. The application gives the same answer in every other.
+        one_request = was_idle and self.unanswered == 1 and not self._reading and self._keep_alive
+        if one_request and self._refusal and (answer := self._refusal(data)):
+            self.unanswered = 0
+            self._transport.write(answer)
+        elif data:
+            self._inner.data_received(data)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what follows the held bytes, which is `data` unless it offers an upgrade."""
+        while True:
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserError:
+                self._reading = "body"  # Nothing is held back, so that uvicorn answers it.
+            except httptools.HttpParserUpgrade as offer:
+                if self._parser.get_method() != b"CONNECT":
+                    data = self._decline(data[: offer.args[0]]) + data[offer.args[0] :]
+                    continue
+                self._close(HTTPStatus.BAD_REQUEST, b"this server is not a proxy")
+            return data
+
+    def _decline(self, head_end: bytes) -> bytes:
+        """Goes back to just after the request line, and returns the headers without the offer."""
+        kept = b"".join(b"%s: %s\r\n" % header for header in self._headers if header[0].lower() != b"upgrade")
+        self._held = (self._held + head_end).rsplit(b"\r\n", len(self._headers) + 2)[0] + b"\r\n"
+        self.unanswered -= 1
+        self._parser = httptools.HttpRequestParser(self)
+        self._parser.feed_data(b"POST / HTTP/1.1\r\n")
+        return kept + b"\r\n"
+
+    def _close(self, status: HTTPStatus, reason: bytes) -> None:
+        body = b'{"error":"%s"}' % reason
+        head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-length: {len(body)}\r\n".encode()
+        self._transport.write(head + b"content-type: application/json\r\nconnection: close\r\n\r\n" + body)
+        self._transport.close()
+
+    def on_message_begin(self) -> None:
+        self._reading, self._headers = "head", []
+        self.unanswered += 1
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        self._progressed = True
-        if self.parser.should_upgrade():
-            return
-        self._refused = self._refuse()
-        if not self._refused:
-            super().on_headers_complete()
-
-    def _refuse(self) -> bool:
-        """Only in the usual case. The application gives the same answer in every other."""
-        parser = self.parser
-        if (
-            (self.cycle is None or self.cycle.response_complete)
-            and parser.get_method() == b"POST"
-            and parser.should_keep_alive()
-            and parser.get_http_version() == "1.1"
-            and not self.flow.write_paused
-            and (refusal := cast(Refusing, self.config.app).refusal(self.url))
-        ):
-            self.transport.write(refusal)
-            self.on_response_complete()
-            return True
-        return False
-
-    def on_message_complete(self) -> None:
-        if not self._refused and not self.parser.should_upgrade():
-            super().on_message_complete()
+        self._reading, self._buffered = "body", 0
+        self._keep_alive = self._parser.should_keep_alive()
 
     def on_body(self, body: bytes) -> None:
-        self._progressed = True
-        if not self._refused:
-            super().on_body(body)
+        self._buffered = 0
+
+    def on_message_complete(self) -> None:
+        self._reading = None

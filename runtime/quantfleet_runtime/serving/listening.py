@@ -7,15 +7,16 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from types import FrameType
-from typing import Any, Protocol
+from typing import Protocol
 
 import uvicorn
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LINGER_SECONDS
 from quantfleet_runtime.serving.admission import Admission
-from quantfleet_runtime.serving.connection import Connection
+from quantfleet_runtime.serving.connection import Application, Connection, Refusal, counting_answers
 
 _log = logging.getLogger(__name__)
 
@@ -62,46 +63,65 @@ def _allow_every_file() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-class HttpServer(uvicorn.Server):
-    def __init__(self, application: Any, service: Drained, announcement: str, finish_seconds: int) -> None:
-        super().__init__(
-            uvicorn.Config(
-                application,
-                interface="asgi3",
-                http=Connection,
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                log_level="error",
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=finish_seconds,
-            )
+class HttpServer:
+    def __init__(
+        self,
+        application: Application,
+        service: Drained,
+        announcement: str,
+        finish_seconds: int,
+        refusal: Refusal | None = None,
+    ) -> None:
+        config = uvicorn.Config(
+            counting_answers(application),
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=finish_seconds,
         )
+        config.load()
+        config.http_protocol_class = partial(Connection, config.http_protocol_class, refusal)  # type: ignore[assignment]
         _allow_every_file()
+        self._server = uvicorn.Server(config)
         self._service = service
         self._announcement = announcement
         self._signalled_at = 0.0
         self.closing = asyncio.Event()
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if sig == signal.SIGINT:  # A person at a terminal, who waits for nothing the second time.
-            self.force_exit = self.should_exit
-            self.should_exit = True
+    async def serve(self, listener: socket.socket) -> None:
+        serving = asyncio.create_task(self._server.serve([listener]))
+        while not (self._server.started or serving.done()):
+            await asyncio.wait([serving], timeout=0)
+        # In place of uvicorn's own, which would stop it at once.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+        _log.info("%s", self._announcement)
+        while not (self._server.should_exit or self._is_drained() or serving.done()):
+            await asyncio.wait([serving], timeout=0.1)
+        _log.info("Stopping, after %d pending requests", self._service.admission.pending)
+        self.stop()
+        await serving
+
+    def stop(self) -> None:
+        """Takes no more connections, and finishes what is pending."""
+        self._server.should_exit = True
+        self.closing.set()
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT:  # A person at a terminal, who waits for nothing the second time.
+            self._server.force_exit = self._server.should_exit
+            self._server.should_exit = True
         self._signalled_at = self._signalled_at or time.monotonic()
         self._service.draining = True
 
-    async def main_loop(self) -> None:
-        _log.info("%s", self._announcement)
-        await super().main_loop()
-        _log.info("Stopping, after %d pending requests", self._service.admission.pending)
-        self.closing.set()
-
-    async def on_tick(self, counter: int) -> bool:
-        if self._signalled_at:
-            quiet_since = max(self._signalled_at, self._service.admission.last_arrival)
-            if time.monotonic() > min(quiet_since + _QUIET_SECONDS, self._signalled_at + LINGER_SECONDS):
-                return True
-        return await super().on_tick(counter)
+    def _is_drained(self) -> bool:
+        quiet_since = max(self._signalled_at, self._service.admission.last_arrival)
+        deadline = min(quiet_since + _QUIET_SECONDS, self._signalled_at + LINGER_SECONDS)
+        return self._service.draining and time.monotonic() > deadline

@@ -41,15 +41,16 @@ class RestApi:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._revision = (b"quantfleet-revision", service.revision.encode())
-        self._inference_urls = {b"/predict", f"/v2/models/{service.name}/infer".encode()}
+        paths = ("/predict", f"/v2/models/{service.name}/infer")
+        self._inference_lines = tuple(f"POST {path} HTTP/1.1\r\n".encode() for path in paths)
         full = error_reply(overloaded())
         lines = b"".join(b"%s: %s\r\n" % header for header in self._headers(full))
         self._refusal = b"HTTP/1.1 429 Too Many Requests\r\n%s\r\n%s" % (lines, full.body)
 
-    def refusal(self, url: bytes) -> bytes | None:
+    def refusal(self, request: bytes) -> bytes | None:
         """The whole answer to a POST that the queue has no room for, which is counted here."""
         service = self._service
-        if service.admission.has_room() or service.draining or url not in self._inference_urls:
+        if service.admission.has_room() or service.draining or not request.startswith(self._inference_lines):
             return None
         service.metrics.requests["rejected"].inc()
         return self._refusal

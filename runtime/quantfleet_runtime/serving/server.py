@@ -65,7 +65,8 @@ async def _listen(service: Service, listener: socket.socket, grpc_port: int | No
 
         grpc_server, grpc_port = await start_grpc(service, listener.getsockname()[0], grpc_port)
         announcement += f" and {url_of(listener, 'grpc', grpc_port)}"
-    http = HttpServer(RestApi(service), service, announcement, _FINISH_SECONDS)
+    rest = RestApi(service)
+    http = HttpServer(rest, service, announcement, _FINISH_SECONDS, rest.refusal)
 
     async def stop_grpc() -> None:
         await http.closing.wait()
@@ -76,7 +77,7 @@ async def _listen(service: Service, listener: socket.socket, grpc_port: int | No
     gc.freeze()
     stopping = asyncio.create_task(stop_grpc())
     try:
-        await http.serve([listener])
+        await http.serve(listener)
     finally:
         http.closing.set()
         await stopping
