@@ -112,6 +112,7 @@ spec:
                     - QuestionAnswering
                     - ImageClassification
                     - Embedding
+                    - Reranking
                     - Tensors
                     type: string
                     description: What the model does. Inferred from the model when unset.
@@ -135,7 +136,8 @@ spec:
                       maxLength: 1024
                     minItems: 2
                     maxItems: 32768
-                    description: The names of the classes or tags, by index, in place of the model's own.
+                    description: The names of the classes, tags or a regression's outputs, by index, in place of
+                      the model's own.
                   maxLength:
                     type: integer
                     maximum: 131072
@@ -167,6 +169,14 @@ spec:
                     type: boolean
                     description: Whether an Embedding is scaled to length 1. When unset, as sentence-transformers
                       saved it, or not.
+                  prompts:
+                    type: object
+                    additionalProperties:
+                      type: string
+                      maxLength: 4096
+                    maxProperties: 32
+                    description: What an Embedding puts before a text, by name, beside those that sentence-transformers
+                      saved. A request names one, and the gate searches with `query` and `document`.
                   image:
                     type: object
                     properties:
@@ -2196,9 +2206,10 @@ spec:
               fieldPath: .target
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.task) || has(self.model.file)
                 || has(self.model.output) || has(self.model.labels) || has(self.model.maxLength) || has(self.model.stride)
-                || has(self.model.allowNoAnswer) || has(self.model.pooling) || has(self.model.normalize) || has(self.model.image)))
+                || has(self.model.allowNoAnswer) || has(self.model.pooling) || has(self.model.normalize) || has(self.model.prompts)
+                || has(self.model.image)))
               message: RNGD serves only language models that generate text; remove task, file, output, labels, maxLength,
-                stride, allowNoAnswer, pooling, normalize, image
+                stride, allowNoAnswer, pooling, normalize, prompts, image
               fieldPath: .model
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.trustRemoteCode) || has(self.model.allowPickle)))
               message: RNGD reads only safetensors and runs no model's code; remove trustRemoteCode, allowPickle

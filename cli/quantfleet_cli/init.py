@@ -82,6 +82,9 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
     written["model"]["task"] = model.described.task
     _guess_preprocessing(written["model"], model.files)
     given = take_inputs(context(), model)
+    if given.data[-1].could_search:
+        written["gate"]["metric"] = "ndcg"
+        given = take_inputs(context(), model)
 
     def fit_rows(task: Task) -> Splits:
         spare = len(given.data[0].rows)

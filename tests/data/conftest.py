@@ -12,6 +12,10 @@ from quantfleet_runtime.data import read_dataset
 NEEDS = {
     "text": DataNeeds(("text",), ("textPair",), "class", ("NEGATIVE", "POSITIVE")),
     "similarity": DataNeeds(("text",), ("textPair",), "number"),
+    "search": DataNeeds(("text",), ("textPair",), "number", passages="index"),
+    "rerank": DataNeeds(("text", "textPair"), (), "number", passages="candidates"),
+    "topics": DataNeeds(("text",), ("textPair",), "class", ("news", "sport", "local, weather"), several=True),
+    "moods": DataNeeds(("text",), ("textPair",), "number", ("joy", "fear"), several=True),
     "entities": DataNeeds(
         ("tokens",),
         (),
@@ -41,7 +45,9 @@ class Reader:
             needs = replace(needs, label=needs.label or "class", classes=tuple(classes))
         field = fields.pop("field", "gate.data")
         options = {
-            name: fields.pop(name) for name in ("distinct", "slices", "labelled_from") if name in fields
+            name: fields.pop(name)
+            for name in ("distinct", "slices", "labelled_from", "queries")
+            if name in fields
         }
         uri = str(root if isinstance(content, dict) else root / name)
         source = DataSource.model_validate({"uri": uri, **fields}, context=LOCAL)

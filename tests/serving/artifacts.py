@@ -61,7 +61,7 @@ def write(
     return folder
 
 
-def words(folder, task="TextClassification", **options):
+def words(folder, task="TextClassification", settings=None, **options):
     """Adds up each word's logits: "good" is positive and "bad" negative."""
     nodes = [
         helper.make_node("Gather", ["table", "input_ids"], ["each"]),
@@ -76,6 +76,7 @@ def words(folder, task="TextClassification", **options):
     used, labels, sample = {
         "TextClassification": (["logits"], ["negative", "positive"], {"text": "good film"}),
         "TokenClassification": (["tokens"], ["O", "B-PRAISE"], {"text": "good film"}),
+        "Reranking": (["logits"], [], {"text": "film", "textPair": "good film"}),
         "Embedding": (["tokens"], [], {"text": "good film"}),
         "QuestionAnswering": (["starts", "ends"], [], {"question": "film", "context": "bad good"}),
     }[task]
@@ -89,7 +90,7 @@ def words(folder, task="TextClassification", **options):
         [(name, TensorProto.INT64, ["n", "t"]) for name in ("input_ids", "attention_mask")],
         [(name, TensorProto.FLOAT, shapes[name]) for name in used],
         {"table": _LOGITS, "last": np.array([2]), "second": np.array([1]), "one": np.array(1)},
-        TaskSettings(task=task, labels=labels, outputs=used, text=text),
+        TaskSettings(**{"task": task, "labels": labels, "outputs": used, "text": text, **(settings or {})}),
         [sample],
         **options,
     )

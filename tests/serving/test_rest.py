@@ -19,7 +19,7 @@ def test_health_and_metadata_describe_the_model(words):
     assert words.get("/v2/health/live").json() == {"live": True}
     assert words.get("/v2/health/ready").json() == {"ready": True}
     assert words.get("/v2/models/model/ready").json() == {"name": "model", "ready": True}
-    assert words.get("/v2").json()["extensions"] == ["binary_tensor_data"]
+    assert words.get("/v2").json()["extensions"] == ["binary_tensor_data", "classification"]
     metadata = words.get("/v2/models/model").json()
     assert metadata["platform"] == "onnxruntime_onnx"
     assert {"name": "text", "datatype": "BYTES", "shape": [-1]} in metadata["inputs"]

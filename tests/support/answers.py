@@ -26,7 +26,7 @@ def naming(task, classes):
 
 def judged(task, before, after, labels=(), columns=(), **options):
     """The verdict and its warnings. `columns` are each row's slices."""
-    gate, labels = Gate.model_validate(options), np.asarray(labels).tolist()
-    criterion = check_gate(gate, task, labelled=bool(labels))
+    gate, labels = Gate.model_validate(options), np.asarray(labels, object).tolist()
+    criterion = check_gate(gate, task, labelled=bool(labels), example=next(iter(labels), None))
     verdict = judge(gate, criterion, task, Scored(before), Scored(after), labels, slices=columns)
     return verdict, doubts(gate, criterion, verdict)

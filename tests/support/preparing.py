@@ -55,7 +55,7 @@ def ask(prepared, *inputs):
 def float_scores(prepared):
     """Every metric of the task, on the gate's rows."""
     answers, labels = ask(prepared, *(sample.inputs for sample in prepared.gate())), prepared.gate().labels
-    metrics = load_task(prepared.task_folder).metrics
+    metrics = load_task(prepared.task_folder).metrics_for(labels[0])
     return {name: metric.score(metric.rows(answers, labels)) for name, metric in metrics.items()}
 
 

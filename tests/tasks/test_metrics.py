@@ -1,7 +1,11 @@
+from pathlib import Path
+from typing import get_args
+
 import numpy as np
 import pytest
 
-from quantfleet_runtime.tasks import create_task
+from quantfleet_api.spec.model import TaskName
+from quantfleet_runtime.tasks import create_task, task_class
 from quantfleet_runtime.tasks.base import Answer, Encoded
 from quantfleet_runtime.tasks.question_answering import Span
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -63,6 +67,18 @@ def test_an_answer_that_is_not_finite_is_wrong_and_agrees_with_nothing(broken):
 
     assert (task.agreement(good, bad), task.distance(good, bad)) == (0, 1)
     assert score(task, "accuracy", [bad], [0]) == score(task, "macroF1", [bad], [0]) == 0
+
+
+@pytest.mark.parametrize("name", get_args(TaskName))
+def test_the_table_of_tasks_has_each_task_with_its_inputs_answers_and_metrics(name):
+    page = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    rows = page.partition("## Tasks")[2].partition("|---")[2].partition("\n\n")[0].splitlines()
+    (row,) = (n for n, line in enumerate(rows) if line.startswith(f"| `{name}`"))
+    text = rows[row] + (rows[row - 1] if "| The same |" in rows[row] else "")
+    task = task_of(name, labels=list("abcdef") if "labels" in task_class(name).model_fields else [])
+    metrics = [metric for kind in (task.metrics, *task.metrics_by_label.values()) for metric in kind]
+    names = [*(spec.name for spec in (*task.inputs, *task.outputs)), *metrics]
+    assert [word for word in names if f"`{word}`" not in text] == []
 
 
 def test_multi_label_answers_agree_only_on_the_same_set_of_labels():

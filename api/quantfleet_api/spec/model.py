@@ -13,6 +13,7 @@ TaskName = Literal[
     "QuestionAnswering",
     "ImageClassification",
     "Embedding",
+    "Reranking",
     "Tensors",
 ]
 Pooling = Literal["Mean", "CLS", "Max", "MeanSqrtLength", "WeightedMean", "LastToken"]
@@ -59,7 +60,7 @@ class ModelSource(Source):
     output: _Name | None = None
     """The output of an ONNX model that answers come from. Needed where several would do."""
     labels: list[_Name] | None = Field(default=None, min_length=2, max_length=32768)
-    """The names of the classes or tags, by index, in place of the model's own."""
+    """The names of the classes, tags or a regression's outputs, by index, in place of the model's own."""
     max_length: int | None = Field(default=None, ge=8, le=131072)
     """The most tokens in one row. The model's own limit when unset, or at most 384 for questions."""
     stride: int | None = Field(default=None, ge=0, le=65536)
@@ -71,6 +72,9 @@ class ModelSource(Source):
     """How token vectors become an Embedding. When unset, as sentence-transformers saved it, or Mean."""
     normalize: bool | None = None
     """Whether an Embedding is scaled to length 1. When unset, as sentence-transformers saved it, or not."""
+    prompts: dict[str, Annotated[str, Field(max_length=4096)]] | None = Field(default=None, max_length=32)
+    """What an Embedding puts before a text, by name, beside those that sentence-transformers saved. A
+    request names one, and the gate searches with `query` and `document`."""
     image: ImageInput | None = None
     """How a picture becomes the model's input. What is set here replaces the model's own preprocessing."""
     trust_remote_code: bool = False

@@ -81,7 +81,7 @@ RULES = (
     ),
     _refused(
         "model",
-        "task file output labels maxLength stride allowNoAnswer pooling normalize image",
+        "task file output labels maxLength stride allowNoAnswer pooling normalize prompts image",
         "RNGD serves only language models that generate text",
     ),
     _refused("model", "trustRemoteCode allowPickle", "RNGD reads only safetensors and runs no model's code"),

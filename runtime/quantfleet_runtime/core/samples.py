@@ -19,8 +19,15 @@ from numpy.typing import NDArray
 Value = str | bytes | list[str] | NDArray[Any]
 """Text, an encoded image, a sentence split into words, or a tensor with a batch axis of one."""
 
-Label = int | float | list[str]
-"""A class index, a number, or one tag per word or the accepted answers."""
+Relevance = dict[str, float]
+"""By ID, in the order of a query's passages: how relevant each is. 0 is not at all."""
+
+Label = int | float | list[str] | list[int] | list[float] | Relevance
+"""A class index or a number, or several of either; one tag per word, or the accepted answers; or which
+passages answer a query."""
+
+PASSAGES = "passages"
+"""The role of the texts that a row's query is searched among."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class Sample:
         """Equal for equal inputs, whatever else differs, and after a trip through a file."""
         digest = hashlib.sha256()
         for name, value in sorted(self.inputs.items()):
+            if name == PASSAGES and isinstance(value, list):
+                continue  # A query is the same evidence, whatever it is searched among.
             if isinstance(value, np.ndarray):
                 value = _npy(np.ascontiguousarray(value))
             content = value if isinstance(value, bytes) else ascii(value).encode()
@@ -58,6 +67,10 @@ class DataNeeds:
     """For `.npz` data: each model input's rank, batch axis included. `roles` is empty then."""
     passage_characters: int | None = None
     """For a language model, whose rows may be chats: how much of a plain text file makes one row."""
+    several: bool = False
+    """Whether a label may be several classes, or is a number for each of `classes`."""
+    passages: Literal["index", "candidates"] | None = None
+    """For a model that can search: whether each query meets all passages, or a few of its own."""
 
 
 def write_samples(path: Path, samples: Iterable[Sample]) -> None:

@@ -92,6 +92,18 @@ def words(cell: Any) -> list[str]:
     return [str(word) for word in sequence(cell)]
 
 
+def passages(cell: Any) -> list[str]:
+    """One text, or a list of them."""
+    found = structured(cell)
+    is_list = isinstance(cell, list) or (isinstance(found, list) and all(isinstance(v, str) for v in found))
+    return [text(value) for value in (found if is_list else [cell])]
+
+
+def optional_passages(cell: Any) -> list[str]:
+    is_empty = cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip())
+    return [] if is_empty else passages(cell)
+
+
 def image(cell: Any) -> bytes | FileName:
     if isinstance(cell, dict):
         cell = cell.get("bytes") or cell.get("path")
@@ -108,5 +120,10 @@ def image(cell: Any) -> bytes | FileName:
     return FileName(name.replace("\\", "/"))
 
 
-BY_ROLE: dict[str, Callable[[Any], Any]] = {"image": image, "tokens": words}
+BY_ROLE: dict[str, Callable[[Any], Any]] = {
+    "image": image,
+    "tokens": words,
+    "passages": passages,
+    "negatives": optional_passages,
+}
 """Every other role is text."""

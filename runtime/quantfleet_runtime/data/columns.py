@@ -28,6 +28,7 @@ _NAMES = {
     "tokens": "tokens words token word sentence text",
     "class": "label labels target class category sentiment goldlabel y classid classindex labelid intent",
     "number": "score label labels target similarity similarityscore relatednessscore rating y",
+    "several": "labels tags categories topics classes targets scores",
     "tags": "nertags tags labels label tag ner",
     "answers": "answers answer answertext label",
 }
@@ -37,9 +38,12 @@ _PAIRS = (
     *(("query", "passage"), ("question", "passage"), ("query", "document"), ("anchor", "positive")),
     *(("sent1", "sent2"), ("1string", "2string")),
 )
+_REQUIRED_PAIRS = (("question", "context"), ("query", "context"), ("query", "positive"), ("query", "text"))
+"""Where the second text is optional, these may be one text and something else."""
 _CLASS_NAMES = ("labeltext", "labelname", "classname")
 _BOOKKEEPING = re.compile(r"|id|idx|index|no|nr|row|rowid|split|unnamed\d*|indexlevel\d+|column\d+")
-_KNOWN = {name for names in (*map(str.split, _NAMES.values()), *_PAIRS) for name in names}
+_KNOWN = {name for kind, names in _NAMES.items() if kind != "several" for name in names.split()}
+_KNOWN |= {name for pair in _PAIRS for name in pair}
 
 
 def is_known_name(reading: Reading, cell: str) -> bool:
@@ -139,6 +143,8 @@ class _Finder:
         table = self._table
         if table.named:
             problem = f'has no column "{name}" (it has: {listed(table.columns)}); set columns.{role}'
+            if name == "textPair" and name in self._reading.needs.roles:
+                problem += ", or model.task: TextClassification if the model scores single texts"
         else:
             problem = (
                 f"seems to have no header, and none of its {len(table.columns)} columns is clearly the "
@@ -186,7 +192,7 @@ class _Finder:
 
     def _find_pair(self) -> None:
         free = {simplified(column): column for column in self._free()}
-        for first, second in _PAIRS:
+        for first, second in _PAIRS + (_REQUIRED_PAIRS if "textPair" in self._reading.needs.roles else ()):
             if first in free and second in free and "textPair" not in self.found:
                 if "textPair" not in self._roles:
                     self._only("text", [free[first], free[second]])
@@ -195,6 +201,8 @@ class _Finder:
     def _could_hold(self, role: str, column: str) -> bool:
         if _BOOKKEEPING.fullmatch(simplified(column)):
             return False
+        if self._reading.needs.several and simplified(column) in _NAMES["several"].split():
+            return False  # A list of labels looks like text.
         values = self._table.values(column)
         if role == "image":
             fitting = [
@@ -218,6 +226,8 @@ class _Finder:
         if kind is None or self._reading.source.ignore_labels:
             return None
         if column := self._label or self._class_names() or self._by_name("label", _NAMES[kind].split()):
+            return column
+        if self._reading.needs.several and (column := self._by_name("label", _NAMES["several"].split())):
             return column
         free = [c for c in self._free() if not _BOOKKEEPING.fullmatch(simplified(c)) and table.values(c)]
         if kind in ("class", "number"):

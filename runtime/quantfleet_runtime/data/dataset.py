@@ -4,8 +4,9 @@ import hashlib
 import logging
 import math
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -18,10 +19,11 @@ from quantfleet_runtime.core.images import decode_with_doubt
 from quantfleet_runtime.core.pixel_depth import Doubt
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.core.samples import DataNeeds, Sample
-from quantfleet_runtime.data import cells, layout
+from quantfleet_runtime.data import beir, cells, layout, query_rows
 from quantfleet_runtime.data.classes import ClassNames
 from quantfleet_runtime.data.formats import open_table
 from quantfleet_runtime.data.image_folders import ImageFinder, folder_table, tables_of_images
+from quantfleet_runtime.data.queries import as_samples
 from quantfleet_runtime.data.repeats import Copies, Settled
 from quantfleet_runtime.data.scan import Scan, Skipped, parts
 from quantfleet_runtime.data.slices import slice_columns
@@ -43,6 +45,8 @@ class Dataset:
     """For each sample, how many more rows hold its input."""
     columns: Sequence[str] = ()
     """All that the source has."""
+    passages: Mapping[str, str] | None = None
+    """Where the samples are queries: what there is to search, by ID."""
 
 
 def read_dataset(
@@ -56,16 +60,20 @@ def read_dataset(
     distinct: bool = False,
     slices: Sequence[str] = (),
     labelled_from: int | None = None,
+    queries: bool = False,
 ) -> Dataset:
     """At most `count` samples. A larger count only appends to a smaller one.
 
     With `distinct`, as in every build, each input comes once, and the order of the rows makes no difference.
     Samples get those of `slices` that the source has. Where not all rows fit into the sample and only some
     have a label, the samples from the position `labelled_from` on are drawn from those.
+    With `queries`, or from BEIR's layout, each sample is a query with its passages.
     """
     reading = Reading(source, needs, Request(source, field, access, wants_data=True), slices=slices)
     with reading.request.disk_errors(), private_ca(reading.request):
         files = Files(reading.request)
+        if needs.passages and (searched := _read_queries(reading, files, count, seed, from_rows=queries)):
+            return searched
         images = ImageFinder(files)
         scan = Scan(
             reading,
@@ -97,6 +105,40 @@ def read_dataset(
     log.info("Sampled %d of the %d rows of %s", len(samples), scan.rows, field)
     warnings = list(dict.fromkeys(reading.warnings))
     return Dataset(_Samples(samples), pin, warnings, [c.repeats for c in kept], list(scan.columns))
+
+
+def _read_queries(
+    reading: Reading, files: Files, count: int, seed: int, *, from_rows: bool
+) -> Dataset | None:
+    with_candidates, reading = (
+        reading.needs.passages == "candidates",
+        replace(reading, needs=query_rows.NEEDS),
+    )
+    if found := beir.find_layout(reading, list(files.sizes)):
+        read = beir.read_beir(reading, files, found, count, seed)
+    elif from_rows:
+        tables = partial(_tables, reading, files, seed)
+        read = query_rows.read_query_rows(reading, tables, ImageFinder(files), count, seed)
+    else:
+        return None
+    if not read.sampled:
+        raise reading.invalid(f"{reading.request.uri} has no query with a passage; check uri")
+    if read.unreadable:
+        reading.warn(f"unreadable rows were skipped: {read.unreadable} ({'; '.join(read.examples[:3])})")
+    if not read.all_passages and not with_candidates:
+        reading.warn(
+            f"only {len(read.passages)} of its passages are searched, which flatters a score on them; "
+            "gate.maxSamples raises that number"
+        )
+    samples = as_samples(read, with_candidates=with_candidates)
+    if reading.source.ignore_labels:
+        samples = [replace(sample, label=None) for sample in samples]
+    log.info(
+        "Sampled %d queries and %d passages of %s", len(samples), len(read.passages), reading.request.field
+    )
+    pin = files.pin().model_copy(update={"rows": read.rows, "unreadable_rows": read.unreadable})
+    warnings = list(dict.fromkeys(reading.warnings))
+    return Dataset(samples, pin, warnings, [0] * len(samples), read.columns, read.passages)
 
 
 def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, bool]]:

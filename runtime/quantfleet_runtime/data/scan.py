@@ -11,7 +11,7 @@ import numpy as np
 
 from quantfleet_api.failures import Cause
 from quantfleet_runtime.core.samples import Label
-from quantfleet_runtime.data import cells, chats, labels, layout
+from quantfleet_runtime.data import cells, chats, label_lists, labels, layout
 from quantfleet_runtime.data.columns import find_columns
 from quantfleet_runtime.data.image_folders import ImageFinder
 from quantfleet_runtime.data.repeats import Copies, Version, identity
@@ -33,7 +33,8 @@ class Part:
 
 def parts(reading: Reading, tables: Iterable[tuple[Table, bool]]) -> Iterator[Part]:
     """Shards find their columns together, so that it does not matter which rows lie in which."""
-    filled = (entry for entry in tables if next(entry[0].rows(entry[0].columns[:1]), None) is not None)
+    tables = ((label_lists.with_label_column(reading, table), by_column) for table, by_column in tables)
+    filled = (entry for entry in tables if not entry[0].is_empty())
     if reading.needs.tensors is not None:  # One at a time, because each holds its arrays.
         yield from (Part(table, by_column, *find_columns(reading, table)) for table, by_column in filled)
         return
@@ -94,7 +95,9 @@ class Scan:
         self._reading, self._parts, self._images = reading, parts, images
         self._seed, self._distinct = seed, distinct
         kind = None if reading.source.ignore_labels else reading.needs.label
-        self._labels = labels.BY_KIND[kind](reading) if kind else None
+        self._labels = (
+            (label_lists if reading.needs.several else labels).BY_KIND[kind](reading) if kind else None
+        )
         self.rows = 0
         self.skipped = Skipped()
         self.columns: dict[str, None] = {}
@@ -114,14 +117,25 @@ class Scan:
                 if key <= after or (labelled_only and self.resolve(noted) is None):
                     continue
                 if copies := reservoir.offer(key, Copies(key, inputs)):
-                    values = dict.fromkeys(self._reading.slices, EMPTY)
-                    for name, column in slices.items():
-                        values[name] = slice_value(row.get(column), table.class_names.get(column, ()))
-                    copies.add(Version(noted, values, table.origin(place)))
+                    copies.add(Version(noted, self._slices(table, slices, row), table.origin(place)))
                     copies.add_spelling(inputs)
         if is_first:
             self._finish()
         return reservoir
+
+    def each(self) -> Iterator[tuple[dict[str, Any], Version]]:
+        """Every readable row, for a reader that samples them in a way of its own."""
+        for part in self._parts():
+            table, slices = part.table, slice_columns(self._reading, part.table.columns)
+            for place, row, inputs, noted in self._read(part, slices.values()):
+                yield inputs, Version(noted, self._slices(table, slices, row), table.origin(place))
+        self._finish()
+
+    def _slices(self, table: Table, columns: dict[str, str], row: Row) -> dict[str, str]:
+        values = dict.fromkeys(self._reading.slices, EMPTY)
+        for name, column in columns.items():
+            values[name] = slice_value(row.get(column), table.class_names.get(column, ()))
+        return values
 
     def _identity(self, inputs: dict[str, Any]) -> bytes | str:
         if not self._distinct:

@@ -72,6 +72,9 @@ class Table:
             return f"{self.name} {self.unit} {place}"
         return f"{self.name} {place}".strip()
 
+    def is_empty(self) -> bool:
+        return next(self.rows(self.columns[:1]), None) is None
+
     @cached_property
     def _preview(self) -> tuple[dict[str, list[Any]], Counter[str]]:
         """A pass of its own, made only where the columns' names do not settle what they hold."""

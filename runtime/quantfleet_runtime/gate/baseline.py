@@ -21,12 +21,14 @@ from quantfleet_runtime.gate.comparison import (
 )
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import paired_interval
+from quantfleet_runtime.gate.old_index import judge_old_index
 from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import ROUNDING
 from quantfleet_runtime.gate.parts import Answered, judge_labelled_parts, judge_parts
 from quantfleet_runtime.gate.scoring import Scored, score_rows
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Answer, Task
+from quantfleet_runtime.tasks.settings import TaskSettings
 
 _FEWEST_SHARED_ROWS = 20
 
@@ -50,18 +52,29 @@ def compare(
 ) -> Comparison:
     try:
         serving = _ask(baseline, task, rows)
+    except Incomparable as why:
+        return not_compared(gate, baseline.digest, why)
+    labels = [label for label in rows.labels if label is not None]
+    both = Answered(task, serving.answers, candidate.answers, labels, rows.slices)
+    found = _compare(gate, criterion, both, serving, reference, baseline)
+    return found.model_copy(update={"index": judge_old_index(gate, criterion, both)})
+
+
+def _compare(
+    gate: Gate, criterion: Criterion, both: Answered, serving: _Serving, reference: Scored, baseline: Baseline
+) -> Comparison:
+    task, count = both.task, len(both.answers)
+    try:
         if task.classes_need_labels or not criterion.metric:
-            _require_same_shapes(task, serving.answers, candidate.answers)
+            _require_same_shapes(task, serving.answers, both.answers)
         if criterion.metric:
-            labels = [label for label in rows.labels if label is not None]
-            both = Answered(task, serving.answers, candidate.answers, labels, rows.slices)
-            shared = both.of_rows(_shared_rows(serving, labels))
-            found = _decide(gate, baseline, shared.scored_by(criterion), len(rows))
+            shared = both.of_rows(_shared_rows(serving, both.labels))
+            found = _decide(gate, baseline, shared.scored_by(criterion), count)
             return _with_parts(gate, criterion, shared, found)
         if not baseline.same_float_model:
-            return _bounded(gate, criterion, Answered(task, serving.answers, candidate.answers), baseline)
-        old, new = (Paired.by_agreement(task, reference.answers, s.answers) for s in (serving, candidate))
-        return _decide(gate, baseline, replace(new, before=old.after), len(rows))
+            return _bounded(gate, criterion, Answered(task, serving.answers, both.answers), baseline)
+        old, new = (Paired.by_agreement(task, reference.answers, s.answers) for s in (serving, both))
+        return _decide(gate, baseline, replace(new, before=old.after), count)
     except Incomparable as why:
         return not_compared(gate, baseline.digest, why)
 
@@ -121,12 +134,19 @@ def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
         raise Incomparable(baseline.problem)
     try:
         info = read_info(folder)
-        if info.summary.task != task.name:
+        if info.summary.task not in (task.name, *task.replaces):
             raise Incomparable(f"its task is {info.summary.task}, not {task.name}")
         served = load_task(folder / TASK_FOLDER)
+        if served.name != task.name and not served.needs.classes:
+            settings = TaskSettings.load(folder / TASK_FOLDER).model_copy(update={"task": task.name})
+            served = create_task(settings, folder / TASK_FOLDER)
         # A bare output's values have no names to match them by.
         old = task.needs.classes if task.classes_need_labels else served.needs.classes
         places = _places(old, task.needs.classes)
+        if task.needs.label != served.needs.label and not task.classes_need_labels:
+            raise Incomparable("one of them answers with a class, and the other with a number")
+        if task.needs.label == "number" and set(range(len(task.needs.classes))) - set(places):
+            raise Incomparable(f"its outputs are {', '.join(old)}")
         if (answers := baseline.answers.get(rows.path)) is None:
             engine = OnnxEngine(folder / MODEL, info.execution.session_config)
             answers = score_rows(engine, served, rows, info.execution, "serving revision").answers
@@ -184,7 +204,7 @@ def _shared_rows(serving: _Serving, labels: Sequence[Label]) -> list[int]:
     shared = [
         row
         for row, label in enumerate(labels)
-        if serving.lacks.isdisjoint(label if isinstance(label, list) else [label])
+        if not serving.lacks or serving.lacks.isdisjoint(label if isinstance(label, list) else [label])
     ]
     if len(shared) < min(_FEWEST_SHARED_ROWS, len(labels)):
         raise Incomparable(f"only {len(shared)} of the gate's rows are of classes that it has")

@@ -74,7 +74,8 @@ def judge_classes(
     """With no `limit`, a class fails when over half of its recall or its precision is gone."""
     if not task.classes:
         return []
-    labelled = bool(labels) and not task.multi_label
+    # One label of a multi-label row does not say that the others are wrong.
+    labelled = bool(labels) and (not task.multi_label or isinstance(labels[0], list))
     tally = _tally(task, reference, answers, labels if labelled else ())
     counted = [
         (

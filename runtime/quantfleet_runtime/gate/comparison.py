@@ -26,6 +26,18 @@ class Baseline:
     """By file of rows, so that several comparisons run the artifact once."""
 
 
+class OldIndex(Record):
+    """How the new model's queries fare in an index of the serving revision's vectors."""
+
+    rebuild: bool
+    reason: str
+    metric: str | None = None
+    serving: float | None = None
+    mixed: float | None = None
+    """The new queries' score."""
+    interval: Interval | None = None
+
+
 class Comparison(Record):
     """`gate.baseline` in report.json. The figures are unset where `compared` is false."""
 
@@ -44,6 +56,7 @@ class Comparison(Record):
     samples: int | None = None
     lost: list[str] | None = None
     """The classes and slices that fell, where the overall score may have held."""
+    index: OldIndex | None = None
 
 
 class Incomparable(Exception):

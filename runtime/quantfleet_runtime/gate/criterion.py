@@ -6,6 +6,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.gate import Gate
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.tasks.base import Metric, Task
 
 AGREEMENT = "agreement"
@@ -28,32 +29,44 @@ class Criterion:
         return replace(self, max_drop_points=min(self.max_drop_points, headroom))
 
 
-def check_gate(gate: Gate, task: Task, *, labelled: bool) -> Criterion:
-    """Refuses a setting that could not be honoured. Cheap: call it before anything slow."""
+def check_gate(gate: Gate, task: Task, *, labelled: bool, example: Label | None = None) -> Criterion:
+    """Refuses a setting that could not be honoured. Cheap: call it before anything slow.
+
+    `example` is any row's label, whose kind decides which metrics there are.
+    """
     _check_parts(gate, task)
     agreement_names = dict.fromkeys((AGREEMENT, task.agreement_name))
-    wanted = _known_metric(gate, task, [*task.metrics, *agreement_names])
-    if wanted in task.metrics and not labelled:
+    metrics = task.metrics_for(example)
+    offered = {n: m for kind in (task.metrics, *task.metrics_by_label.values()) for n, m in kind.items()}
+    wanted = _known_metric(gate, task, [*offered, *agreement_names])
+    if wanted in offered and not labelled:
         raise Failure(
             Cause.INVALID_SPEC,
             f"gate.metric: {wanted} needs labels, and the gate's rows have none; point gate.data at labelled "
             "rows (columns.label names their column), or remove gate.metric to score agreement",
         )
-    if labelled and task.metrics and wanted not in agreement_names:
-        name = wanted or next(iter(task.metrics))
+    if wanted in offered and wanted not in metrics:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"gate.metric: {wanted} cannot score {next(iter(metrics.values())).needs}, which the gate's rows "
+            f"hold; choose one of {', '.join(metrics)}",
+        )
+    if labelled and metrics and wanted not in agreement_names:
+        name = wanted or next(iter(metrics))
         # A manifest with both limits offers one for labelled rows and one for unlabelled rows.
         both_hold = gate.has("min_agreement_percent") and not gate.has("max_drop_points")
-        # A multi-label model's metrics see only its best label, and the others are answers too.
+        # A multi-label model's metrics may see only its best label, and the others are answers too.
         both_hold = both_hold or task.multi_label
         return Criterion(
-            name, task.metrics[name], gate.max_drop_points, gate.min_agreement_percent if both_hold else None
+            name, metrics[name], gate.max_drop_points, gate.min_agreement_percent if both_hold else None
         )
     if gate.has("max_drop_points") and (wanted or not gate.has("min_agreement_percent")):
         why = f"gate.metric is {wanted}" if wanted else "the gate's rows have no labels"
+        searched = "; gate.metric: ndcg for queries with their passages" if task.needs.passages else ""
         raise Failure(
             Cause.INVALID_SPEC,
             f"gate.maxDropPoints limits a score against labels, but {why}; score labelled rows "
-            "(gate.data, columns.label), or set gate.minAgreementPercent in its place",
+            f"(gate.data, columns.label{searched}), or set gate.minAgreementPercent in its place",
         )
     return Criterion(task.agreement_name, None, 100 - gate.min_agreement_percent)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from quantfleet_runtime.gate.part import ROUNDING, Part, Result
 from quantfleet_runtime.tasks.base import Answer, Task
+from quantfleet_runtime.tasks.scores import Floats
 
 _NEIGHBORS = 10
 _TEXTS_PER_NEIGHBOR = 4
@@ -27,8 +28,14 @@ class Neighbors(Part):
 
 
 def judge_neighbors(
-    task: Task, reference: Sequence[Answer], answers: Sequence[Answer], minimum: float
+    task: Task,
+    reference: Sequence[Answer],
+    answers: Sequence[Answer],
+    minimum: float,
+    *,
+    old_index: bool = False,
 ) -> Neighbors | None:
+    """With `old_index`, the vectors of `answers` search those of `reference`, and not each other."""
     before, after = ([v for answer in side for v in task.vectors(answer)] for side in (reference, answers))
     if not before:
         return None
@@ -38,7 +45,8 @@ def judge_neighbors(
     nearest = min(_NEIGHBORS, count // _TEXTS_PER_NEIGHBOR)
     if not nearest:
         return Neighbors(name="neighbors", samples=count, nearest=0, result="untested")
-    kept = 100 * _overlap(_unit(before)[distinct], _unit(after)[distinct], nearest)
+    old, new = _unit(before)[distinct], _unit(after)[distinct]
+    kept = 100 * _overlap(old, new, old if old_index else new, nearest)
     result: Result = "failed" if kept < minimum - ROUNDING else "held"
     reason = (
         f"only {kept:.1f}% of each text's {nearest} nearest neighbors among {count} stay so, and "
@@ -61,11 +69,11 @@ def _unit(vectors: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
     return unit
 
 
-def _overlap(before: NDArray[np.float32], after: NDArray[np.float32], nearest: int) -> float:
+def _overlap(before: Floats, after: Floats, index: Floats, nearest: int) -> float:
     queries = np.linspace(0, len(before) - 1, min(len(before), _MOST_QUERIES)).astype(int)
     kept = 0
     for chunk in np.split(queries, range(_QUERIES_AT_ONCE, len(queries), _QUERIES_AT_ONCE)):
-        old, new = before[chunk] @ before.T, after[chunk] @ after.T
+        old, new = before[chunk] @ before.T, after[chunk] @ index.T
         for similarity in (old, new):
             similarity[np.arange(len(chunk)), chunk] = -np.inf
         found = np.argpartition(new, -nearest, axis=1)[:, -nearest:]

@@ -74,7 +74,8 @@ def judge_parts(
     task, pair = rows.task, (rows.reference, rows.answers)
     limit, allowed = gate.max_class_drop_points, 100 - gate.min_agreement_percent
     # An output that labels score is judged by its classes.
-    outputs = [] if criterion.metric else judge_outputs(task, *pair, limit, allowed)
+    by_classes = criterion.metric and task.classes_need_labels
+    outputs = [] if by_classes else judge_outputs(task, *pair, limit, allowed)
     found = judge_labelled_parts(gate, criterion, rows, by_labels=by_labels, level=level)
     neighbors = judge_neighbors(task, *pair, gate.min_neighbors_percent)
     return found.model_copy(update={"outputs": outputs, "neighbors": neighbors})

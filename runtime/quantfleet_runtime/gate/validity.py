@@ -9,6 +9,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.samples import Label, Sample
 from quantfleet_runtime.gate.criterion import AGREEMENT, Criterion
+from quantfleet_runtime.gate.part import ROUNDING
 from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.tasks.base import Answer, Metric
 
@@ -41,15 +42,24 @@ def require_sound_reference(criterion: Criterion, reference: Scored, labels: Seq
             f"gate.data: {criterion.name} is undefined on these rows; check that their labels vary",
         )
     chance = _chance(metric, reference.answers, labels)
+    if metric.searches and chance >= 100 - ROUNDING:
+        raise Failure(
+            Cause.INVALID_DATA,
+            f"gate.data: {criterion.name} is 100 for any order of so few passages; give the queries more "
+            "passages that do not answer them, or choose another gate.metric",
+        )
     # Three standard errors above chance, but between a tenth and a third of the way to a perfect score.
     headroom = 100 - chance
     noise = 3 * math.sqrt(max(0.0, chance * headroom) / len(labels))
     if score < chance + min(max(noise, headroom / 10), headroom / 3):
+        suspects = "columns.label, and that class names or numbers are the model's"
+        if metric.searches:
+            suspects = "that columns.text is the query and columns.textPair a passage that answers it"
         raise Failure(
             Cause.LABELS_MISMATCHED,
             f"gate.data: the float model's {criterion.name} is {score:.2f}, and guessing gives {chance:.2f}, "
-            "so the labels probably do not mean what the model's outputs mean. Check columns.label, and that "
-            f"class names or numbers are the model's; or set gate.metric to {AGREEMENT} to ignore the labels",
+            f"so the labels probably do not mean what the model's outputs mean. Check {suspects}; or set "
+            f"gate.metric to {AGREEMENT} to ignore the labels",
         )
 
 

@@ -92,7 +92,8 @@ def judge(
         objections["baseline"] = baseline.reason
     failed = {check: text for check, text in objections.items() if text}
 
-    others = {name: m for name, m in task.metrics.items() if labels and name != criterion.name}
+    offered = task.metrics_for(labels[0]) if labels else {}
+    others = {name: metric for name, metric in offered.items() if name != criterion.name}
     unseen = not (failed or same_model) and any(part.result != "held" for part in parts.classes)
     return Verdict(
         **dict(parts),
@@ -122,6 +123,8 @@ def doubts(gate: Gate, criterion: Criterion, verdict: Verdict) -> list[str]:
     baseline, interval = verdict.baseline, verdict.interval
     if baseline and baseline.passed and (baseline.worse or not baseline.compared):
         found.append(baseline.reason)
+    if verdict.passed and baseline and baseline.index and baseline.index.rebuild:
+        found.append(baseline.index.reason)
     found += verdict.reasons("fell")
     if interval.low <= verdict.max_drop_points + ROUNDING < interval.high:
         found.append(

@@ -257,7 +257,8 @@ def _example(task: Task, settings: TaskSettings) -> Tensors:
 
 
 def _made_up(task: Task, text: str) -> Tensors:
-    tensors = task.encode({"text": text, "question": "one", "context": text}).tensors
+    pair = {"textPair": "one"} if "textPair" in task.needs.roles else {}
+    tensors = task.encode({"text": text, "question": "one", "context": text} | pair).tensors
     return {name: tensor[:1] for name, tensor in tensors.items()}
 
 
@@ -282,11 +283,12 @@ def _run_original(run: Callable[[Tensors], Tensors], probes: Sequence[Tensors]) 
 
 def _check_outputs(outputs: Tensors, settings: TaskSettings, source: ModelSource) -> None:
     """A graph need not declare its shapes, so only running it shows whether it suits the task."""
-    tensor, classes = outputs[settings.outputs[0]], len(settings.labels)
+    tensor, classes = outputs[settings.outputs[0]], len(settings.labels or settings.quantities)
     suits = {
         "TokenClassification": tensor.ndim == 3 and tensor.shape[-1] == classes,
         "QuestionAnswering": tensor.ndim == 2,
         "Embedding": tensor.ndim == 3 or (tensor.ndim == 2 and not source.pooling),
+        "Reranking": tensor.size <= 2,
         "Tensors": True,
     }.get(settings.task, tensor.size == classes or (tensor.size == 1 and classes <= 2))
     if not suits:

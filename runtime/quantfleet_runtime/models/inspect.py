@@ -8,11 +8,13 @@ from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles, fetch_model
 from quantfleet_runtime.models.graph import GraphHeader
-from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, SPAN_OUTPUTS, task_of_graph
+from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, task_of_graph
 from quantfleet_runtime.models.timm_config import is_timm, timm_labels
+from quantfleet_runtime.tasks import task_class
 from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tasks.text import TextTask
 
-TEXT_TASKS = ("TextClassification", "TokenClassification", "QuestionAnswering", "Embedding")
+TEXT_TASKS = tuple(name for name in get_args(TaskName) if issubclass(task_class(name), TextTask))
 _CLASSIFIERS = ("TextClassification", "TokenClassification", "ImageClassification")
 
 _HEADS: dict[str, TaskName] = {
@@ -21,20 +23,7 @@ _HEADS: dict[str, TaskName] = {
     "ForQuestionAnswering": "QuestionAnswering",
     "ForImageClassification": "ImageClassification",
 }
-_OUTPUTS = {
-    "QuestionAnswering": SPAN_OUTPUTS,
-    "Embedding": ("last_hidden_state",),
-}
-_FIELD_TASKS = {
-    "labels": _CLASSIFIERS,
-    "maxLength": TEXT_TASKS,
-    "stride": ("TokenClassification", "QuestionAnswering"),
-    "allowNoAnswer": ("QuestionAnswering",),
-    "pooling": ("Embedding",),
-    "normalize": ("Embedding",),
-    "image": ("ImageClassification",),
-    "output": (*_CLASSIFIERS, "Embedding", "Tensors"),
-}
+_TASK_FIELDS = {field for name in get_args(TaskName) for field in task_class(name).model_fields}
 
 
 def inspect_model(source: ModelSource, access: Access) -> tuple[ModelFiles, TaskSettings]:
@@ -57,7 +46,7 @@ def _describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
     config = files.read("config.json")
     task = _task(files, config, source)
     for field in source.as_written():
-        if task not in _FIELD_TASKS.get(field, (task,)):
+        if field in _TASK_FIELDS and field not in task_class(task).model_fields:
             raise Failure(
                 Cause.INVALID_SPEC,
                 f"model.{field} does not apply to the task {task}; remove it, or set model.task",
@@ -67,12 +56,21 @@ def _describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
     if source.output:
         raise Failure(Cause.INVALID_SPEC, "model.output applies only to an ONNX file; remove it")
     settings = TaskSettings(
-        task=task, outputs=list(_OUTPUTS.get(task, ("logits",))), allow_no_answer=source.allow_no_answer
+        task=task, outputs=list(task_class(task).exported), allow_no_answer=source.allow_no_answer
     )
-    if task not in _CLASSIFIERS:
-        return settings
-    count = len(config.get("id2label") or ()) or config.get("num_labels") or config.get("num_classes", 2)
-    return _with_labels(settings, files, source, count)
+    return _with_labels(settings, files, source, _head_size(config)) if task in _CLASSIFIERS else settings
+
+
+def _head_size(config: dict[str, Any]) -> int:
+    size: int = len(config.get("id2label") or ()) or config.get("num_labels") or config.get("num_classes", 2)
+    return size
+
+
+def _is_cross_encoder(files: ModelFiles, config: dict[str, Any]) -> bool:
+    """Only what sentence-transformers saved tells one from a regression on single texts."""
+    marked = config.keys() & {"sbert_ce_default_activation_function", "sentence_transformers"}
+    kind = files.read("config_sentence_transformers.json").get("model_type")
+    return _head_size(config) == 1 and (bool(marked) or kind == "CrossEncoder")
 
 
 def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> TaskName:
@@ -82,6 +80,10 @@ def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> Tas
         head = "ImageClassification" if config.get("num_classes") != 0 else None
     elif head is None and files.find("modules.json"):
         head = "Embedding"
+    elif head == "TextClassification" and not source.task and not source.labels:
+        head = "Reranking" if _is_cross_encoder(files, config) else head
+    elif head == "TextClassification" and source.task == "Reranking" and _head_size(config) <= 2:
+        head = "Reranking"
     if files.header:
         return source.task or task_of_graph(files, files.header, source, head, len(_own_names(config)))
     if source.task == "Tensors":
@@ -123,6 +125,8 @@ def _describe_graph(
     if task == "Tensors":
         tensors = [spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) for spec in header.inputs]
         return settings.model_copy(update={"tensors": tensors, "labels": _possible_classes(outputs, source)})
+    if task == "Reranking" and header.producers[outputs[0].name] in ("Softmax", "Sigmoid"):
+        return settings.model_copy(update={"activation": "None"})
     if task not in _CLASSIFIERS:
         return settings
     shape = outputs[0].shape
@@ -183,11 +187,12 @@ def _with_labels(
     binary = count == 1 and (len(labels) == 2 or last_operator == "Sigmoid")
     if count == 1 and not binary and not source.labels:
         return settings
-    if config.get("problem_type") == "regression":
+    regression = config.get("problem_type") == "regression"
+    if regression and (count == 1 or settings.task == "TokenClassification"):
         raise Failure(
             Cause.UNSUPPORTED_MODEL,
-            "model: only a regression with one output and no labels can be scored; export it to ONNX and use "
-            "the task Tensors",
+            "model: a regression of each token, or of one output with labels, cannot be scored; export it to "
+            "ONNX and use the task Tensors",
         )
     labels = labels if len(labels) > 1 else [str(index) for index in range(2 if binary else count)]
     if not labels:
@@ -197,6 +202,8 @@ def _with_labels(
             Cause.INVALID_SPEC,
             f"model.labels: there are {len(labels)} names for the model's {count} scores; list one for each",
         )
+    if regression:
+        return settings.model_copy(update={"quantities": labels})
     activation = "Sigmoid" if binary or several else "Softmax"
     if last_operator in ("Softmax", "Sigmoid"):
         activation = "None"

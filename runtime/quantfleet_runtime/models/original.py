@@ -18,17 +18,11 @@ from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.loading import brief, through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_missing
+from quantfleet_runtime.tasks import task_class
 from quantfleet_runtime.tasks.settings import TaskSettings
 
 log = logging.getLogger(__name__)
 
-_CLASSES = {
-    "TextClassification": "AutoModelForSequenceClassification",
-    "TokenClassification": "AutoModelForTokenClassification",
-    "QuestionAnswering": "AutoModelForQuestionAnswering",
-    "ImageClassification": "AutoModelForImageClassification",
-    "Embedding": "AutoModel",
-}
 LAST_TRACED_OPSET = 20
 FIRST_DYNAMO_OPSET = 18
 
@@ -137,7 +131,7 @@ def _load(files: ModelFiles, source: ModelSource, task: str) -> Any:
         if getattr(config, "quantization_config", None):
             raise Failure(Cause.UNSUPPORTED_MODEL, "model: it is quantized already; name its float original")
         config.use_cache = False
-        loader = getattr(transformers, _CLASSES[task])
+        loader = getattr(transformers, task_class(task).auto_class)
         if task == "Embedding" and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
             loader = transformers.AutoModelForTextEncoding  # Only the encoder, for models like T5.
         model, info = loader.from_pretrained(

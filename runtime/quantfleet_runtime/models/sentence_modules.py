@@ -29,14 +29,15 @@ _LOADING_OPTIONS = (
 def embedding_settings(files: ModelFiles, source: ModelSource, folder: Path) -> EmbeddingSettings:
     """Dense layers' weights are saved in `folder`."""
     general = files.read("config_sentence_transformers.json")
-    prompt = (general.get("prompts") or {}).get(general.get("default_prompt_name")) or ""
+    prompts = (_saved_prompts(files) if _pools_prompts(files) else {}) | (source.prompts or {})
+    prompt = (_saved_prompts(files) | prompts).get(general.get("default_prompt_name") or "", "")
     pooling: list[Pooling] = ["Mean"]
     dense: list[DenseLayer] = []
     normalize = False
     for module in files.read("modules.json", list):
         kind, path = str(module.get("type")).rpartition(".")[2], module_folder(module)
         if kind == "Pooling" and not source.pooling:
-            pooling = _pooling(files.read(f"{path}/config.json"), path, prompt)
+            pooling = _pooling(files.read(f"{path}/config.json"), path, bool(prompt or prompts))
         elif kind == "Dense" and not normalize:
             dense.append(_dense(files, path, folder, len(dense)))
         elif kind == "Normalize":
@@ -48,18 +49,38 @@ def embedding_settings(files: ModelFiles, source: ModelSource, folder: Path) -> 
         dense=dense,
         normalize=normalize if source.normalize is None else source.normalize,
         prompt=prompt,
+        prompts=prompts,
+        dot_product=general.get("similarity_fn_name") in ("dot", "dot_product"),
         lower_case=bool(files.sentence_config.get("do_lower_case")),
     )
+
+
+def _saved_prompts(files: ModelFiles) -> dict[str, str]:
+    general = files.read("config_sentence_transformers.json")
+    saved, default = general.get("prompts") or {}, general.get("default_prompt_name")
+    # sentence-transformers saves an empty query and document prompt for any model. They matter only
+    # where they switch a default off.
+    return {name: text or "" for name, text in saved.items() if text or saved.get(default)}
+
+
+def _pools_prompts(files: ModelFiles) -> bool:
+    poolings = (m for m in files.read("modules.json", list) if str(m.get("type")).endswith("Pooling"))
+    return all(files.read(f"{module_folder(m)}/config.json").get("include_prompt", True) for m in poolings)
 
 
 def unapplied(files: ModelFiles, output: str) -> Iterator[str]:
     """Warnings for what sentence-transformers saved, and the embeddings in `output` go without."""
     general = files.read("config_sentence_transformers.json")
     prompts = [name for name, text in (general.get("prompts") or {}).items() if text]
-    if prompts and not general.get("default_prompt_name"):
+    if prompts and not _pools_prompts(files):
         yield (
-            f"model: none of its prompts ({', '.join(prompts)}) is applied, because "
-            "config_sentence_transformers.json has no default_prompt_name; put the prompt before each text"
+            f"model: its prompts ({', '.join(prompts)}) cannot be used, because its pooling leaves a prompt "
+            "out; export the whole model to ONNX"
+        )
+    elif prompts and not general.get("default_prompt_name"):
+        yield (
+            f"model: none of its prompts ({', '.join(prompts)}) is applied unless a request names it; send "
+            "promptName with each text, or set default_prompt_name in config_sentence_transformers.json"
         )
     if general.get("truncate_dim"):
         yield "model: truncate_dim in config_sentence_transformers.json is not applied; cut each vector"
@@ -76,8 +97,8 @@ def unapplied(files: ModelFiles, output: str) -> Iterator[str]:
         )
 
 
-def _pooling(config: dict[str, Any], path: str, prompt: str) -> list[Pooling]:
-    if prompt and not config.get("include_prompt", True):
+def _pooling(config: dict[str, Any], path: str, prompted: bool) -> list[Pooling]:
+    if prompted and not config.get("include_prompt", True):
         raise _unsupported("pooling that leaves the prompt out")
     named = config.get("pooling_mode") or []
     by_name = {name: mode for mode, (_, name) in _MODES.items()}

@@ -89,6 +89,11 @@ class Tuning:
         return [self.task.distance(*pair) for pair in zip(self.reference, answers, strict=False)]
 
     def agreements(self, answers: Sequence[Answer]) -> list[float]:
+        if (metric := self._metric) and metric.searches and len(self._labels) == len(self):
+            # Vectors can stay close and still swap two passages, and only the swap moves the gate's score.
+            labels = self._labels[: len(answers)]
+            moved = metric.rows(answers, labels) - metric.rows(self.reference[: len(answers)], labels)
+            return [1 - abs(float(change)) for change in moved.ravel()]
         return [self.task.agreement(*pair) for pair in zip(self.reference, answers, strict=False)]
 
     def score(self, answers: Sequence[Answer]) -> float | None:

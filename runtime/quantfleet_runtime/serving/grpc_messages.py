@@ -13,6 +13,7 @@ from google.protobuf import descriptor_pool, message_factory
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import invalid
+from quantfleet_runtime.serving.selection import TOP_K, Wanted
 
 _CONTENTS = {
     "BOOL": "bool_contents",
@@ -63,11 +64,24 @@ def read_inputs(request: Any, max_bytes: int) -> Tensors:
     return tensors
 
 
-def read_wanted(request: Any) -> list[str]:
+def read_wanted(request: Any) -> Wanted:
+    counts = {}
     for output in request.outputs:
-        if "classification" in output.parameters or "shared_memory_region" in output.parameters:
-            raise invalid(f"output {output.name!r}: classification and shared memory are not supported")
-    return [output.name for output in request.outputs]
+        if "shared_memory_region" in output.parameters:
+            raise invalid(f"output {output.name!r}: shared memory is not supported")
+        if count := _whole_number(output.parameters, "classification"):
+            counts[output.name] = count
+    return Wanted(
+        [output.name for output in request.outputs], _whole_number(request.parameters, TOP_K), counts
+    )
+
+
+def _whole_number(parameters: Any, name: str) -> int | None:
+    if name not in parameters:
+        return None
+    if (kind := parameters[name].WhichOneof("parameter_choice")) not in ("int64_param", "uint64_param"):
+        raise invalid(f"the parameter {name} must be an int64_param")
+    return int(getattr(parameters[name], kind))
 
 
 def write_response(request: Any, outputs: Tensors, revision: str) -> bytes:

@@ -19,6 +19,7 @@ from quantfleet_runtime.serving import plain
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.model import open_model
 from quantfleet_runtime.serving.preprocessor import encode, explain
+from quantfleet_runtime.serving.selection import Selection, Wanted
 from quantfleet_runtime.serving.signature import Signature
 from quantfleet_runtime.tasks import self_check
 from quantfleet_runtime.tasks.base import Encoded
@@ -36,16 +37,20 @@ class Predictor:
             self_check.verify(artifact, model.task, model.run, tolerance)
             model.confirm_batch_axis()
             self._signature = Signature(model)
+            self._selection = Selection(model.task, self._signature)
             self.close = refused.pop_all().close
 
     def predict(self, given: Mapping[str, Any]) -> Any:
         signature = self._signature
         try:
             request = self._read(given)
+            wanted = Wanted(top_k=request.top_k)
             if not signature.is_for_task(request.inputs):
+                self._selection.check(wanted, 0, for_task=False)
                 return signature.callers_layout(self._run(signature.checked_tensors(request.inputs)))
             signature.check_task_inputs(request.inputs)
-            return json.loads(plain.write_answer(request, self._answer(request.inputs), signature))
+            self._selection.check(wanted, rows_of(request.inputs), for_task=True)
+            return json.loads(plain.write_answer(request, self._answer(request.inputs, wanted), signature))
         except RequestError as error:
             cause = Cause.LIMIT_EXCEEDED if error.status is Status.TOO_LARGE else Cause.INVALID_DATA
             raise Failure(cause, error.message) from None
@@ -62,10 +67,10 @@ class Predictor:
             given = {**given, "image": _as_base64(given["image"])}
         return plain.read_json(json.dumps(given, default=_as_list).encode(), self._signature, sys.maxsize)
 
-    def _answer(self, inputs: Tensors) -> Tensors:
+    def _answer(self, inputs: Tensors, wanted: Wanted) -> Tensors:
         model = self._model
         answers = list(answer_each(model.engine, model.task, self._encoded(inputs), model.info.execution))
-        return {name: np.stack([answer.outputs[name] for answer in answers]) for name in answers[0].outputs}
+        return self._selection.of_answers(answers, wanted)
 
     def _encoded(self, inputs: Tensors) -> Iterator[Encoded]:
         rows = list(zip(*(tensor.ravel().tolist() for tensor in inputs.values()), strict=True))

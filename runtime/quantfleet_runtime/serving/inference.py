@@ -1,7 +1,8 @@
 """A request's way through preprocessing and the batcher, whichever protocol it came by."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from quantfleet_runtime.serving.errors import invalid
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.serving.observer import Observer
 from quantfleet_runtime.serving.preprocessor import Preprocessor
+from quantfleet_runtime.serving.selection import EVERYTHING, Selection, Wanted
 from quantfleet_runtime.serving.signature import Signature
+from quantfleet_runtime.tasks.base import Answer
+
+_T = TypeVar("_T")
 
 _PREPARED_SAMPLES = 64
 """Bounds the memory of samples that have been preprocessed and wait for a worker."""
@@ -22,6 +27,7 @@ class Inference:
         self, model: Model, batcher: Batcher, preprocessor: Preprocessor, observer: Observer
     ) -> None:
         self.signature = Signature(model)
+        self._selection = Selection(model.task, self.signature)
         self._model = model
         self._batcher = batcher
         self._preprocessor = preprocessor
@@ -31,22 +37,24 @@ class Inference:
         self._window = 2 * max(model.workers * batcher.batch_size, preprocessor.threads)
         self._prepared = asyncio.Semaphore(max(self._window, _PREPARED_SAMPLES))
 
-    async def infer(self, inputs: Tensors, wanted: Sequence[str] = ()) -> Tensors:
+    async def infer(self, inputs: Tensors, wanted: Wanted = EVERYTHING) -> Tensors:
         signature = self.signature
         for_task = signature.is_for_task(inputs)
         if for_task:
             signature.check_task_inputs(inputs)
         else:
             inputs = signature.checked_tensors(inputs)
-        if wanted:
-            signature.check_outputs(wanted, for_task=for_task)
+        self._selection.check(wanted, rows_of(inputs) if for_task else 0, for_task=for_task)
         if for_task:
-            outputs = await self._answer_samples(inputs)
-        else:
-            outputs = await self._run_tensors(inputs)
-            self._observer.see_tensors(inputs, outputs)
-            outputs = signature.callers_layout(outputs)
-        return {name: outputs[name] for name in wanted} if wanted else outputs
+            return self._selection.of_answers(await self._answer_samples(inputs), wanted)
+        outputs = await self._run_tensors(inputs)
+        self._observer.see_tensors(inputs, outputs)
+        return self._selection.of_tensors(outputs, wanted, has_batch_axis=self._model.has_batch_axis)
+
+    async def answer(self, inputs: Tensors) -> list[Answer]:
+        """For the task's own inputs."""
+        self.signature.check_task_inputs(inputs)
+        return await self._answer_samples(inputs)
 
     def _run_tensors(self, inputs: Tensors) -> Awaitable[Tensors]:
         if not self._model.has_batch_axis or rows_of(inputs) <= self._batcher.batch_size:
@@ -65,27 +73,24 @@ class Inference:
         except ValueError:
             raise invalid("this model's outputs for several rows cannot be joined; send one row") from None
 
-    async def _answer_samples(self, inputs: Tensors) -> Tensors:
+    async def _answer_samples(self, inputs: Tensors) -> list[Answer]:
         columns = {name: tensor.ravel().tolist() for name, tensor in inputs.items()}
         count = len(next(iter(columns.values())))
         observed = self._observer.pick(count)
 
-        async def answer(index: int) -> Tensors:
+        async def answer(index: int) -> Answer:
             sample = {name: column[index] for name, column in columns.items()}
             where = f"element {index}: " if count > 1 else ""
             decode = self._observer.decode if index == observed else self._model.task.decode
             async with self._prepared:
-                return (await self._preprocessor.answer(sample, where, decode)).outputs
+                return await self._preprocessor.answer(sample, where, decode)
 
-        if count == 1:
-            return {name: tensor[None] for name, tensor in (await answer(0)).items()}
-        answers = await _each(answer, count, self._window)
-        return {name: np.stack([outputs[name] for outputs in answers]) for name in answers[0]}
+        return [await answer(0)] if count == 1 else await _each(answer, count, self._window)
 
 
-async def _each(run: Callable[[int], Awaitable[Tensors]], count: int, at_once: int) -> list[Tensors]:
+async def _each(run: Callable[[int], Awaitable[_T]], count: int, at_once: int) -> list[_T]:
     """`run` for every index, a few at a time. The first error withdraws the rest."""
-    results: list[Tensors] = [{}] * count
+    results: dict[int, _T] = {}
     remaining = iter(range(count))
 
     async def lane() -> None:
@@ -98,4 +103,4 @@ async def _each(run: Callable[[int], Awaitable[Tensors]], count: int, at_once: i
     finally:
         for task in lanes:
             task.cancel()
-    return results
+    return [results[index] for index in range(count)]

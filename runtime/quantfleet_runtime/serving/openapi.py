@@ -4,14 +4,20 @@ import json
 from html import escape
 from typing import Any
 
+import msgspec
+
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_runtime.serving.codec import DTYPES
+from quantfleet_runtime.serving.search import ROUTES
+from quantfleet_runtime.serving.selection import TOP_K
 from quantfleet_runtime.serving.service import Service
+from quantfleet_runtime.tasks.classification import Classifier
 
 Json = dict[str, Any]
 
 _TEXT: Json = {"type": "string"}
 _FLAG: Json = {"type": "boolean"}
+_COUNT: Json = {"type": "integer", "minimum": 1}
 _FILE: Json = {"schema": {"type": "string", "format": "binary"}}
 
 _ERRORS = {
@@ -48,10 +54,13 @@ def _schemas(service: Service) -> Json:
         },
         "parameters": _object({}, {"binary_data_size": {"type": "integer", "minimum": 0}}),
     }
-    requested = _object({"name": _TEXT}, {"parameters": _object({}, {"binary_data": _FLAG})})
+    requested = _object(
+        {"name": _TEXT}, {"parameters": _object({}, {"binary_data": _FLAG, "classification": _COUNT})}
+    )
     timeout = {"type": "integer", "minimum": 0, "description": "A shorter deadline, in microseconds."}
     signature = service.signature
     texts = {name: {"oneOf": [_TEXT, _list(_TEXT)]} for name in signature.task_inputs}
+    top_k = {TOP_K: _COUNT} if isinstance(service.task, Classifier) and service.task.classes else {}
     return {
         "Tensor": _object(declared, contents),
         "InferenceRequest": _object(
@@ -59,13 +68,13 @@ def _schemas(service: Service) -> Json:
             {
                 "id": _TEXT,
                 "outputs": _list(requested),
-                "parameters": _object({}, {"binary_data_output": _FLAG, "timeout": timeout}),
+                "parameters": _object({}, {"binary_data_output": _FLAG, "timeout": timeout, **top_k}),
             },
         ),
         "InferenceResponse": _object(
             {"model_name": _TEXT, "model_version": _TEXT, "outputs": _list(_ref("Tensor"))}, {"id": _TEXT}
         ),
-        "PlainRequest": _object({name: texts[name] for name in signature.required}, texts)
+        "PlainRequest": _object({name: texts[name] for name in signature.required}, texts | top_k)
         if texts
         else _object({name: _list({}) for name in signature.tensor_inputs}),
         "PlainAnswer": _object({name: {} for name in signature.task_outputs or signature.tensor_outputs}),
@@ -116,6 +125,12 @@ def describe_api(service: Service) -> Json:
     protocol = {"application/json": {"schema": _ref("InferenceRequest")}, "application/octet-stream": _FILE}
 
     paths = {"/predict": _post("Answer plain JSON, text or an image file", plain, answers)}
+    for path, route in ROUTES.items():
+        if route.task == service.task.name:
+            (request,) = msgspec.json.schema(route.request)["$defs"].values()
+            body = {"required": True, "content": {"application/json": {"schema": request}}}
+            responses = {"200": _answer("The answer.", {}), "default": _answer("That protocol's error.", {})}
+            paths[path] = {"post": {"summary": route.summary, "requestBody": body, "responses": responses}}
     version = {"parameters": [{"name": "version", "in": "path", "required": True, "schema": _TEXT}]}
     for suffix, parameters in (("", {}), ("/versions/{version}", version)):
         base = f"/v2/models/{service.name}{suffix}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qs
 
 import msgspec
 import numpy as np
@@ -10,12 +11,14 @@ from numpy.typing import NDArray
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
+from quantfleet_runtime.serving.selection import LISTS, TOP_K
 from quantfleet_runtime.serving.signature import Signature
 
 _JSON_OUTPUTS = ("entities",)
 """Task outputs whose text is itself JSON, because the protocol has no tensor for a list of objects."""
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_COUNT: msgspec.json.Decoder[int | None] = msgspec.json.Decoder(int | None)
 _TEXTS: msgspec.json.Decoder[str | list[str]] = msgspec.json.Decoder(str | list[str])
 
 
@@ -24,6 +27,20 @@ class PlainRequest:
     inputs: Tensors
     single: bool = False
     """Whether one value was sent rather than a list, and so one answer is expected."""
+    top_k: int | None = None
+
+
+def top_k_in(query: bytes) -> int | None:
+    """Of a URL, for a body that is a file."""
+    given = parse_qs(query.decode(errors="replace"), keep_blank_values=True).get(TOP_K)
+    return _top_k(given[-1].encode()) if given else None
+
+
+def _top_k(text: bytes) -> int | None:
+    try:
+        return _COUNT.decode(text)
+    except (msgspec.MsgspecError, UnicodeDecodeError):
+        raise invalid(f"{TOP_K} must be a whole number") from None
 
 
 def read_file(body: bytes, content_type: bytes, signature: Signature) -> PlainRequest:
@@ -40,10 +57,11 @@ def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest
         fields = {name: bytes(raw) for name, raw in _FIELDS.decode(body).items()}
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise invalid(f"the body is not valid JSON: {error}") from None
+    top_k = None if TOP_K in signature.tensor_inputs else _top_k(fields.pop(TOP_K, b"null"))
     if fields.keys() == signature.tensor_inputs.keys() and not any(
         name in signature.task_inputs and b'"' in text for name, text in fields.items()
     ):
-        return PlainRequest(_tensors(fields, signature, max_bytes))
+        return PlainRequest(_tensors(fields, signature, max_bytes), top_k=top_k)
     if not fields or not fields.keys() <= signature.task_inputs.keys():
         raise signature.wrong_inputs(fields)
     values = {}
@@ -56,7 +74,7 @@ def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest
     counts = [len(value) for value in values.values() if isinstance(value, list)]
     count = max(counts, default=1)
     inputs = {n: np.array([v] * count if isinstance(v, str) else v, object) for n, v in values.items()}
-    return PlainRequest(inputs, single=not counts)
+    return PlainRequest(inputs, single=not counts, top_k=top_k)
 
 
 def _tensors(fields: dict[str, bytes], signature: Signature, max_bytes: int) -> Tensors:
@@ -90,6 +108,10 @@ def write_answer(request: PlainRequest, outputs: Tensors, signature: Signature) 
         return msgspec.json.encode({name: tensor.tolist() for name, tensor in outputs.items()})
     columns = [_column(name, tensor) for name, tensor in outputs.items()]
     answers = [dict(zip(outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+    for answer in answers if "labels" in outputs else ():
+        while answer["labels"][-1:] == [""] and not answer["scores"][-1]:
+            for name in LISTS:
+                answer[name].pop()
     return msgspec.json.encode(answers[0] if request.single else answers)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_runtime.core.tensors import Tensors
-from quantfleet_runtime.serving import plain
+from quantfleet_runtime.serving import plain, search
 from quantfleet_runtime.serving.admission import Ticket, overloaded
 from quantfleet_runtime.serving.asgi import (
     Headers,
@@ -24,8 +24,10 @@ from quantfleet_runtime.serving.rest_messages import (
     InferenceRequest,
     parse_request,
     read_inputs,
+    read_wanted,
     write_response,
 )
+from quantfleet_runtime.serving.selection import Wanted
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
 
 _MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?/?")
@@ -59,10 +61,14 @@ class RestApi:
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
         route = _MODEL_ROUTE.fullmatch(path)
         name, version, action = route.groups() if route else (self._service.name, None, None)
+        searching = search.ROUTES.get(path)
         try:
             if action == "/infer" or path == "/predict":
                 _require_method(method, "POST")
-                reply = await self._infer(name, version, headers, receive)
+                reply = await self._infer(name, version, headers, receive, scope["query_string"])
+            elif searching:
+                _require_method(method, "POST")
+                reply = await self._search(searching, headers, receive)
             else:
                 if method == "POST" and path.startswith("/v1/"):
                     # A language model's callers, after a change of target. The canary must see them.
@@ -70,7 +76,7 @@ class RestApi:
                 reply = self._probe(path) or self._describe(path, route, headers)
                 _require_method(method, "GET", "HEAD")
         except RequestError as error:
-            reply = error_reply(error)
+            reply = searching.refuse(error) if searching else error_reply(error)
         await send({"type": "http.response.start", "status": reply.status, "headers": self._headers(reply)})
         await send({"type": "http.response.body", "body": reply.body})
 
@@ -114,16 +120,30 @@ class RestApi:
             )
         raise RequestError(Status.NOT_FOUND, f"there is no route {path}; /docs lists them")
 
-    async def _infer(self, name: str, version: str | None, headers: Headers, receive: Receive) -> Reply:
+    async def _body(self, ticket: Ticket, headers: Headers, receive: Receive) -> bytes:
+        service = self._service
+        service.require_working_engine()
+        body = await read_body(receive, headers, ticket, service.max_bytes)
+        if encoding := headers.get(b"content-encoding"):
+            body = await service.off_loop(decompress, body, encoding.lower(), service.max_bytes)
+            ticket.hold(len(body))
+        return body
+
+    async def _search(self, route: search.Route, headers: Headers, receive: Receive) -> Reply:
+        service = self._service
+        with Ticket(service.admission) as ticket:
+            service.authenticate(headers.get(b"authorization", b""))
+            route.require_task(service.task)
+            return await route.answer(service, await self._body(ticket, headers, receive))
+
+    async def _infer(
+        self, name: str, version: str | None, headers: Headers, receive: Receive, query: bytes
+    ) -> Reply:
         service = self._service
         with Ticket(service.admission) as ticket:
             service.authenticate(headers.get(b"authorization", b""))
             service.require_model(name, version)
-            service.require_working_engine()
-            body = await read_body(receive, headers, ticket, service.max_bytes)
-            if encoding := headers.get(b"content-encoding"):
-                body = await service.off_loop(decompress, body, encoding.lower(), service.max_bytes)
-                ticket.hold(len(body))
+            body = await self._body(ticket, headers, receive)
 
             length = _json_length(body, headers)
             if length > LOOP_BYTES:
@@ -132,11 +152,12 @@ class RestApi:
                 request, inputs = self._parse(body, length, headers)
 
             if isinstance(request, plain.PlainRequest):
-                outputs = await service.infer(inputs)
+                top_k = plain.top_k_in(query) if query and request.top_k is None else request.top_k
+                outputs = await service.infer(inputs, Wanted(top_k=top_k))
             else:
                 if request.parameters and request.parameters.timeout:
                     ticket.shorten(request.parameters.timeout / 1e6)
-                outputs = await service.infer(inputs, [output.name for output in request.outputs or ()])
+                outputs = await service.infer(inputs, read_wanted(request))
 
             if sum(tensor.size for tensor in outputs.values()) > _LOOP_VALUES:
                 return await service.off_loop(self._write, request, outputs, version)

@@ -3,11 +3,12 @@
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import invalid
+from quantfleet_runtime.serving.selection import TOP_K, Wanted
 
 _ABSENT = Raw()
 _Count = Annotated[int, Meta(ge=0)]
@@ -43,6 +44,7 @@ class RequestParameters(Struct, gc=False):
     binary_data_output: bool = False
     timeout: Annotated[int, Meta(ge=0, lt=1 << 62)] | None = None
     """Microseconds, as Triton's clients send it; 0 is none."""
+    top_k: int | None = field(default=None, name=TOP_K)
 
 
 class InferenceRequest(Struct, gc=False):
@@ -61,9 +63,18 @@ def parse_request(header: bytes) -> InferenceRequest:
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise invalid(f"the body is not an inference request: {error}") from None
     for output in request.outputs or ():
-        if output.parameters and (output.parameters.classification or output.parameters.shared_memory_region):
-            raise invalid(f"output {output.name!r}: only the binary tensor extension is supported")
+        if output.parameters and output.parameters.shared_memory_region:
+            raise invalid(f"output {output.name!r}: shared memory is not supported")
     return request
+
+
+def read_wanted(request: InferenceRequest) -> Wanted:
+    outputs = request.outputs or ()
+    return Wanted(
+        [output.name for output in outputs],
+        request.parameters.top_k if request.parameters else None,
+        {o.name: count for o in outputs if o.parameters and (count := o.parameters.classification)},
+    )
 
 
 def read_inputs(declared: list[RequestInput], binary: memoryview, max_bytes: int) -> Tensors:

@@ -60,6 +60,8 @@ class Service:
         self._inference = Inference(model, self._batcher, self._preprocessor, observer)
         self.signature = self._inference.signature
         self.infer = self._inference.infer
+        self.answer = self._inference.answer
+        self.task = model.task
 
     def live(self) -> bool:
         return self._health.failure() is None
@@ -92,7 +94,11 @@ class Service:
             version = metadata.version("quantfleet")
         except metadata.PackageNotFoundError:  # Run from a source tree.
             version = "unknown"
-        return {"name": "quantfleet", "version": version, "extensions": ["binary_tensor_data"]}
+        return {
+            "name": "quantfleet",
+            "version": version,
+            "extensions": ["binary_tensor_data", "classification"],
+        }
 
     def model_metadata(self) -> dict[str, Any]:
         model = self._model

@@ -35,7 +35,9 @@ class Signature:
         settings = TaskSettings.load(model.artifact / TASK_FOLDER)
         self._batch_axes = settings.batch_axes or {}
         self.task_inputs = {spec.name: spec for spec in task.inputs}
-        self.required = [name for name in self.task_inputs if name not in task.needs.optional_roles]
+        optional = (*task.needs.optional_roles, *task.options)
+        self.required = [name for name in self.task_inputs if name not in optional]
+        self.answering_outputs = settings.outputs
         self.task_outputs = {spec.name: spec for spec in task.outputs}
         self.tensor_inputs = {spec.name: self._for_callers(spec) for spec in engine.inputs}
         self.tensor_outputs = {spec.name: self._for_callers(spec) for spec in engine.outputs}

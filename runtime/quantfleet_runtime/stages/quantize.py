@@ -47,7 +47,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     target, task = load_graph_target(spec.target), load_task(prepared.task_folder)
     labels = [label for label in rows.labels if label is not None]
     require_enough(spec.gate, len(rows))
-    criterion = check_gate(spec.gate, task, labelled=bool(labels))
+    criterion = check_gate(spec.gate, task, labelled=bool(labels), example=next(iter(labels), None))
     check_report(spec.report, task)
 
     # Before the search, which would spend minutes on labels that turn out to be wrong.

@@ -1,7 +1,7 @@
 """The rows of a build: read from its sources, shared out, and written for the later stages."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,12 +10,15 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.data import DataSource
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.core.prepared import Prepared, SourcePin
-from quantfleet_runtime.core.samples import Sample, write_samples
+from quantfleet_runtime.core.samples import Label, Sample, write_samples
 from quantfleet_runtime.data import Dataset, read_dataset
+from quantfleet_runtime.data.queries import with_whole_index
+from quantfleet_runtime.data.query_rows import names_query_and_passage
 from quantfleet_runtime.data.table import listed
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
 from quantfleet_runtime.stages.splits import Row, Splits, gate_limit, rows_to_read, split
 from quantfleet_runtime.targets.context import Context
+from quantfleet_runtime.tasks import ranking
 from quantfleet_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,13 @@ class Data:
     pin: SourcePin
     rows: list[Row]
     warnings: list[str]
+    index: Mapping[str, str] | None = None
+    """The passages that each of its queries is searched among, by ID."""
+    could_search: bool = False
+    """Whether its columns are named like a query and its passage, and were not read so."""
+
+    def example(self, positions: Sequence[int]) -> Label | None:
+        return self.samples[positions[0]].label
 
 
 def read_data(context: Context, task: Task) -> list[Data]:
@@ -49,17 +59,30 @@ def read_rows(context: Context, task: Task, field: str, source: DataSource, coun
     warnings, rows, unscorable = list(dataset.warnings), [], False
     for position, sample in enumerate(dataset.samples):
         # An embedding's label is the similarity of two texts, and means nothing beside one.
-        if task.name == "Embedding" and "textPair" not in sample.inputs and sample.label is not None:
+        if task.name == "Embedding" and len(sample.inputs) == 1 and sample.label is not None:
             sample, unscorable = replace(sample, label=None), True
         rows.append(Row.of(position, sample, dataset.repeats[position]))
+    could_search = bool(task.needs.passages) and _could_search(dataset)
     if _feeds_gate(context.spec, field):
+        if could_search and not context.spec.gate.metric:
+            warnings.append(
+                f"{field}: to score how well its queries find their passages, set gate.metric: ndcg"
+            )
         _require_slices(context.spec, field, dataset)
         if unscorable:
             warnings.append(
                 f"{field}: its labels are not scored, because an embedding's label is the similarity of two "
                 "texts; set columns.textPair, or ignoreLabels"
             )
-    return Data(field, dataset.samples, dataset.pin, rows, warnings)
+    index = dataset.passages if task.needs.passages == "index" else None
+    return Data(field, dataset.samples, dataset.pin, rows, warnings, index, could_search)
+
+
+def _could_search(dataset: Dataset) -> bool:
+    if dataset.passages or not names_query_and_passage(dataset.columns):
+        return False
+    # Relevance comes in whole grades. Fractions are similarities.
+    return all(not isinstance(s.label, float) or s.label.is_integer() for s in dataset.samples)
 
 
 def _feeds_gate(spec: BuildSpec, field: str) -> bool:
@@ -94,6 +117,14 @@ def _dataset(context: Context, task: Task, field: str, source: DataSource, count
         slices=spec.gate.slices or (),
         labelled_from=(0 if field == _GATE else spec.calibration.samples) if scored else None,
     )
+
+    if task.needs.passages and (spec.gate.metric or "").lower() in ranking.NAMES:
+        try:
+            return read(source=source, queries=True)
+        except Failure as failure:
+            # Any texts will do to calibrate.
+            if scored or failure.cause is not Cause.INVALID_DATA:
+                raise
 
     def unlabelled(why: str) -> Dataset:
         ignoring = source.model_copy(update={"ignore_labels": True})
@@ -152,7 +183,11 @@ def drop_refused(data: Sequence[Data], task: Task) -> None:
 def split_rows(spec: BuildSpec, task: Task, data: Sequence[Data]) -> Splits:
     gate_rows = data[1].rows if len(data) > 1 else None
     splits = split(spec, data[0].rows, gate_rows, use_labels=_uses_labels(spec, task))
-    check_gate(spec.gate, task, labelled=splits.gate_labelled)
+    example = data[-1].example(splits.gate) if splits.gate_labelled else None
+    check_gate(spec.gate, task, labelled=splits.gate_labelled, example=example)
+    # Two sources may have two kinds of label, and the gate's metric reads only the gate's.
+    if example is not None and type(data[0].example(splits.tuning)) is not type(example):
+        return replace(splits, tuning_labelled=False)
     return splits
 
 
@@ -162,7 +197,9 @@ def write_splits(prepared: Prepared, splits: Splits, data: Sequence[Data]) -> No
         ("tuning", data[0], splits.tuning, splits.tuning_labelled),
         ("gate", data[-1], splits.gate, splits.gate_labelled),
     ):
-        samples = (part.samples[position] for position in positions)
+        samples: Iterable[Sample] = (part.samples[position] for position in positions)
+        if purpose == "gate" and part.index:
+            samples = with_whole_index(list(samples), part.index)
         if purpose == "calibration":  # Or a change of gate.slices would repeat the calibration.
             samples = (replace(sample, slices={}) for sample in samples)
         write_samples(

@@ -100,7 +100,7 @@ def _trials(
     spec, task = context.spec, load_task(prepared.task_folder)
     # Of the gate's rows, only their number and whether they have labels: that decides what it will demand.
     labels = prepared.gate().labels
-    criterion = check_gate(spec.gate, task, labelled=any(label is not None for label in labels))
+    criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
     seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
     tuning = Tuning(prepared.model, task, prepared.tuning(), criterion.metric, seconds)
     graph.infer_types()

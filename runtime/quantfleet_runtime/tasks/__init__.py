@@ -1,5 +1,6 @@
 """What a model does: its preprocessing, its answers and its metrics."""
 
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,17 +18,22 @@ _TASKS = {
     "QuestionAnswering": "question_answering",
     "ImageClassification": "image_classification",
     "Embedding": "embedding",
+    "Reranking": "reranking",
     "Tensors": "bare_tensors",
 }
 
 
+def task_class(name: str) -> "type[Task]":
+    if name not in _TASKS:
+        raise Failure(Cause.UNKNOWN_FORMAT, f"this release has no task {name}; upgrade QuantFleet")
+    found: type[Task] = getattr(import_module(f"{__name__}.{_TASKS[name]}"), f"{name}Task")
+    return found
+
+
 def create_task(settings: "TaskSettings", folder: Path) -> "Task":
     """Reads nothing from `folder` until the first `encode`, so data can be checked before the export."""
-    if settings.task not in _TASKS:
-        raise Failure(Cause.UNKNOWN_FORMAT, f"this release has no task {settings.task}; upgrade QuantFleet")
-    module = import_module(f"{__name__}.{_TASKS[settings.task]}")
-    task: Task = getattr(module, f"{settings.task}Task")(settings, folder)
-    return task
+    create: Callable[..., Task] = task_class(settings.task)
+    return create(settings, folder)
 
 
 def load_task(folder: Path) -> "Task":

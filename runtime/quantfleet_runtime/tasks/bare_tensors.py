@@ -17,6 +17,7 @@ from quantfleet_runtime.tasks.tensor_classes import class_metrics
 
 
 class TensorsTask(Task):
+    model_fields = ("output",)
     inputs = ()
     outputs = ()
     agreement_name = "outputSimilarity"

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,9 @@ class Encoded:
     tensors: Tensors
     context: Any = None
     """Whatever `decode` needs besides the outputs, such as character offsets."""
+    parts: Sequence[tuple[Hashable, "Encoded"]] = ()
+    """For a row that takes a caller several requests: each of them, after a key that equal requests
+    share. `tensors` then holds only the first few, to calibrate and to time with."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Answer:
     """What a caller gets, shaped as in `Task.outputs` without the batch axis."""
     detail: Any = None
     """What metrics and comparisons need besides, such as every class's probability."""
+    tokens: int = 0
+    """How many the model read, for the protocols that report it."""
+    truncated: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,20 +50,37 @@ class Metric:
     """Percent; higher is better."""
     chance: Callable[[Sequence[Label]], float]
     """What a model that ignores its input would score."""
+    needs: str = "single labels"
+    """The rows that it scores, in a few words."""
+    searches: bool = False
+    """Whether a row's score, from 0 to 1, comes from ranking passages for its query."""
 
 
 class Task(ABC):
     """Safe to call from several threads. Needs neither torch nor transformers."""
 
+    auto_class: ClassVar[str] = ""
+    """The class of transformers that loads such a model. Empty if it must come as an ONNX file."""
+    exported: ClassVar[tuple[str, ...]] = ("logits",)
+    """The outputs that are kept of that model."""
+    model_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields of `spec.model` that apply to it, among those that do not apply to every task."""
+    replaces: ClassVar[tuple[str, ...]] = ()
+    """Tasks whose artifacts it can read too, so that they serve as a baseline."""
+
     name: str
     needs: DataNeeds
     inputs: Sequence[TensorSpec]
     """The raw inputs that the server takes (text, image); empty for a model of bare tensors. Those in
-    `needs.optional_roles` may be left out."""
+    `needs.optional_roles` or `options` may be left out."""
+    options: Sequence[str] = ()
+    """Inputs that a request may give, and that data does not."""
     outputs: Sequence[TensorSpec]
     """The answers that the server gives for raw inputs (label, score)."""
     metrics: Mapping[str, Metric]
     """Scores against labels. The first is the default."""
+    metrics_by_label: Mapping[type, Mapping[str, Metric]] = {}
+    """In their place, where the rows' labels are lists or dicts."""
     pad_values: Mapping[str, int] = {}
     """The model inputs that may be padded on the right, and with what. Where it is empty, only samples
     of equal shapes can share a batch."""
@@ -69,7 +92,7 @@ class Task(ABC):
     classes_need_labels: bool = False
     """Whether only labels in the data show that the output is a score for each class."""
     multi_label: bool = False
-    """Whether an answer names any number of classes, of which a row's label gives only one."""
+    """Whether an answer names any number of classes. A row's label may give only one of them."""
     fixed_batch_size: int | None = None
     """1 for a graph that takes one row at a time, which its input shapes show too."""
 
@@ -84,6 +107,18 @@ class Task(ABC):
     def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
         """`outputs` holds this sample's rows alone, possibly with padding on the right."""
 
+    def requests(self, inputs: Mapping[str, Value]) -> Sequence[Mapping[str, Value]]:
+        """What a caller would send for a row of data."""
+        return [inputs]
+
+    def joined(self, answers: Sequence[Answer]) -> Answer:
+        """The answer to a row, from those to its `requests`."""
+        return answers[0]
+
+    def metrics_for(self, label: Label | None) -> Mapping[str, Metric]:
+        """For rows whose labels are of this one's kind."""
+        return self.metrics_by_label.get(type(label), self.metrics)
+
     @abstractmethod
     def agreement(self, reference: Answer, answer: Answer) -> float:
         """From 0 to 1: whether a user would call the two answers the same. The score without labels."""
@@ -97,7 +132,8 @@ class Task(ABC):
         return frozenset()
 
     def expected_findings(self, label: Label) -> Findings:
-        return frozenset({(label, None)} if isinstance(label, int) else ())
+        indices = label if isinstance(label, list) else [label]
+        return frozenset((index, None) for index in indices if isinstance(index, int))
 
     def vectors(self, answer: Answer) -> Sequence[NDArray[Any]]:
         """What users search by nearness, so that the gate can check the neighbors."""
@@ -113,6 +149,8 @@ class Task(ABC):
         return ", ".join(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values)
 
     def describe_label(self, label: Label) -> str:
+        if isinstance(label, dict):
+            return f"relevant: {sum(grade > 0 for grade in label.values())} of its passages"
         if isinstance(label, list):
-            return ", ".join(label)
+            return ", ".join(one if isinstance(one, str) else self.describe_label(one) for one in label)
         return self.classes[label] if self.classes and isinstance(label, int) else f"{label:g}"

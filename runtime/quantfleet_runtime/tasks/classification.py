@@ -1,22 +1,27 @@
-"""What text and image classifiers share: a label and its probability, or one number."""
+"""What text and image classifiers share: a label and its probability, several labels, or numbers."""
 
-from typing import Literal
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from quantfleet_runtime.core.samples import DataNeeds
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
-from quantfleet_runtime.tasks import metrics
+from quantfleet_runtime.tasks import metrics, several_labels
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Task
-from quantfleet_runtime.tasks.scores import bounded, probabilities, variation
+from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
+from quantfleet_runtime.tasks.several_labels import THRESHOLD
 
 _LABEL = TensorSpec(name="label", dtype="object", shape=[-1])
 _SCORE = TensorSpec(name="score", dtype="float32", shape=[-1])
+_LISTS = (
+    TensorSpec(name="labels", dtype="object", shape=[-1, -1]),
+    TensorSpec(name="scores", dtype="float32", shape=[-1, -1]),
+)
 
 _SMALLEST_SCALE = 0.1
 """A regression's error is relative to its answer, or to this near zero, where any error would be huge."""
-_THRESHOLD = 0.5
-"""Above it, a label of a multi-label model applies."""
 
 
 class Classifier(Task):
@@ -28,13 +33,29 @@ class Classifier(Task):
         self.metrics = _metrics(len(settings.labels))
         self.classes = settings.labels
         self.multi_label = settings.multi_label
+        if settings.multi_label:
+            of_sets = several_labels.f1_of_sets(len(settings.labels))
+            self.outputs = [*self.outputs, *_LISTS]
+            self.metrics = {**self.metrics, "microF1": of_sets["microF1"]}
+            self.metrics_by_label = {list: of_sets}
+        elif settings.quantities:
+            self.outputs, self.metrics = _LISTS, several_labels.mean_correlations(len(settings.quantities))
 
-    @property
-    def label_kind(self) -> Literal["class", "number"]:
-        return "class" if self.settings.labels else "number"
+    def needing(self, roles: tuple[str, ...], optional: tuple[str, ...] = ()) -> DataNeeds:
+        settings = self.settings
+        return DataNeeds(
+            roles,
+            optional,
+            label="class" if settings.labels else "number",
+            classes=tuple(settings.labels or settings.quantities),
+            several=settings.multi_label or bool(settings.quantities),
+        )
 
     def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
         logits = outputs[self.settings.outputs[0]].reshape(-1)
+        if names := self.settings.quantities:
+            values = logits.astype(np.float32)
+            return Answer({"labels": np.array(names, object), "scores": values}, values)
         if not self.settings.labels:
             return Answer({"score": np.array(logits[0], np.float32)}, float(logits[0]))
         scores = probabilities(logits, self.settings.activation)
@@ -42,7 +63,13 @@ class Classifier(Task):
             scores = np.array([1 - scores[0], scores[0]], np.float32)
         best = int(scores.argmax())
         label = np.array(self.settings.labels[best], object)
-        return Answer({"label": label, "score": np.array(scores[best], np.float32)}, scores)
+        applying = self.top(scores, int((scores > THRESHOLD).sum())) if self.multi_label else {}
+        return Answer({"label": label, "score": np.array(scores[best], np.float32), **applying}, scores)
+
+    def top(self, scores: Floats, count: int) -> Tensors:
+        """The `count` likeliest classes, the best first."""
+        order: NDArray[Any] = np.argsort(-scores, kind="stable")[:count]
+        return {"labels": np.array([self.classes[index] for index in order], object), "scores": scores[order]}
 
     def agreement(self, reference: Answer, answer: Answer) -> float:
         if not self.settings.labels:
@@ -50,22 +77,28 @@ class Classifier(Task):
         first, second = reference.detail, answer.detail
         same = np.isfinite(first).all() and np.isfinite(second).all() and first.argmax() == second.argmax()
         if self.settings.multi_label:
-            same = same and np.array_equal(first > _THRESHOLD, second > _THRESHOLD)
+            same = same and np.array_equal(first > THRESHOLD, second > THRESHOLD)
         return float(same)
 
     def distance(self, reference: Answer, answer: Answer) -> float:
         first, second = reference.detail, answer.detail
         if not self.settings.labels:
-            return bounded(abs(first - second) / max(abs(first), _SMALLEST_SCALE))
+            # The worst output's, so that the others cannot hide one that broke.
+            return bounded(np.max(np.abs(first - second) / np.maximum(np.abs(first), _SMALLEST_SCALE)))
         if self.settings.multi_label:
             return bounded(np.abs(first - second).max())
         return bounded(variation(first, second))
 
     def findings(self, answer: Answer) -> Findings:
-        named = np.flatnonzero(answer.detail > _THRESHOLD) if self.multi_label else [answer.detail.argmax()]
+        named = np.flatnonzero(answer.detail > THRESHOLD) if self.multi_label else [answer.detail.argmax()]
         return frozenset((int(index), None) for index in named)
 
+    def tensors(self, answer: Answer) -> Tensors:
+        return {"scores": answer.detail[None]} if self.settings.quantities else {}
+
     def describe(self, answer: Answer) -> str:
+        if self.settings.quantities:
+            return ", ".join(f"{value:.3g}" for value in answer.detail)
         if not self.classes:
             return super().describe(answer)
         named = sorted(index for index, _ in self.findings(answer))

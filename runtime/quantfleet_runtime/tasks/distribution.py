@@ -51,7 +51,9 @@ def record(artifact: Path, task: Task, answers: Sequence[Answer], calibration: I
     classes: Counter[str] = Counter()
     for answer in answers:
         classes.update(signals.classes(answer))
-    encoded = (task.encode(sample.inputs) for sample in islice(calibration, _MOST_INPUTS))
+    # Of a query with its passages, one of each.
+    requests = (request for sample in calibration for request in task.requests(sample.inputs)[:2])
+    encoded = map(task.encode, islice(requests, _MOST_INPUTS))
     found = Distribution(
         classes={name: round(classes[name], 3) for name in signals.class_bins},
         answers=_histograms(map(signals.of_answer, answers)),

@@ -1,6 +1,6 @@
 """A vector for a text, pooled as sentence-transformers pools it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import Pooling
-from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import PASSAGES, DataNeeds, Relevance, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded
 from quantfleet_runtime.tasks.metrics import correlations
+from quantfleet_runtime.tasks.ranking import best, ranking_metrics
 from quantfleet_runtime.tasks.scores import Floats, bounded
 from quantfleet_runtime.tasks.settings import EmbeddingSettings, TaskSettings
-from quantfleet_runtime.tasks.text import TextTask, text_input, text_of
+from quantfleet_runtime.tasks.text import Lengths, TextTask, text_input, text_of
 
 _POOLS: dict[Pooling, Callable[[Floats], Any]] = {
     "CLS": lambda tokens: tokens[0],
@@ -27,19 +28,32 @@ _POOLS: dict[Pooling, Callable[[Floats], Any]] = {
     "LastToken": lambda tokens: tokens[-1],
 }
 
+PROMPT = "promptName"
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+"""sentence-transformers takes the first of these that a model has."""
+_QUERIES_AT_ONCE = 250
+
 
 class EmbeddingTask(TextTask):
-    """A sample with `textPair` takes two rows, whose cosine is scored against its label."""
+    """An answer's `detail` has a vector for each text: one, a pair, or a query and its passages."""
 
-    inputs = (text_input("text"),)
+    auto_class = "AutoModel"
+    exported = ("last_hidden_state",)
+    model_fields = ("maxLength", "pooling", "normalize", "prompts", "output")
+    inputs = (text_input("text"), text_input(PROMPT))
+    options = (PROMPT,)
     outputs = (TensorSpec(name="embedding", dtype="float32", shape=[-1, -1]),)
-    needs = DataNeeds(("text",), ("textPair",), "number")
+    needs = DataNeeds(("text",), ("textPair",), "number", passages="index")
     agreement_name = "cosine"
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         super().__init__(settings, folder)
         self.metrics = correlations(_similarity)
-        self._embedding = settings.embedding or EmbeddingSettings()
+        self.metrics_by_label = {dict: ranking_metrics(self._search, one_index=True)}
+        self._embedding = embedding = settings.embedding or EmbeddingSettings()
+        own = embedding.prompts
+        document = next((own[name] for name in _DOCUMENT_PROMPTS if name in own), embedding.prompt)
+        self._prompts = {"query": embedding.prompt, **dict.fromkeys(_DOCUMENT_PROMPTS[:2], document), **own}
 
     @cached_property
     def _weights(self) -> dict[str, Floats]:
@@ -51,15 +65,46 @@ class EmbeddingTask(TextTask):
         _ = self._weights
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
+        if PASSAGES in inputs:
+            rows = [self._row(request, "text") for request in self.requests(inputs)]
+            parts = [(row, Encoded(*self.encoder.rows([row]))) for row in rows]
+            return Encoded(*self.encoder.rows(rows[:2]), parts)
         roles = ("text", "textPair") if "textPair" in inputs else ("text",)
-        texts = [(self._embedding.prompt + text_of(inputs, role)).strip() for role in roles]
-        rows = [(text.lower() if self._embedding.lower_case else text,) for text in texts]
-        return Encoded(*self.encoder.rows(rows))
+        return Encoded(*self.encoder.rows([self._row(inputs, role) for role in roles]))
+
+    def _row(self, inputs: Mapping[str, Value], role: str) -> tuple[str]:
+        name = text_of(inputs, PROMPT) if PROMPT in inputs else ""
+        if name and name not in self._prompts:
+            message = f'the model has no prompt "{name[:60]}"; choose one of {", ".join(self._prompts)}'
+            raise Failure(Cause.INVALID_DATA, message)
+        text = (self._prompts.get(name, self._embedding.prompt) + text_of(inputs, role)).strip()
+        return (text.lower() if self._embedding.lower_case else text,)
+
+    def requests(self, inputs: Mapping[str, Value]) -> Sequence[Mapping[str, Value]]:
+        if PASSAGES not in inputs:
+            return [inputs]
+        documents = ({"text": str(passage), PROMPT: "document"} for passage in inputs[PASSAGES])
+        return [{"text": inputs["text"], PROMPT: "query"}, *documents]
+
+    def joined(self, answers: Sequence[Answer]) -> Answer:
+        return Answer(answers[0].outputs, np.concatenate([answer.detail for answer in answers]))
+
+    def _search(self, answers: Sequence[Answer], labels: Sequence[Relevance]) -> Iterator[list[str]]:
+        index: dict[str, Floats] = {}
+        for answer, label in zip(answers, labels, strict=True):
+            index.update(zip(label, answer.detail[1:], strict=True))
+        ids, passages = list(index), np.stack(list(index.values()))
+        if not self._embedding.dot_product:
+            passages = passages / np.maximum(np.linalg.norm(passages, axis=1, keepdims=True), 1e-12)
+        for start in range(0, len(answers), _QUERIES_AT_ONCE):
+            queries = np.stack([answer.detail[0] for answer in answers[start : start + _QUERIES_AT_ONCE]])
+            yield from (best(ids, scores) for scores in queries @ passages.T)
 
     def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
-        rows = zip(outputs[self.settings.outputs[0]], encoded.context, strict=True)
+        lengths: Lengths = encoded.context
+        rows = zip(outputs[self.settings.outputs[0]], lengths.tokens, strict=True)
         vectors = np.stack([self._vector(row, length) for row, length in rows])
-        return Answer({"embedding": vectors[0]}, vectors)
+        return Answer({"embedding": vectors[0]}, vectors, sum(lengths.tokens), lengths.truncated)
 
     def _vector(self, row: NDArray[Any], length: int) -> Floats:
         vector = row.astype(np.float32)

@@ -1,6 +1,6 @@
 """Running many samples through an engine, batched and padded as the server does."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -24,15 +24,24 @@ def answer_all(engine: Engine, task: Task, encoded: Iterable[Encoded], execution
 def answer_each(
     engine: Engine, task: Task, encoded: Iterable[Encoded], execution: Execution
 ) -> Iterator[Answer]:
-    limit = (_fixed_size(engine, execution) or _BATCH_ROWS) if execution.independent_rows else 1
+    known: dict[Hashable, Answer] = {}  # A passage may stand in many rows.
     remaining = iter(encoded)
     while window := list(islice(remaining, _WINDOW)):
-        answers: dict[int, Answer] = {}
-        for batch in _batches(window, task, limit):
-            parts = [window[index].tensors for index in batch]
-            for index, outputs in zip(batch, _run_together(engine, task, parts, execution), strict=True):
-                answers[index] = task.decode(window[index], outputs)
-        yield from (answers[index] for index in range(len(window)))
+        fresh = {key: part for sample in window for key, part in sample.parts if key not in known}
+        known.update(zip(fresh, _answer(engine, task, list(fresh.values()), execution), strict=True))
+        whole = iter(_answer(engine, task, [sample for sample in window if not sample.parts], execution))
+        for sample in window:
+            yield task.joined([known[key] for key, _ in sample.parts]) if sample.parts else next(whole)
+
+
+def _answer(engine: Engine, task: Task, window: Sequence[Encoded], execution: Execution) -> list[Answer]:
+    limit = (_fixed_size(engine, execution) or _BATCH_ROWS) if execution.independent_rows else 1
+    answers: dict[int, Answer] = {}
+    for batch in _batches(window, task, limit):
+        parts = [window[index].tensors for index in batch]
+        for index, outputs in zip(batch, _run_together(engine, task, parts, execution), strict=True):
+            answers[index] = task.decode(window[index], outputs)
+    return [answers[index] for index in range(len(window))]
 
 
 def run_rows(engine: Engine, inputs: Tensors, execution: Execution) -> Tensors:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.images import decode_image
-from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import Value
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.classification import Classifier
@@ -14,11 +14,13 @@ from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
 
 
 class ImageClassificationTask(Classifier):
+    auto_class = "AutoModelForImageClassification"
+    model_fields = ("labels", "image", "output")
     inputs = (TensorSpec(name="image", dtype="object", shape=[-1]),)
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         super().__init__(settings)
-        self.needs = DataNeeds(("image",), label=self.label_kind, classes=tuple(settings.labels))
+        self.needs = self.needing(("image",))
 
     @property
     def image(self) -> ImageSettings:

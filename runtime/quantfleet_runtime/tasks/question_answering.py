@@ -33,6 +33,9 @@ class Span:
 
 
 class QuestionAnsweringTask(TextTask):
+    auto_class = "AutoModelForQuestionAnswering"
+    exported = ("start_logits", "end_logits")
+    model_fields = ("maxLength", "stride", "allowNoAnswer")
     truncates = False
     inputs = (text_input("question"), text_input("context"))
     outputs = (

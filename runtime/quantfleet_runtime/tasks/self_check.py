@@ -43,8 +43,9 @@ def record(artifact: Path, task: Task, run: Run, samples: Sequence[Sample]) -> N
     """Keeps the raw inputs, so that the check covers preprocessing, but neither labels nor file names."""
     folder = artifact / SELF_CHECK_FOLDER
     folder.mkdir(parents=True, exist_ok=True)
-    write_samples(folder / _INPUTS, (Sample(sample.inputs) for sample in samples))
-    write_samples(folder / _OUTPUTS, (Sample(run(task.encode(sample.inputs).tensors)) for sample in samples))
+    requests = [task.requests(sample.inputs)[0] for sample in samples]
+    write_samples(folder / _INPUTS, map(Sample, requests))
+    write_samples(folder / _OUTPUTS, (Sample(run(task.encode(inputs).tensors)) for inputs in requests))
 
 
 def recorded_samples(artifact: Path) -> list[Sample]:

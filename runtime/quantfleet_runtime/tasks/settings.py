@@ -66,6 +66,11 @@ class EmbeddingSettings(Record):
     dense: list[DenseLayer] = Field(default_factory=list)
     normalize: bool = False
     prompt: str = ""
+    """Before each text whose request names no other."""
+    prompts: dict[str, str] = Field(default_factory=dict)
+    """By name, such as query and document."""
+    dot_product: bool = False
+    """Whether the model ranks by it, rather than by the cosine."""
     lower_case: bool = False
 
 
@@ -77,6 +82,8 @@ class TaskSettings(Record):
     """What turns the graph's output into probabilities."""
     multi_label: bool = False
     """Whether each label has a probability of its own, rather than a share of one."""
+    quantities: list[str] = Field(default_factory=list)
+    """For a regression with several outputs: their names."""
     outputs: list[str] = Field(default_factory=list)
     """The graph's outputs that answers come from."""
     tensors: list[TensorSpec] = Field(default_factory=list)

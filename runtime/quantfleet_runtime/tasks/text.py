@@ -42,6 +42,13 @@ def text_of(inputs: Mapping[str, Value], role: str) -> str:
 
 
 @dataclass(frozen=True)
+class Lengths:
+    tokens: list[int]
+    """By row."""
+    truncated: bool
+
+
+@dataclass(frozen=True)
 class Windows:
     """A text cut into overlapping rows. Token `starts[row] + i` lies at `lead + i` of its row."""
 
@@ -69,14 +76,17 @@ class TextEncoder:
             self._tokenizer.enable_truncation(settings.max_length, direction=side)
         self._reach = settings.max_length * _CHARACTERS_PER_TOKEN
 
-    def rows(self, texts: Sequence[tuple[str, ...]]) -> tuple[Tensors, list[int]]:
-        """One row for each text or pair of texts, cut to the model's length, and each row's length."""
+    def rows(self, texts: Sequence[tuple[str, ...]]) -> tuple[Tensors, Lengths]:
+        """One row for each text or pair of texts, cut to the model's length."""
         reach = slice(-self._reach, None) if self.settings.truncate_left else slice(self._reach)
         encodings = [self._tokenizer.encode(*(text[reach] for text in row)) for row in texts]
         rows = [(encoding.ids, encoding.type_ids) for encoding in encodings]
         if not all(ids for ids, _ in rows):
             raise Failure(Cause.INVALID_DATA, "the text is empty, and this model needs at least one token")
-        return self._tensors(rows), [len(ids) for ids, _ in rows]
+        truncated = any(encoding.overflowing for encoding in encodings) or any(
+            len(text) > self._reach for row in texts for text in row
+        )
+        return self._tensors(rows), Lengths([len(ids) for ids, _ in rows], truncated)
 
     def windows(self, text: str | list[str], question: str | None = None) -> Windows:
         """Covers all of `text`, repeating the question and the special tokens in every row."""

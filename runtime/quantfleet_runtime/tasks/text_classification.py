@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import ClassVar
 
-from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import Value
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.classification import Classifier
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -11,12 +12,14 @@ from quantfleet_runtime.tasks.text import TextTask, text_input, text_of
 
 
 class TextClassificationTask(TextTask, Classifier):
+    auto_class = "AutoModelForSequenceClassification"
+    model_fields: ClassVar[tuple[str, ...]] = ("labels", "maxLength", "output")
     inputs = (text_input("text"), text_input("textPair"))
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         TextTask.__init__(self, settings, folder)
         Classifier.__init__(self, settings)
-        self.needs = DataNeeds(("text",), ("textPair",), self.label_kind, tuple(settings.labels))
+        self.needs = self.needing(("text",), ("textPair",))
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
         text = text_of(inputs, "text")

@@ -39,6 +39,8 @@ class Tagging:
 class TokenClassificationTask(TextTask):
     """Data comes as words with a tag each; a request comes as text, which the tokenizer splits."""
 
+    auto_class = "AutoModelForTokenClassification"
+    model_fields = ("labels", "maxLength", "stride", "output")
     truncates = False
     inputs = (text_input("text"),)
     outputs = (TensorSpec(name="entities", dtype="object", shape=[-1]),)

@@ -161,13 +161,13 @@ def _known_header(reading: Reading, rows: list[list[str]], width: int) -> int | 
     like_data = 0
     for index, cells in enumerate(rows[:_MAX_TITLE_ROWS]):
         below = [row for row in rows[index + 1 :] if row != cells]
-        names = [
-            cell
-            for position, cell in enumerate(cells)
-            if is_known_name(reading, cell)
-            and not shape.is_name(cell)
-            and not any(row[position : position + 1] == [cell] for row in below)
+        single = [
+            c for place, c in enumerate(cells) if not any(row[place : place + 1] == [c] for row in below)
         ]
+        names = [cell for cell in single if is_known_name(reading, cell) and not shape.is_name(cell)]
+        if reading.needs.several:  # It may have a column for each label.
+            labels = [cell for cell in single if shape.is_name(cell) and number(cell) is None]
+            names += labels if len(labels) >= len(reading.needs.classes) else []
         if len(names) > 1 or (names and not like_data and not _has_label(reading, shape, cells, below)):
             candidates.append((len(names) > 1, _filled(cells) > 1 and len(cells) == width, -index))
         like_data += any(map(shape.fits, cells)) and len(cells) == width and _filled(cells) > 1

@@ -107,7 +107,7 @@ def choose_ranges(
         return source.choice(options.method, percentile), Search()
 
     task, labels = optimized_task(spec, prepared, scratch), prepared.gate().labels
-    criterion = check_gate(spec.gate, task, labelled=None not in labels)
+    criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
     seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
     tuning = Tuning(calibrated.model, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
     outlook, file = Outlook(spec.gate, criterion, len(labels)), scratch / "candidate.onnx"
