@@ -6,6 +6,11 @@
 ARG BASE=python:3.11-slim-bookworm
 # Warboy's SDK runs on nothing newer.
 ARG WARBOY_BASE=python:3.10-slim-bookworm
+# It signs artifacts and verifies them.
+ARG COSIGN=ghcr.io/sigstore/cosign/cosign:v3.0.4
+
+
+FROM ${COSIGN} AS cosign
 
 
 FROM ${BASE} AS package
@@ -93,12 +98,14 @@ COPY --from=package /app /app
 
 
 FROM serve-dependencies AS serve
+COPY --from=cosign /ko-app/cosign /usr/local/bin/
 USER 65532:65532
 CMD ["python", "-m", "quantfleet_runtime.serving"]
 COPY --from=package /app /app
 
 
 FROM build-dependencies AS build
+COPY --from=cosign /ko-app/cosign /usr/local/bin/
 USER 65532:65532
 CMD ["python", "-m", "quantfleet_runtime.job"]
 COPY --from=package /app /app
@@ -111,6 +118,7 @@ COPY --from=package /app /app
 
 
 FROM warboy-dependencies AS warboy
+COPY --from=cosign /ko-app/cosign /usr/local/bin/
 CMD ["python", "-m", "quantfleet_runtime.job"]
 COPY --from=package /app /app
 RUN python -m compileall -q --invalidation-mode unchecked-hash /app/quantfleet_api /app/quantfleet_runtime

@@ -1,7 +1,7 @@
 """Builds the Dockerfile's images for the test cluster, with buildah and without pulling anything.
 
-The base images are stand-ins, made from Debian's packages and conda-forge's Python 3.10. All images get
-one tag, a hash of what went into them, and are kept uncompressed in one OCI layout.
+The base images are stand-ins, made from Debian's packages and conda-forge's Python 3.10 and cosign.
+All images get one tag, a hash of what went into them, and are kept uncompressed in one OCI layout.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from hack import environments
 from hack.host import CACHE, ROOT, Problem, locked, run, say
-from hack.programs import conda_install, programs
+from hack.programs import conda_install, program, programs
 from hack.testbed import containerd
 from hack.testbed.archives import REFERENCE
 
@@ -29,6 +29,7 @@ _STORAGE, _RUN = CACHE / "images/storage", CACHE / "images/run"
 _NO_MOUNT = "overlay.skip_mount_home=true"
 """Otherwise the storage stays mounted on itself, and the cache cannot be deleted."""
 _BASE, _WARBOY_BASE = "localhost/stand-in-python:3.11", "localhost/stand-in-python:3.10"
+_COSIGN = "localhost/stand-in-cosign:3"
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -53,6 +54,7 @@ def build_images() -> str:
             return tag
         programs(*PROGRAMS)
         _make_bases()
+        _make_cosign()
         # Stages that several images share are built first, or each would build its own.
         _build(context, "package")
         _build(context, "base")
@@ -110,6 +112,7 @@ def _build(context: Path, target: str, *, rngd_tools: bool = False) -> str:
     arguments = {
         "BASE": _BASE,
         "WARBOY_BASE": _WARBOY_BASE,
+        "COSIGN": _COSIGN,
         "UV_OPTIONS": " ".join(options),
         "TORCH_OPTIONS": " ".join(environments.torch_options()),
     }
@@ -171,6 +174,13 @@ def _make_bases() -> None:
         fetching.result()
         _add_layer("scratch", debian, "/", _BASE)
         _add_layer(_BASE, python, "/usr/local", _WARBOY_BASE)
+
+
+def _make_cosign() -> None:
+    try:
+        _buildah("inspect", "--type=image", _COSIGN)
+    except Problem:
+        _add_layer("scratch", program("cosign").resolve(), "/ko-app/cosign", _COSIGN)
 
 
 def _add_layer(parent: str, content: Path, destination: str, name: str) -> None:
