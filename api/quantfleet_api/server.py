@@ -18,6 +18,10 @@ METRICS_PATH = "/metrics"
 TOKEN_FILE = "/var/run/quantfleet/server/token"
 """Where the Secret of `serving.server.tokenSecretRef` is mounted."""
 
+VERIFY_OPTION = "verifySignatures"
+"""Goes into `ServerConfig.server` with any trusted key. An image from before signatures would ignore the
+keys, but it refuses an option that it does not know."""
+
 DRAIN_SECONDS = 30
 """The longest that a server works on after SIGTERM."""
 LINGER_SECONDS = 5

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from pydantic import ValidationError
 
 from benchmarks.operator.kubelet import digest_of, summary
 from quantfleet_api.failures import Cause
+from quantfleet_api.spec.server import Server
 from quantfleet_operator.control.announcements import notices_for
+from quantfleet_runtime.serving import pod
 from tests.support.build_world import BuildWorld
 
 SIGNING = {"signing_secret": "signing-key", "trusted_keys": ["a public key"]}
@@ -42,6 +45,18 @@ def test_nothing_rolls_out_before_it_is_signed_and_only_that_job_has_the_key():
     assert (world.stages[-1], holders) == ("sign", [False, False, False, True])
     served = json.dumps(world.desired.serving.objects)
     assert ("signing-key" in served, "a public key" in served) == (False, True)
+
+
+def test_a_server_image_from_before_signatures_cannot_start_with_trusted_keys(monkeypatch):
+    world = gated({"trusted_keys": ["a public key"]})
+    (deployment,) = (obj for obj in world.desired.serving.objects if obj["kind"] == "Deployment")
+    for variable in deployment["spec"]["template"]["spec"]["containers"][0]["env"][:1]:
+        monkeypatch.setenv(variable["name"], variable["value"])
+    monkeypatch.setattr(pod, "log_as_json", lambda **_: None)
+    config, _, _ = pod.read_config()
+    assert config.trusted_keys == ["a public key"]
+    with pytest.raises(ValidationError, match="verifySignatures"):
+        Server.model_validate(config.server)  # As such an image does.
 
 
 def test_with_no_keys_a_job_and_a_server_are_as_they_always_were():

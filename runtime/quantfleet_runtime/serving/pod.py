@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import STORE_CREDENTIALS, StageResult
-from quantfleet_api.server import CONFIG_VARIABLE, ServerConfig
+from quantfleet_api.server import CONFIG_VARIABLE, VERIFY_OPTION, ServerConfig
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.serving.logs import log_as_json
 
@@ -42,7 +42,7 @@ def read_config() -> tuple[ServerConfig, SelfCheck, Server]:
         config = ServerConfig.model_validate_json(os.environ.get(CONFIG_VARIABLE, ""))
         self_check, options = (
             SelfCheck.model_validate(config.self_check),
-            Server.model_validate(config.server),
+            Server.model_validate({k: v for k, v in config.server.items() if k != VERIFY_OPTION}),
         )
     except ValidationError as error:
         problem = error.errors()[0]

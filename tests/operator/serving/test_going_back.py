@@ -188,6 +188,20 @@ def test_only_what_has_served_can_be_undone_to():
     assert world.plan.serving.name in refusal.message
 
 
+@pytest.mark.parametrize(
+    ("then", "now", "allowed"),
+    [([], ["a"], False), (["a", "b"], ["b"], False), (["a"], ["a", "b"], True), (["a"], [], True)],
+)
+def test_an_undo_brings_back_no_pod_that_trusts_more_than_the_chart_does(then, now, allowed):
+    world = World(target="CPU", replicas=1, rollout={"pauseSeconds": 0})
+    for name, keys in (("good-1", then), ("good-2", now)):
+        world.settings = world.settings.model_copy(update={"trusted_keys": keys})
+        world.deliver(name).settle()
+    undo(world, "good-1").run(120)
+    assert world.ready() == {"good-1" if allowed else "good-2": 1}
+    assert any("trustedKeys" in notice.message for notice in world.notices) != allowed
+
+
 def test_history_is_bounded_and_what_it_offers_keeps_its_artifact():
     world = serving(target="CPU", replicas=1, revisionHistoryLimit=2, rollout={"pauseSeconds": 0})
     for name in ("good-2", "good-3", "good-4", *(f"wrong-{number}" for number in range(15))):

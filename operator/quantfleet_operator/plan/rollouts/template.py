@@ -74,6 +74,14 @@ def pod_template(
     return {**template, "spec": avoid_other_families(template["spec"], device, model.spec.target)}
 
 
+def trusted_keys_of(template: KubeObject) -> list[str]:
+    """What the pods of a template that was made earlier verify their artifact with."""
+    variables = {entry["name"]: entry for entry in template["spec"]["containers"][-1]["env"]}
+    return (
+        server.ServerConfig.model_validate_json(variables[server.CONFIG_VARIABLE]["value"]).trusted_keys or []
+    )
+
+
 def _container(
     model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None, revision: str
 ) -> KubeObject:
@@ -88,7 +96,7 @@ def _container(
         cache_dir=_CACHE_MOUNT["mountPath"] if _cache_folder(model, settings) else None,
         trusted_keys=settings.trusted_keys or None,
         self_check=serving.self_check.as_written(),
-        server=serving.server.as_written(),
+        server=serving.server.as_written() | ({server.VERIFY_OPTION: True} if settings.trusted_keys else {}),
     )
     # The interpreter and its libraries, and the weights twice: loading holds the file and the copy.
     memory_mib = 192 + 2 * artifact.summary.size_bytes // 2**20
