@@ -176,3 +176,9 @@ def test_an_alert_fires_in_a_real_prometheus_when_the_pictures_turn_dark(start, 
         for panel in dashboard["panels"]:
             expression = panel["targets"][0]["expr"].replace("$__rate_interval", "10m")
             assert query(re.sub(r"\$\w+", ".*", expression)), panel["title"]
+
+
+def test_the_routes_of_search_clients_are_observed_too(start, tmp_path):
+    server = start(with_distribution(artifacts.words(tmp_path, "Embedding"), [{"text": "good"}]))
+    assert server.post("/v1/embeddings", json={"input": ["good", "bad"], "model": "model"}).ok
+    assert sum(bins(server, "tokens").values()) == 1
