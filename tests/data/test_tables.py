@@ -156,7 +156,23 @@ def test_what_was_detected_can_be_overruled(read):
     assert read("fine~1\n", "rows.dat", format="CSV", delimiter="~") == [("fine", 1)]
     korean = "text,label\n정말 좋은 영화입니다,1\n".encode("cp949")
     assert read(korean, encoding="cp949") == [("정말 좋은 영화입니다", 1)]
-    assert "set encoding" in read.refusal(korean)
+    assert "is not valid utf-8" in read.refusal(korean, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("정말 좋은 영화입니다", "cp949"), ("очень хороший фильм", "cp1251"), ("it costs £5", "cp1252")],
+)
+def test_a_code_page_is_read_and_named_in_a_warning(read, text, encoding):
+    data = read.dataset(f"text,label\n{text},1\n".encode(encoding))
+    assert data.samples[0].inputs == {"text": text}
+    assert f"is read as {encoding}; if wrong, set encoding" in data.warnings[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_the_first_accent_may_be_in_the_last_row(read, encoding):
+    rows = [*((f"{i} {'a plain row ' * 100}ends", 0) for i in range(300)), ("a good café", 1)]
+    assert read(table(rows=rows).encode(encoding)) == rows
 
 
 @pytest.mark.parametrize(

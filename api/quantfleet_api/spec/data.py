@@ -140,7 +140,7 @@ class DataSource(Source):
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     """The character between the cells of a CSV or TSV file. Detected when unset."""
     encoding: str | None = Field(default=None, min_length=1, max_length=32)
-    """The encoding of text files, such as cp949. UTF-8, UTF-16 and Windows-1252 are detected."""
+    """The encoding of text files, such as cp1250. Detected when unset."""
     label_map: dict[str, ClassReference] = Field(default_factory=dict, max_length=30000)
     """From a label in the data to the model's class: its name, its index, or -1 for unlabelled."""
     first_class_index: int | None = Field(default=None, ge=0, le=1)

@@ -477,8 +477,7 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 32
-                        description: The encoding of text files, such as cp949. UTF-8, UTF-16 and Windows-1252 are
-                          detected.
+                        description: The encoding of text files, such as cp1250. Detected when unset.
                       labelMap:
                         type: object
                         additionalProperties:
@@ -885,8 +884,7 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 32
-                        description: The encoding of text files, such as cp949. UTF-8, UTF-16 and Windows-1252 are
-                          detected.
+                        description: The encoding of text files, such as cp1250. Detected when unset.
                       labelMap:
                         type: object
                         additionalProperties:
