@@ -7,9 +7,19 @@ from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.data import DataSource
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.samples import DataNeeds
+from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.data import read_dataset
 
+
+def estimator(**inputs):
+    specs = [TensorSpec(name=name, dtype=dtype, shape=[-1, width]) for name, (dtype, width) in inputs.items()]
+    ranks = dict.fromkeys(inputs, 2)
+    return DataNeeds((), (), "class", ("no", "yes"), ranks, features=specs, labels_are_names=True)
+
+
 NEEDS = {
+    "matrix": estimator(X=("float32", 3)),
+    "columns": estimator(age=("int64", 1), city=("object", 1)),
     "text": DataNeeds(("text",), ("textPair",), "class", ("NEGATIVE", "POSITIVE")),
     "similarity": DataNeeds(("text",), ("textPair",), "number"),
     "search": DataNeeds(("text",), ("textPair",), "number", passages="index"),

@@ -175,3 +175,16 @@ def test_a_damaged_avif_is_unreadable_and_no_crash():
         except Failure as failure:
             causes.add(failure.cause)
     assert Cause.INVALID_DATA in causes
+
+
+@pytest.mark.parametrize("dog", ["photos/dog/2.png", "photos/dog/2024.05.01"])
+def test_pictures_without_an_extension_are_read(read, dog):
+    files = {"photos/cat/0a1b": CAT, dog: DOG, "photos/cat/LICENSE": "MIT", "Makefile": "all:"}
+    files["photos/dog/0c2d"] = saved(Image.new("RGB", (2, 2), "green"), "JPEG")
+    assert sorted(read.labels(files, task="images")) == [1, 2, 2]
+
+
+def test_a_file_without_an_extension_that_is_no_picture_is_counted(read):
+    data = read.dataset({"cat/1.png": CAT, "dog/2.png": DOG, "dog/notes": "blurred"}, task="images")
+    assert (len(data.samples), data.pin.unreadable_rows) == (2, 1)
+    assert "dog/notes" in data.warnings[0]

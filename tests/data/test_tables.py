@@ -195,7 +195,7 @@ def test_the_first_accent_may_be_in_the_last_row(read, encoding):
         ('[{"text": "a"}', {"name": "a.json"}, "is not valid JSON"),
         (parquet()[:-9], {"name": "a.parquet"}, "is not valid Parquet"),
         (gzip.compress(table().encode())[:-9], {"name": "a.csv.gz"}, "is damaged or cut short"),
-        (b"PK\x03\x04", {"name": "a.xlsx"}, "save it as CSV"),
+        (b"PK\x03\x04", {"name": "a.xlsx"}, "is not a readable workbook"),
         (bytes(99), {}, "is not a text file"),
         (table(), {"encoding": "klingon"}, 'the encoding "klingon" is unknown'),
         ("version https://git-lfs.github.com/spec/v1\n", {}, "git lfs pull"),

@@ -8,12 +8,16 @@ from pydantic import Field, WithJsonSchema, field_validator
 from quantfleet_api.schema import Rule, Section
 
 SCHEMES = ("hf", "s3", "gs", "az", "oci", "http", "https", "pvc", "configmap")
+MLFLOW = "models:/"
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
 ClassReference = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
-DataFormat = Literal["CSV", "JSON", "JSONLines", "Parquet", "Text", "CoNLL", "NPZ", "ImageFolder"]
+DataFormat = Literal[
+    "CSV", "JSON", "JSONLines", "Parquet", "Arrow", "Excel", "Text", "CoNLL", "NPZ", "ImageFolder"
+]
 
+_REMOTE_URI = f"^(({'|'.join(SCHEMES)})://.|{MLFLOW}[^/])"
 _VOLUME = "(pvc|configmap)://"
 _VOLUME_URI = _VOLUME + "([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)"
 
@@ -25,7 +29,8 @@ class SecretRef(Section):
 
 class Source(Section):
     uri: str = Field(min_length=1, max_length=2048)
-    """Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or configmap://."""
+    """Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc://, configmap:// or MLflow's
+    models:/."""
     secret_ref: SecretRef | None = None
     """A Secret with the source's credentials."""
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$", max_length=64)
@@ -39,10 +44,10 @@ class Source(Section):
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             field="uri",
-            message=f"must start with one of {', '.join(s + '://' for s in SCHEMES)}; "
+            message=f"must start with one of {', '.join(s + '://' for s in SCHEMES)}, {MLFLOW}; "
             "local paths work only with `quantfleet build` and `quantfleet run`",
-            cel=f"self.uri.matches('^({'|'.join(SCHEMES)})://.')",
-            holds=lambda s: s.uri.partition("://")[0] in SCHEMES and bool(s.uri.partition("://")[2]),
+            cel=f"self.uri.matches('{_REMOTE_URI}')",
+            holds=lambda s: bool(re.match(_REMOTE_URI, s.uri)),
             cluster_only=True,
         ),
         Rule(
@@ -65,6 +70,13 @@ class Source(Section):
             holds=lambda s: not s.plain_http or s.uri.startswith("oci://"),
         ),
     )
+
+
+def scheme_of(uri: str) -> str:
+    """A path has the scheme "file"."""
+    if uri.startswith(MLFLOW):
+        return "models"
+    return uri.partition("://")[0] if "://" in uri else "file"
 
 
 def mounted(source: Source) -> tuple[Literal["pvc", "configmap"], str] | None:
@@ -100,6 +112,8 @@ class Columns(Section):
     """The passage that holds the answer, for question answering."""
     tokens: ColumnName | None = None
     """The words of a sentence, for token classification."""
+    features: list[ColumnName] | None = Field(default=None, min_length=1, max_length=4096)
+    """For a model of tensors: the columns that fill its inputs, in the order that it was trained on."""
     label: ColumnName | None = None
     """The expected answer: a class, a score, a tag per word, or the accepted answers."""
     messages: ColumnName | None = None
@@ -130,7 +144,7 @@ class DataSource(Source):
     """The split to read, where the source has several. Unset, calibration prefers the training split
     and the gate the validation split."""
     config: str | None = Field(default=None, min_length=1, max_length=256)
-    """The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE."""
+    """The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE, or a workbook's sheet."""
     format: DataFormat | None = None
     """The files' format, where their names do not tell it. CSV covers every separator."""
     columns: Columns = Columns()

@@ -8,13 +8,15 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from quantfleet_runtime.core.tensors import TensorSpec
 
 Value = str | bytes | list[str] | NDArray[Any]
 """Text, an encoded image, a sentence split into words, or a tensor with a batch axis of one."""
@@ -71,6 +73,10 @@ class DataNeeds:
     """Whether a label may be several classes, or is a number for each of `classes`."""
     passages: Literal["index", "candidates"] | None = None
     """For a model that can search: whether each query meets all passages, or a few of its own."""
+    features: Sequence[TensorSpec] = ()
+    """The same inputs as `tensors`, where the columns of a table can fill them."""
+    labels_are_names: bool = False
+    """Whether a number in the data is a class's name, as for scikit-learn, rather than its index."""
 
 
 def write_samples(path: Path, samples: Iterable[Sample]) -> None:

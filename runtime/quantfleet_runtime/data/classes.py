@@ -147,7 +147,7 @@ class Classes:
             if self.own_names and (named := self._by_own_names(labels)):
                 return named
             if (named := self._named({label: label for label in labels})) is not None:
-                if outside or named == indices:
+                if outside or named == indices or self._reading.needs.labels_are_names:
                     return named
                 label = next(label for label in labels if named[label] != indices[label])
                 raise self._reading.mismatched(

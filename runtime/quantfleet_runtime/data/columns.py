@@ -48,7 +48,9 @@ _KNOWN |= {name for pair in _PAIRS for name in pair}
 
 def is_known_name(reading: Reading, cell: str) -> bool:
     name = simplified(cell)
-    written = (*reading.source.columns.as_written().values(), *reading.slices)
+    given = reading.source.columns.as_written()
+    inputs = (spec.name for spec in reading.needs.features)
+    written = (*given.pop("features", ()), *given.values(), *reading.slices, *inputs)
     if reading.needs.passage_characters and name in COLUMN_NAMES:
         return True
     return name in _KNOWN or (not name.isdecimal() and name in map(simplified, written))
@@ -56,6 +58,10 @@ def is_known_name(reading: Reading, cell: str) -> bool:
 
 def is_label_name(name: str) -> bool:
     return simplified(name) in (*_NAMES["class"].split(), "targets")
+
+
+def is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(simplified(name)))
 
 
 def label_array(reading: Reading, names: Sequence[str]) -> str | None:
@@ -91,6 +97,8 @@ class LabelShape:
 
 def find_columns(reading: Reading, table: Table) -> tuple[dict[str, str], str | None]:
     """The inputs' columns by role, and the label's."""
+    if reading.needs.features and not table.holds_arrays:  # `features.as_tensors` has named them.
+        return {spec.name: spec.name for spec in reading.needs.features}, label_array(reading, table.columns)
     finder = _Finder(reading, table)
     if reading.needs.passage_characters and (chat := chat_columns(table, finder.found)):
         return chat, None

@@ -144,7 +144,9 @@ def _read_queries(
 def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, bool]]:
     """Each with whether the split must still be picked by a column."""
     names, declared = layout.declared_files(reading, files)
-    images = [name for name in names if layout.is_image(name)] if "image" in reading.needs.roles else []
+    images = []
+    if "image" in reading.needs.roles:
+        images = list(filter(layout.is_image, names)) if files.tree.file else layout.image_files(names)
     tables = names if files.tree.file else layout.data_files(reading, names)
     metadata = [name for name in tables if posixpath.basename(name).lower().startswith("metadata.")]
     if images:

@@ -26,7 +26,7 @@ def tables_of_images(reading: Reading, files: Files, names: list[str]) -> list[s
         return []
     if reading.source.columns.image or reading.source.format:
         return names
-    chosen = [name for name in names if format_of(name) == "Parquet"]
+    chosen = [name for name in names if format_of(name) in ("Parquet", "Arrow")]
     if not chosen and len(names) <= _MAX_TABLES:
         quiet = replace(reading, warnings=[])
         for name, path in files.get(names).items():

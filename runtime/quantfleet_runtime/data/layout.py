@@ -3,6 +3,7 @@
 import fnmatch
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -14,6 +15,7 @@ from quantfleet_runtime.data.columns import IMAGE_SUFFIXES
 from quantfleet_runtime.data.formats import format_of
 from quantfleet_runtime.data.sampling import sampling_key
 from quantfleet_runtime.data.table import Reading, listed
+from quantfleet_runtime.sources import archives
 from quantfleet_runtime.sources.base import common_folder
 from quantfleet_runtime.sources.fetching import Files
 
@@ -26,13 +28,24 @@ _SPLITS = {
 _GATE_PREFERS = ("validation", "test")
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|notice|copying|changelog|citation|requirements|dataset_infos?|dataset_dict|state"
-    r"|classes|synsets?)(\.\w+)?",
+    r"|classes|synsets?|cache-[0-9a-f]{16}\w*)(\.\w+)?",
     re.IGNORECASE,
 )
+_EXTENSION = re.compile(r"\.\d?[a-z][a-z\d]{0,10}$", re.IGNORECASE)
+_VERSION = re.compile(r"v\d+(\.\d+)*|\d{1,3}(\.\d+)+", re.IGNORECASE)
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def image_files(names: Sequence[str]) -> list[str]:
+    """With the files that have no extension, but for those above the pictures, such as a Makefile."""
+    named = [name for name in names if is_image(name)]
+    bare = [n for n in names if not _EXTENSION.search(n) and not _NOT_DATA.fullmatch(posixpath.basename(n))]
+    usual = [depth for depth, _ in Counter(name.count("/") for name in bare).most_common(1)]
+    top = min([name.count("/") for name in named] or usual, default=0)
+    return sorted({*named, *(name for name in bare if name.count("/") >= top)})
 
 
 def same_split(wanted: str, name: str) -> bool:
@@ -50,9 +63,10 @@ def data_files(reading: Reading, names: Sequence[str]) -> list[str]:
         exact = [name for name in usable if format_of(name) == wanted]
         return exact or [name for name in usable if not is_image(name)]
     tables = [name for name in usable if format_of(name)]
-    if reading.needs.tensors is not None:
-        return [name for name in tables if format_of(name) == "NPZ"] or tables
-    return tables
+    if reading.needs.tensors is not None and (arrays := [n for n in tables if format_of(n) == "NPZ"]):
+        return arrays
+    # A workbook or an Arrow file beside other tables is usually what they were exported from.
+    return [name for name in tables if format_of(name) not in ("Arrow", "Excel")] or tables
 
 
 def declared_files(reading: Reading, files: Files) -> tuple[list[str], bool]:
@@ -64,12 +78,15 @@ def declared_files(reading: Reading, files: Files) -> tuple[list[str], bool]:
     configs = _card_configs(files)
     if not configs:
         chosen = [name for name in names if wanted is None or wanted in name.split("/")[:-1]]
+        chosen = chosen or [name for name in names if _is_workbook(files, name)]  # Its configs are sheets.
         if not chosen:
             folders = sorted({name.split("/")[0] for name in names if "/" in name})
             raise _not_found(reading, "config", str(wanted), folders)
         return chosen, False
     defaults = [
-        name for name, c in configs.items() if c.get("default") or name == "default" or len(configs) == 1
+        name
+        for name, c in configs.items()
+        if str(c.get("default")).lower() in ("true", "yes") or name == "default" or len(configs) == 1
     ]
     if wanted is None and not defaults:
         raise reading.invalid(f"{reading.request.uri} has several configs ({listed(configs)}); set config")
@@ -81,7 +98,8 @@ def declared_files(reading: Reading, files: Files) -> tuple[list[str], bool]:
         paths = [posixpath.normpath(path).replace("**/", "*") for path in paths]
         return [name for name in names if any(fnmatch.fnmatchcase(name, path) for path in paths)]
 
-    entries = _as_list(config.get("data_files", "*"))
+    own = f"{config['config_name']}/"
+    entries = _as_list(config.get("data_files", f"{own}*" if any(n.startswith(own) for n in names) else "*"))
     splits = {str(e.get("split")): matching(e.get("path")) for e in entries if isinstance(e, dict)}
     if not splits:
         return matching(entries), False
@@ -90,6 +108,11 @@ def declared_files(reading: Reading, files: Files) -> tuple[list[str], bool]:
     if not found:
         raise _not_found(reading, "split", split, list(splits))
     return splits[found[0]], True
+
+
+def _is_workbook(files: Files, name: str) -> bool:
+    is_download = name == files.tree.file
+    return format_of(name) == "Excel" or (is_download and archives.is_workbook(files.get([name])[name]))
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -102,7 +125,8 @@ def _card_configs(files: Files) -> dict[str, dict[str, Any]]:
     card = files.tree.download("README.md").read_text("utf-8-sig", "replace")
     front = re.match(r"\s*---\n(.*?)\n---", card, re.DOTALL)
     try:
-        configs = yaml.safe_load(front[1])["configs"] if front else []
+        # As text, or the config 1.10 would be the number 1.1.
+        configs = yaml.load(front[1], yaml.BaseLoader)["configs"] if front else []
         return {str(config["config_name"]): config for config in configs}
     except (yaml.YAMLError, KeyError, TypeError):
         return {}
@@ -187,6 +211,10 @@ def shards(reading: Reading, names: list[str], sizes: dict[str, int], seed: int)
 
 def require_one_table(reading: Reading, names: list[str]) -> None:
     """Files that differ in more than their numbers are different things, such as data and predictions."""
+    parts = [name.split("/")[:-1] for name in names]
+    versions = sorted({part for own in parts for part in own if _VERSION.fullmatch(part)})
+    if differing := [version for version in versions if not all(version in own for own in parts)]:
+        raise reading.invalid(f"{reading.request.uri} has several configs ({listed(differing)}); set config")
     is_text = all((reading.source.format or format_of(name)) == "Text" for name in names)
     if is_text and reading.needs.passage_characters:  # A folder of documents.
         return
@@ -204,3 +232,6 @@ def require_one_table(reading: Reading, names: list[str]) -> None:
             f"{reading.request.uri} holds several data files ({listed(names)}); name one in uri, "
             "or set split or config to a word in its name"
         )
+    folders = sorted({posixpath.dirname(name) for name in names})
+    if len(folders) > 1 and not any(format_of(name) == "NPZ" or "=" in name for name in names):
+        reading.warn(f"the folders {listed(folders, 5)} are read as one table; set config to read only one")

@@ -175,7 +175,7 @@ class Scan:
             raise layout.no_such_split(reading, sorted(set(map(str, table.values(split)))))
 
     def _split_column(self, part: Part) -> str | None:
-        columns = part.table.columns if self._reading.needs.tensors is None else ()
+        columns = () if part.table.holds_arrays else part.table.columns
         column = next((column for column in columns if simplified(column) == "split"), None)
         if part.split_by_column and column is None:
             raise layout.no_such_split(self._reading, [])

@@ -66,6 +66,7 @@ class Table:
     unit: str = "row"
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By column: what the file itself says that its indices stand for."""
+    holds_arrays: bool = False
 
     def origin(self, place: int | str) -> str:
         if isinstance(place, int):

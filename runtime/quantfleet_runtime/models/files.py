@@ -14,6 +14,7 @@ from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.models import adapter as lora
 from quantfleet_runtime.models import left_out
+from quantfleet_runtime.models.estimator import Estimator, take_estimator
 from quantfleet_runtime.models.graph import GraphHeader, check_external_file, read_header
 from quantfleet_runtime.models.listing import Listing, read_json
 
@@ -48,6 +49,7 @@ class ModelFiles:
     base: SourcePin | None = None
     """Where the weights came from, for an adapter that had none beside it."""
     warnings: list[str] = field(default_factory=list)
+    estimator: Estimator | None = None
 
     def find(self, name: str) -> Path | None:
         """Beside the ONNX file, or else above it, where a repository with an onnx/ folder keeps it."""
@@ -87,12 +89,13 @@ def _fetch_graph(
     listing: Listing, graph: str, source: ModelSource, *, weights: bool
 ) -> tuple[ModelFiles, SourcePin]:
     paths = listing.get([graph])
-    header = read_header(paths[graph])
+    usable, estimator = take_estimator(paths[graph], listing.request.new_folder)
+    header = read_header(usable)
     external = {str(PurePosixPath(graph).parent / name): name for name in header.external_files}
     paths |= listing.get(external if weights or listing.file else ())
     for place, name in external.items():
         check_external_file(paths[graph], name, fetched=place in paths or place in listing.names)
-    paths |= _fetch_files(listing, source, weights=weights)
+    paths |= _fetch_files(listing, source, weights=weights) | {graph: usable}
     names, warnings = [*listing.names, *paths], []
     if above := _model_above(listing):
         outer = _fetch_files(above, source, weights=False)
@@ -107,7 +110,9 @@ def _fetch_graph(
             "there are none; if the model has any, grant access to them"
         )
     folder = _linked(paths, listing.request.access)
-    return ModelFiles(folder, folder / graph, header, warnings=warnings), _pin(listing, above)
+    return ModelFiles(folder, folder / graph, header, warnings=warnings, estimator=estimator), _pin(
+        listing, above
+    )
 
 
 def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> tuple[ModelFiles, SourcePin]:

@@ -124,6 +124,10 @@ def _describe_graph(
     )
     if task == "Tensors":
         tensors = [spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) for spec in header.inputs]
+        if (estimator := files.estimator) and not source.output:
+            return settings.model_copy(
+                update={"tensors": tensors, "estimator": estimator.kind, "labels": estimator.classes}
+            )
         return settings.model_copy(update={"tensors": tensors, "labels": _possible_classes(outputs, source)})
     if task == "Reranking" and header.producers[outputs[0].name] in ("Softmax", "Sigmoid"):
         return settings.model_copy(update={"activation": "None"})

@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,8 +43,14 @@ def is_archive(path: Path) -> bool:
         return has_archive_name(path.name)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return not all(name.endswith(".npy") for name in archive.namelist())
+            return not all(name.endswith(".npy") for name in archive.namelist()) and not is_workbook(path)
     return path.stat().st_size > 0 and tarfile.is_tarfile(path)
+
+
+def is_workbook(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return "xl/workbook.xml" in archive.namelist()
+    return False
 
 
 def unpack(request: Request, path: Path) -> Path:

@@ -143,7 +143,7 @@ def _explaining_layout(files: ModelFiles, described: TaskSettings) -> Iterator[N
     try:
         yield
     except Failure as failure:
-        if failure.cause is not Cause.INVALID_DATA or not described.tensors:
+        if failure.cause is not Cause.INVALID_DATA or not described.tensors or described.estimator:
             raise
         arrays = ", ".join(f"{spec.name} as {spec.shape}" for spec in described.tensors)
         where = ", wherever the model has its batch" if axes else ""

@@ -146,7 +146,8 @@ def _dataset(context: Context, task: Task, field: str, source: DataSource, count
                 dataset = unlabelled(f"they do not suit the model ({failure.message.partition(': ')[2]})")
                 if unscored or "textPair" not in dataset.samples[0].inputs:
                     return dataset
-        if task.needs.tensors and not spec.model.task and failure.cause is Cause.INVALID_DATA:
+        is_bare = task.needs.tensors and task.classes_need_labels
+        if is_bare and not spec.model.task and failure.cause is Cause.INVALID_DATA:
             hint = "With no tokenizer or model.image, the model is taken to need bare tensors; see model.task"
             raise Failure(failure.cause, f"{failure}. {hint}") from failure
         raise

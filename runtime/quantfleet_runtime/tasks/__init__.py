@@ -33,6 +33,8 @@ def task_class(name: str) -> "type[Task]":
 def create_task(settings: "TaskSettings", folder: Path) -> "Task":
     """Reads nothing from `folder` until the first `encode`, so data can be checked before the export."""
     create: Callable[..., Task] = task_class(settings.task)
+    if settings.estimator:
+        create = getattr(import_module(f"{__name__}.estimator"), f"{settings.estimator}Task")
     return create(settings, folder)
 
 

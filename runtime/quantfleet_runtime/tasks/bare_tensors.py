@@ -34,6 +34,7 @@ class TensorsTask(Task):
             label="class" if settings.labels else None,
             classes=tuple(settings.labels),
             tensors={spec.name: len(spec.shape) for spec in settings.tensors},
+            features=settings.tensors if all(len(spec.shape) < 3 for spec in settings.tensors) else (),
         )
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:

@@ -91,6 +91,8 @@ class TaskSettings(Record):
     batch_axes: dict[str, int] | None = None
     """By input or output: where the user's graph had the batch, and so where a caller's tensors have it.
     The artifact's graph always has it first."""
+    estimator: Literal["Classifier", "Regressor"] | None = None
+    """For scikit-learn's graphs and the like. A classifier's outputs are its label, then its scores."""
     allow_no_answer: bool = False
     fixed_batch_size: int | None = None
     text: TextSettings | None = None

@@ -51,7 +51,7 @@ def read(reading: Reading, name: str, path: Path) -> Table:
                 row[scored] = _label(row[scored], len(reading.needs.classes))
             yield index + 1, row
 
-    return Table(name, [*keys, *others], rows)
+    return Table(name, [*keys, *others], rows, holds_arrays=True)
 
 
 def _mention_unused(reading: Reading, label: str | None, others: list[str]) -> None:

@@ -59,8 +59,9 @@ def table_of(reading: Reading, name: str, values: Callable[[], Values], unit: st
 def _row(reading: Reading, value: Any) -> Row | Unreadable:
     if isinstance(value, dict | Unreadable):
         return value
-    if isinstance(value, str) or (isinstance(value, list) and reading.needs.roles == ("tokens",)):
-        return {reading.needs.roles[0]: value}
+    roles = reading.needs.roles
+    if (isinstance(value, str) and roles) or (isinstance(value, list) and roles == ("tokens",)):
+        return {roles[0]: value}
     if reading.needs.passage_characters and is_chat(value):
         return {"messages": value}
     if isinstance(value, list):

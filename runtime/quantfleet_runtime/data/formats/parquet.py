@@ -12,7 +12,7 @@ import pyarrow.parquet
 from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import Reading, Rows, Table
 
-_BATCH_BYTES = 4 * 2**20
+BATCH_BYTES = 4 * 2**20
 
 
 def read(reading: Reading, name: str, path: Path) -> Table:
@@ -30,20 +30,20 @@ def read(reading: Reading, name: str, path: Path) -> Table:
             number = 0
             for group in range(file.num_row_groups):
                 about = file.metadata.row_group(group)
-                size = max(1, min(1024, _BATCH_BYTES * about.num_rows // max(1, about.total_byte_size)))
+                size = max(1, min(1024, BATCH_BYTES * about.num_rows // max(1, about.total_byte_size)))
                 for batch in file.iter_batches(
                     size, [group], list(dict.fromkeys(columns)), use_threads=False
                 ):
-                    yield from enumerate(_plain(batch, slices).to_pylist(), number + 1)
+                    yield from enumerate(plain(batch, slices).to_pylist(), number + 1)
                     number += batch.num_rows
 
     with opened() as file:
         schema = file.schema_arrow
     slices = slice_columns(reading, schema.names).values()
-    return Table(name, schema.names, rows, class_names=_class_names(schema.metadata or {}))
+    return Table(name, schema.names, rows, class_names=class_names(schema.metadata or {}))
 
 
-def _plain(batch: Any, slices: Collection[str]) -> Any:
+def plain(batch: Any, slices: Collection[str]) -> Any:
     """Without dates and times, some of which Python cannot represent without pandas. A slice's are text."""
     kept = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
@@ -54,7 +54,7 @@ def _plain(batch: Any, slices: Collection[str]) -> Any:
     return pyarrow.record_batch(kept) if kept else batch.select([])
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+def class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     """Hugging Face's `ClassLabel` features, also within a sequence of tags."""
     try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
