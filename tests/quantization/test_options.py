@@ -221,6 +221,47 @@ def test_overrides(text):
     assert built.scale_and_zero("down")[1].dtype == built.array("key.weight_quantized").dtype == np.int16
 
 
+def test_an_override_gives_the_scale_and_zero_point_outright(text):
+    steps = [0.004 + channel / 10_000 for channel in range(32)]
+    overrides = [
+        {"tensor": "norm2", "scale": [0.05], "zeroPoint": [120]},
+        {"tensor": "key.weight", "scale": steps, "zeroPoint": [0] * 32, "axis": 1},
+        {"tensor": "value.weight", "scale": [0.005], "zeroPoint": [0]},
+        {"tensor": "query.weight", "axis": -1},
+    ]
+    built = build(text, overrides=overrides, perChannel=False)
+    assert built.scale_and_zero("up") == (pytest.approx(0.05), 120)
+    assert built.array("key.weight_scale") == pytest.approx(steps)
+    assert built.array("value.weight_scale") == pytest.approx(0.005)
+    assert [built.array(f"{name}.weight_scale").size for name in ("query", "up")] == [32, 1]
+    assert built.error() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ({"tensor": "norm2", "axis": 1}, "is an activation"),
+        ({"tensor": "key.weight", "axis": 2}, "and so no axis 2"),
+        ({"tensor": "key.weight", "axis": 1, "scale": [0.1], "zeroPoint": [0]}, "has 32 channels on axis 1"),
+        ({"tensor": "norm2", "scale": [0.1], "zeroPoint": [-1]}, "must be from 0 to 255"),
+    ],
+)
+def test_an_override_that_does_not_fit_its_tensor_is_refused(text, override, message):
+    with pytest.raises(Failure, match=message):
+        build(text, overrides=[{"tensor": "up.weight", "type": "Int8"}, override])
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_force_quantize_reaches_an_operator_whose_input_is_float(tmp_path, force):
+    b = graphs.Builder()
+    pooled = b.node("MaxPool", "pool", "image", kernel_shape=[2, 2])
+    model = b.model({"image": (1, ["batch", 3, 8, 8])}, b.conv("conv", pooled, 3, 16))
+    prepared = graphs.prepare(tmp_path, model, graphs.images, (16, 8, 8))
+    built = build(prepared, operatorTypes=["Conv", "MaxPool"], forceQuantize=force)
+    assert (built.nodes["pool"].input[0] != "image") == force
+    assert built.error() < 0.05
+
+
 @pytest.mark.parametrize("approach", ["Static", "Dynamic"])
 def test_smoothing_tames_outliers(tmp_path, approach):
     prepared = graphs.prepare(tmp_path, graphs.perceptron(outliers_at=[2]), graphs.vectors)

@@ -185,6 +185,17 @@ def test_an_image_to_image_model_crosses_the_bus_as_pixels(sdk, tmp_path):
     assert simulated == pytest.approx(simulated.round(), abs=1e-3)
 
 
+def test_only_the_named_outputs_become_pixels(sdk, tmp_path):
+    shape, weights = ["batch", 3, 8, 8], {"w": np.full((3, 3, 1, 1), 0.3), "v": np.full((3, 3, 1, 1), -5)}
+    nodes = [node("Conv", ["x", "v"], ["depth"]), node("Conv", ["x", "w"], ["y"])]
+    model = graph(nodes, {"x": shape}, {"depth": shape, "y": shape}, weights)
+    prepared = prepared_tensors(tmp_path, model, lambda r, shape: r.integers(0, 250, shape) / 255)
+    artifact = sdk.build(prepared, warboy={"pixelOutputs": ["y"]})
+    assert report_of(artifact)["gate"]["passed"]
+    assert vendor_metadata(artifact)["WithoutDequantize"] == "[(1,U8,Some((0.0,1.0)))]"
+    assert list(read_config(artifact).device_grids) == ["y"]
+
+
 def test_pixel_outputs_that_would_be_clipped_fail_the_gate(sdk, tmp_path):
     prepared = prepared_tensors(tmp_path, image_filter(), lambda r, shape: r.uniform(0, 255, shape))
     assert report_of(sdk.build(prepared))["gate"]["passed"]

@@ -44,6 +44,7 @@ def test_tasks_and_options_are_refused_with_the_reason(tmp_path, task, options, 
         (relu(["n", 4], op_type="QuantizeLinear"), {}, "quantized already"),
         (relu(["n", 4]), {"uint8Input": True}, "warboy.uint8Input"),
         (relu(["n", 4]), {"uint8PixelOutputs": True}, "warboy.uint8PixelOutputs"),
+        (relu(["n", 4]), {"pixelOutputs": ["mask"]}, 'the model has no output "mask"'),
     ],
 )
 def test_graphs_are_refused_with_the_reason(tmp_path, model, options, message):

@@ -48,13 +48,41 @@ class TensorOverride(Section):
     """The low end of its range, in place of the measured one."""
     max: float | None = Field(default=None, ge=0)
     """The high end of its range, in place of the measured one."""
+    scale: list[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1, max_length=65_536)
+    """The size of one step, in place of a range: one value, or with `axis` one for each channel."""
+    zero_point: list[int] | None = Field(default=None, min_length=1, max_length=65_536)
+    """The integer that stands for zero, for each value of `scale`."""
+    axis: int | None = Field(default=None, ge=-8, le=7)
+    """For a weight: the axis along which each channel has its own scale."""
 
     rules = (
         Rule(
             field="tensor",
-            message="needs something to override: type, symmetric, min or max",
-            cel="has(self.type) || has(self.symmetric) || has(self.min) || has(self.max)",
-            holds=lambda o: o.has("type", "symmetric", "min", "max"),
+            message="needs something to override: type, symmetric, min, max, scale or axis",
+            cel="has(self.type) || has(self.symmetric) || has(self.min) || has(self.max) || has(self.scale)"
+            " || has(self.axis)",
+            holds=lambda o: o.has("type", "symmetric", "min", "max", "scale", "axis"),
+        ),
+        Rule(
+            field="zeroPoint",
+            message="scale and zeroPoint go together: one of each, or with axis one for every channel",
+            cel="has(self.scale) == has(self.zeroPoint) && (!has(self.scale)"
+            " || (size(self.scale) == size(self.zeroPoint) && (has(self.axis) || size(self.scale) == 1)))",
+            holds=lambda o: (
+                len(o.scale or ()) == len(o.zero_point or ()) and (o.has("axis") or len(o.scale or ()) <= 1)
+            ),
+        ),
+        Rule(
+            field="scale",
+            message="leaves symmetric, min and max without effect; remove them",
+            cel="!has(self.scale) || !(has(self.symmetric) || has(self.min) || has(self.max))",
+            holds=lambda o: not (o.has("scale") and o.has("symmetric", "min", "max")),
+        ),
+        Rule(
+            field="axis",
+            message="gives each channel a range of its own; remove min and max",
+            cel="!has(self.axis) || !(has(self.min) || has(self.max))",
+            holds=lambda o: not (o.has("axis") and o.has("min", "max")),
         ),
         Rule(
             field="max",
@@ -115,6 +143,9 @@ class Quantization(Section):
     """Kinds of node to keep in float. CPU only."""
     overrides: list[TensorOverride] | None = Field(default=None, min_length=1, max_length=256)
     """Settings of single tensors, in static quantization. CPU only."""
+    force_quantize: bool | None = None
+    """Whether operators that only move values, such as MaxPool and Reshape, are quantized even where their
+    input is not: ONNX Runtime's ForceQuantizeNoInputCheck, in static quantization. CPU only."""
     subgraphs: bool | None = None
     """Whether dynamic quantization reaches into the bodies of If, Loop and Scan. CPU only."""
 
@@ -122,6 +153,7 @@ class Quantization(Section):
         _needs_approach("format", "format", "Static"),
         _needs_approach("activationType", "activation_type", "Static"),
         _needs_approach("overrides", "overrides", "Static"),
+        _needs_approach("forceQuantize", "force_quantize", "Static"),
         _needs_approach("subgraphs", "subgraphs", "Dynamic"),
     )
 

@@ -14,5 +14,9 @@ class Report(Section):
         default=None, min_length=1, max_length=8
     )
     """For text: the lengths to measure at, in tokens. When unset, the calibration rows' median."""
+    duration_seconds: int | None = Field(default=None, ge=1, le=600)
+    """About how long each model is timed at each batch size and length. When unset, under two seconds."""
+    warmup_runs: int = Field(default=1, ge=0, le=1000)
+    """How many times each model runs before it is timed."""
     show_rows: bool = True
     """Whether the report of a failed gate shows the rows that changed most, as text or thumbnails."""

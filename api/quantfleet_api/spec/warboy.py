@@ -1,10 +1,11 @@
 """Options that only the Warboy target has."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from quantfleet_api.schema import Section
+from quantfleet_api.schema import Rule, Section
 
 
 class Warboy(Section):
@@ -21,3 +22,20 @@ class Warboy(Section):
     uint8_pixel_outputs: bool = Field(default=False, alias="uint8PixelOutputs")
     """For models whose outputs are images with values from 0 to 1: whether the device returns them as
     8-bit pixels rather than floats."""
+    pixel_outputs: list[Annotated[str, Field(min_length=1, max_length=1024)]] | None = Field(
+        default=None, min_length=1, max_length=64
+    )
+    """The same for only these outputs, by name."""
+
+    rules = (
+        Rule(
+            field="pixelOutputs",
+            message="names some outputs, and uint8PixelOutputs means all; remove one of them",
+            cel="!has(self.pixelOutputs) || !has(self.uint8PixelOutputs) || !self.uint8PixelOutputs",
+            holds=lambda w: not (w.pixel_outputs and w.uint8_pixel_outputs),
+        ),
+    )
+
+    def as_pixels(self, outputs: Iterable[str]) -> list[str]:
+        """Those of a model's outputs that the device returns as pixels."""
+        return [name for name in outputs if self.uint8_pixel_outputs or name in (self.pixel_outputs or ())]

@@ -80,7 +80,8 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 2048
-                    description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or configmap://.'
+                    description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc://, configmap://
+                      or MLflow''s models:/.'
                   secretRef:
                     type: object
                     properties:
@@ -252,9 +253,9 @@ spec:
                 required:
                 - uri
                 x-kubernetes-validations:
-                - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                - rule: self.uri.matches('^((hf|s3|gs|az|oci|http|https|pvc|configmap)://.|models:/[^/])')
                   message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
-                    configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                    configmap://, models:/; local paths work only with `quantfleet build` and `quantfleet run`
                   fieldPath: .uri
                 - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
                   message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
@@ -352,8 +353,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 2048
-                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
-                          configmap://.'
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc://,
+                          configmap:// or MLflow''s models:/.'
                       secretRef:
                         type: object
                         properties:
@@ -388,13 +389,16 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE.
+                        description: The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE,
+                          or a workbook's sheet.
                       format:
                         enum:
                         - CSV
                         - JSON
                         - JSONLines
                         - Parquet
+                        - Arrow
+                        - Excel
                         - Text
                         - CoNLL
                         - NPZ
@@ -434,6 +438,16 @@ spec:
                             minLength: 1
                             maxLength: 256
                             description: The words of a sentence, for token classification.
+                          features:
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                            minItems: 1
+                            maxItems: 4096
+                            description: 'For a model of tensors: the columns that fill its inputs, in the order
+                              that it was trained on.'
                           label:
                             type: string
                             minLength: 1
@@ -508,9 +522,9 @@ spec:
                     required:
                     - uri
                     x-kubernetes-validations:
-                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                    - rule: self.uri.matches('^((hf|s3|gs|az|oci|http|https|pvc|configmap)://.|models:/[^/])')
                       message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
-                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                        configmap://, models:/; local paths work only with `quantfleet build` and `quantfleet run`
                       fieldPath: .uri
                     - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
                       message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
@@ -719,18 +733,56 @@ spec:
                           type: number
                           minimum: 0
                           description: The high end of its range, in place of the measured one.
+                        scale:
+                          type: array
+                          items:
+                            type: number
+                            exclusiveMinimum: true
+                            minimum: 0
+                          minItems: 1
+                          maxItems: 65536
+                          description: 'The size of one step, in place of a range: one value, or with `axis` one
+                            for each channel.'
+                        zeroPoint:
+                          type: array
+                          items:
+                            type: integer
+                          minItems: 1
+                          maxItems: 65536
+                          description: The integer that stands for zero, for each value of `scale`.
+                        axis:
+                          type: integer
+                          maximum: 7
+                          minimum: -8
+                          description: 'For a weight: the axis along which each channel has its own scale.'
                       required:
                       - tensor
                       x-kubernetes-validations:
-                      - rule: has(self.type) || has(self.symmetric) || has(self.min) || has(self.max)
-                        message: 'needs something to override: type, symmetric, min or max'
+                      - rule: has(self.type) || has(self.symmetric) || has(self.min) || has(self.max) || has(self.scale)
+                          || has(self.axis)
+                        message: 'needs something to override: type, symmetric, min, max, scale or axis'
                         fieldPath: .tensor
+                      - rule: has(self.scale) == has(self.zeroPoint) && (!has(self.scale) || (size(self.scale) ==
+                          size(self.zeroPoint) && (has(self.axis) || size(self.scale) == 1)))
+                        message: 'scale and zeroPoint go together: one of each, or with axis one for every channel'
+                        fieldPath: .zeroPoint
+                      - rule: '!has(self.scale) || !(has(self.symmetric) || has(self.min) || has(self.max))'
+                        message: leaves symmetric, min and max without effect; remove them
+                        fieldPath: .scale
+                      - rule: '!has(self.axis) || !(has(self.min) || has(self.max))'
+                        message: gives each channel a range of its own; remove min and max
+                        fieldPath: .axis
                       - rule: '!has(self.min) || !has(self.max) || self.min < self.max'
                         message: must be above min
                         fieldPath: .max
                     minItems: 1
                     maxItems: 256
                     description: Settings of single tensors, in static quantization. CPU only.
+                  forceQuantize:
+                    type: boolean
+                    description: 'Whether operators that only move values, such as MaxPool and Reshape, are quantized
+                      even where their input is not: ONNX Runtime''s ForceQuantizeNoInputCheck, in static quantization.
+                      CPU only.'
                   subgraphs:
                     type: boolean
                     description: Whether dynamic quantization reaches into the bodies of If, Loop and Scan. CPU
@@ -745,6 +797,9 @@ spec:
                 - rule: '!has(self.overrides) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
                   message: 'applies only with approach: Static or Auto'
                   fieldPath: .overrides
+                - rule: '!has(self.forceQuantize) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
+                  message: 'applies only with approach: Static or Auto'
+                  fieldPath: .forceQuantize
                 - rule: '!has(self.subgraphs) || !has(self.approach) || self.approach in [''Auto'', ''Dynamic'']'
                   message: 'applies only with approach: Dynamic or Auto'
                   fieldPath: .subgraphs
@@ -759,8 +814,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 2048
-                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
-                          configmap://.'
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc://,
+                          configmap:// or MLflow''s models:/.'
                       secretRef:
                         type: object
                         properties:
@@ -795,13 +850,16 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE.
+                        description: The configuration (subset) of a Hugging Face data set, such as sst2 in GLUE,
+                          or a workbook's sheet.
                       format:
                         enum:
                         - CSV
                         - JSON
                         - JSONLines
                         - Parquet
+                        - Arrow
+                        - Excel
                         - Text
                         - CoNLL
                         - NPZ
@@ -841,6 +899,16 @@ spec:
                             minLength: 1
                             maxLength: 256
                             description: The words of a sentence, for token classification.
+                          features:
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                            minItems: 1
+                            maxItems: 4096
+                            description: 'For a model of tensors: the columns that fill its inputs, in the order
+                              that it was trained on.'
                           label:
                             type: string
                             minLength: 1
@@ -915,9 +983,9 @@ spec:
                     required:
                     - uri
                     x-kubernetes-validations:
-                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                    - rule: self.uri.matches('^((hf|s3|gs|az|oci|http|https|pvc|configmap)://.|models:/[^/])')
                       message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
-                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                        configmap://, models:/; local paths work only with `quantfleet build` and `quantfleet run`
                       fieldPath: .uri
                     - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
                       message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
@@ -1060,8 +1128,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 2048
-                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
-                          configmap://.'
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc://,
+                          configmap:// or MLflow''s models:/.'
                       secretRef:
                         type: object
                         properties:
@@ -1089,9 +1157,9 @@ spec:
                     required:
                     - uri
                     x-kubernetes-validations:
-                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                    - rule: self.uri.matches('^((hf|s3|gs|az|oci|http|https|pvc|configmap)://.|models:/[^/])')
                       message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
-                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                        configmap://, models:/; local paths work only with `quantfleet build` and `quantfleet run`
                       fieldPath: .uri
                     - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
                       message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH
@@ -1134,6 +1202,17 @@ spec:
                     maxItems: 8
                     description: 'For text: the lengths to measure at, in tokens. When unset, the calibration rows''
                       median.'
+                  durationSeconds:
+                    type: integer
+                    maximum: 600
+                    minimum: 1
+                    description: About how long each model is timed at each batch size and length. When unset, under
+                      two seconds.
+                  warmupRuns:
+                    type: integer
+                    maximum: 1000
+                    minimum: 0
+                    description: 'How many times each model runs before it is timed. Default: 1.'
                   showRows:
                     type: boolean
                     description: 'Whether the report of a failed gate shows the rows that changed most, as text
@@ -1168,6 +1247,19 @@ spec:
                     type: boolean
                     description: 'For models whose outputs are images with values from 0 to 1: whether the device
                       returns them as 8-bit pixels rather than floats. Default: false.'
+                  pixelOutputs:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                    minItems: 1
+                    maxItems: 64
+                    description: The same for only these outputs, by name.
+                x-kubernetes-validations:
+                - rule: '!has(self.pixelOutputs) || !has(self.uint8PixelOutputs) || !self.uint8PixelOutputs'
+                  message: names some outputs, and uint8PixelOutputs means all; remove one of them
+                  fieldPath: .pixelOutputs
                 description: Options of the Warboy target.
               rngd:
                 type: object
@@ -1206,8 +1298,8 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 2048
-                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc:// or
-                          configmap://.'
+                        description: 'Where to read from: hf://, s3://, gs://, az://, oci://, https://, pvc://,
+                          configmap:// or MLflow''s models:/.'
                       secretRef:
                         type: object
                         properties:
@@ -1235,9 +1327,9 @@ spec:
                     required:
                     - uri
                     x-kubernetes-validations:
-                    - rule: self.uri.matches('^(hf|s3|gs|az|oci|http|https|pvc|configmap)://.')
+                    - rule: self.uri.matches('^((hf|s3|gs|az|oci|http|https|pvc|configmap)://.|models:/[^/])')
                       message: must start with one of hf://, s3://, gs://, az://, oci://, http://, https://, pvc://,
-                        configmap://; local paths work only with `quantfleet build` and `quantfleet run`
+                        configmap://, models:/; local paths work only with `quantfleet build` and `quantfleet run`
                       fieldPath: .uri
                     - rule: '!self.uri.matches(''^(pvc|configmap)://'') || self.uri.matches(''^(pvc|configmap)://([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)(/|$)'')'
                       message: must name a claim or a ConfigMap in lower case, as in pvc://NAME/PATH

@@ -90,7 +90,9 @@ def _against_static(spec: BuildSpec) -> str:
 
 def _against_dynamic(spec: BuildSpec) -> str:
     options = spec.quantization
-    static_only = [f"quantization.{name}" for name in ("format", "activationType", "overrides")]
+    static_only = [
+        f"quantization.{name}" for name in ("format", "activationType", "overrides", "forceQuantize")
+    ]
     written = [
         *(f"quantization.{name}" for name in options.cpu_options() if f"quantization.{name}" in static_only)
     ]

@@ -22,6 +22,7 @@ from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
 from quantfleet_runtime.quantization import bias_correction, rewrites, stem
 from quantfleet_runtime.quantization.graph import FloatGraph, graphs_in, save
+from quantfleet_runtime.quantization.overrides import channel_settings
 from quantfleet_runtime.quantization.recipe import Recipe
 from quantfleet_runtime.quantization.selection import select
 
@@ -67,6 +68,9 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
     model, selected, ranges = draft.model, draft.selected, draft.ranges
     means = draft.means if options.bias_correction else {}
     layers = bias_correction.correctable(model, graph, selected, means, static=recipe.static)
+    # The correction takes a weight's scales to lie along its outputs.
+    axes = {o.tensor: o.axis for o in options.overrides or () if o.axis is not None}
+    layers = [layer for layer in layers if axes.get(layer.weight, layer.output_axis) == layer.output_axis]
     try:
         with _quietly():
             if recipe.blockwise:
@@ -103,6 +107,7 @@ def _static(
     arguments["extra_options"] |= {
         "ActivationSymmetric": recipe.symmetric,
         "TensorQuantOverrides": overrides,
+        "ForceQuantizeNoInputCheck": bool(options.force_quantize),
         "OpTypesToExcludeOutputQuantization": rewrites.FLOAT_OUTPUT_TYPES,
         # ONNX has a float8 bias only in its own operators.
         "QuantizeBias": options.weight_type != "Float8",
@@ -212,7 +217,7 @@ def _overrides(model: onnx.ModelProto, recipe: Recipe, selected: set[str]) -> di
         if node.name in selected:
             writes_floats = recipe.options.format == "QDQ" and node.op_type in rewrites.FLOAT_OUTPUT_TYPES
             quantized.update(node.input, () if writes_floats else node.output)
-    found = {}
+    found, shapes = {}, {tensor.name: tensor.dims for tensor in model.graph.initializer}
     for override in recipe.options.overrides or ():
         if override.tensor not in quantized:
             raise Failure(
@@ -220,13 +225,9 @@ def _overrides(model: onnx.ModelProto, recipe: Recipe, selected: set[str]) -> di
                 f'quantization.overrides: "{override.tensor}" stays in float, so its override would do '
                 "nothing; add the operator that reads it to operatorTypes, or remove the override",
             )
-        settings = {
-            "quant_type": override.type and _TYPES[override.type],
-            "symmetric": override.symmetric,
-            "rmin": None if override.min is None else np.array(override.min, np.float32),
-            "rmax": None if override.max is None else np.array(override.max, np.float32),
-        }
-        found[override.tensor] = [{key: value for key, value in settings.items() if value is not None}]
+        found[override.tensor] = channel_settings(
+            override, recipe.options, shapes.get(override.tensor), _TYPES
+        )
     return found
 
 

@@ -26,6 +26,7 @@ PYTORCH, FLOAT, QUANTIZED = "PyTorch", "Float ONNX", "Quantized"
 
 _SECONDS_PER_WORKLOAD = 1.5
 _MIN_RUNS, _MAX_RUNS = 3, 50
+_MAX_RUNS_OF_A_DURATION = 1_000_000
 
 
 class Timing(Record):
@@ -42,6 +43,9 @@ class Workload:
     batch_size: int
     input_length: int | None
     row: Tensors
+    seconds: int | None = None
+    """For each model."""
+    warmup_runs: int = 1
 
     def tensors(self) -> Tensors:
         return {name: np.repeat(tensor, self.batch_size, axis=0) for name, tensor in self.row.items()}
@@ -75,7 +79,9 @@ def workloads(options: Report, task: Task, typical: Workload) -> list[Workload]:
     if options.input_lengths:
         rows = [_stretch(task, typical.row, length) for length in sorted(set(options.input_lengths))]
     return [
-        Workload(size, _length(task, row), row) for row in rows for size in sorted(set(options.batch_sizes))
+        Workload(size, _length(task, row), row, options.duration_seconds, options.warmup_runs)
+        for row in rows
+        for size in sorted(set(options.batch_sizes))
     ]
 
 
@@ -87,7 +93,7 @@ def measure(
     for load in loads:
         log.info("Measuring latency at %s", load)
         try:
-            seconds = _take_turns(models, load.tensors())
+            seconds = _take_turns(models, load)
         except Exception as error:  # Such as a length beyond the model's positions; not worth the build.
             warnings.append(f"report: the model does not run at {load}: {str(error)[:120]}")
             continue
@@ -104,13 +110,14 @@ def measure(
     return timings, warnings
 
 
-def _take_turns(models: Mapping[str, Callable[[Tensors], object]], tensors: Tensors) -> dict[str, float]:
+def _take_turns(models: Mapping[str, Callable[[Tensors], object]], load: Workload) -> dict[str, float]:
     """Alternating spreads a drift in the CPU's speed over all models alike."""
-    for run in models.values():
+    tensors = load.tensors()
+    for run in [*models.values()] * load.warmup_runs:
         run(tensors)
     times: dict[str, list[float]] = {name: [] for name in models}
-    deadline = time.thread_time() + _SECONDS_PER_WORKLOAD
-    for turn in range(_MAX_RUNS):
+    deadline = time.thread_time() + (load.seconds * len(models) if load.seconds else _SECONDS_PER_WORKLOAD)
+    for turn in range(_MAX_RUNS_OF_A_DURATION if load.seconds else _MAX_RUNS):
         if turn >= _MIN_RUNS and time.thread_time() > deadline:
             break
         for name, run in models.items():

@@ -1,7 +1,7 @@
 """How fast the quantized model is beside its float original, and why."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from quantfleet_api.spec.report import Report
@@ -40,7 +40,7 @@ def measure_artifact(
     typical = typical_workload(task, prepared.calibration())
     loads = workloads(options, task, typical)
     if not any((load.batch_size, load.input_length) == (1, typical.input_length) for load in loads):
-        loads.insert(0, typical)
+        loads.insert(0, replace(typical, seconds=options.duration_seconds, warmup_runs=options.warmup_runs))
     execution = quantized.execution
     # Unnamed, so that both sessions are gone before the profiler opens a third.
     latency, warnings = measure(

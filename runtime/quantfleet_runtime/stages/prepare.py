@@ -97,7 +97,7 @@ def _original_latency(
             timings, _ = latency.measure({latency.PYTORCH: original.run}, loads)
         return [timing.as_dict() for timing in timings]
 
-    shapes = [(load.batch_size, load.input_length) for load in loads]
+    shapes = [(load.batch_size, load.input_length, load.seconds, load.warmup_runs) for load in loads]
     return _cached(context, "latency", inputs | {"shapes": shapes}, context.scratch / "latency", measure)
 
 

@@ -35,10 +35,10 @@ def check_build(spec: BuildSpec, task: str) -> None:
             f"warboy.calibrator: Furiosa's calibrator has no method {spec.calibration.method}; set "
             "calibration.method to MinMax, Entropy, Percentile, MSE or SQNR, or remove warboy.calibrator",
         )
-    if spec.warboy.uint8_pixel_outputs and task != "Tensors":
+    if (spec.warboy.uint8_pixel_outputs or spec.warboy.pixel_outputs) and task != "Tensors":
         raise Failure(
             Cause.UNSUPPORTED_OPTIONS,
-            "warboy.uint8PixelOutputs: a classifier's outputs are scores, not pixels; remove it",
+            f"{_pixel_field(spec)}: a classifier's outputs are scores, not pixels; remove it",
         )
 
 
@@ -49,13 +49,24 @@ def check_model(spec: BuildSpec, path: Path) -> None:
     _check_operators(model)
     for value in pure_inputs(model.graph):
         _check_input(spec, value)
+    names = [str(value.name) for value in model.graph.output]
+    if unknown := [name for name in spec.warboy.pixel_outputs or () if name not in names]:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f'warboy.pixelOutputs: the model has no output "{unknown[0]}" (it has: {", ".join(names)})',
+        )
     for value in model.graph.output:
         is_image = len(shape_of(value)) == 4 and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
-        if spec.warboy.uint8_pixel_outputs and not is_image:
+        if value.name in spec.warboy.as_pixels(names) and not is_image:
             raise Failure(
                 Cause.UNSUPPORTED_OPTIONS,
-                f'warboy.uint8PixelOutputs: the output "{value.name}" is not an image; remove it',
+                f'{_pixel_field(spec)}: the output "{value.name}" is not an image; name only those that are '
+                "in warboy.pixelOutputs",
             )
+
+
+def _pixel_field(spec: BuildSpec) -> str:
+    return "warboy.pixelOutputs" if spec.warboy.pixel_outputs else "warboy.uint8PixelOutputs"
 
 
 def _check_operators(model: onnx.ModelProto) -> None:

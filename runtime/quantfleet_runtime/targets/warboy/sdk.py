@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import onnx
@@ -86,7 +86,7 @@ def calibrate(
 
 
 def quantize(
-    model: onnx.ModelProto, ranges: Mapping[str, Range], *, uint8_input: bool, uint8_pixel_outputs: bool
+    model: onnx.ModelProto, ranges: Mapping[str, Range], *, uint8_input: bool, pixel_outputs: Sequence[str]
 ) -> bytes:
     """The compiler's input. It computes in float, so scoring it would measure nothing."""
     with _vendor(Cause.QUANTIZATION_FAILED, "furiosa-quantizer cannot quantize the model"):
@@ -95,6 +95,6 @@ def quantize(
         editor = quantizer.ModelEditor(model)
         for name in quantizer.get_pure_input_names(model) if uint8_input else ():
             editor.convert_input_type(name, quantizer.TensorType.UINT8)
-        for name in quantizer.get_output_names(model) if uint8_pixel_outputs else ():
+        for name in pixel_outputs:
             editor.convert_output_type(name, quantizer.TensorType.UINT8, PIXEL_RANGE)
         return bytes(quantizer.quantize(model, dict(ranges)))

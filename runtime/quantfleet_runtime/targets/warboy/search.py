@@ -73,8 +73,7 @@ class _Ranges:
         if spec.warboy.uint8_input:
             for name, extremes in read_ranges(calibrated.input_extremes).items():
                 self._pinned[name] = (0.0, 255.0) if raw_pixels else _pixel_range(extremes)
-        if spec.warboy.uint8_pixel_outputs:
-            self._pinned |= dict.fromkeys(self._outputs, PIXEL_RANGE)
+        self._pinned |= dict.fromkeys(spec.warboy.as_pixels(self._outputs), PIXEL_RANGE)
 
     def choice(self, method: str, percentile: float | None) -> Choice:
         if self._statistics is None:

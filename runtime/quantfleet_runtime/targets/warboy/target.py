@@ -77,7 +77,7 @@ class WarboyTarget(GraphTarget):
                 model,
                 choice.ranges,
                 uint8_input=options.uint8_input,
-                uint8_pixel_outputs=options.uint8_pixel_outputs,
+                pixel_outputs=options.as_pixels(value.name for value in config.outputs),
             )
         )
         operators, warnings = operator_uses(model.graph), []
@@ -90,7 +90,8 @@ class WarboyTarget(GraphTarget):
             "calibration": config.calibration.model_dump(
                 exclude={"calibrator", "samples"}, exclude_none=True
             ),
-            "warboy": options.model_dump(by_alias=True) | {"calibrator": config.calibration.calibrator},
+            "warboy": options.model_dump(by_alias=True, exclude_none=True)
+            | {"calibrator": config.calibration.calibrator},
         }
         return Quantized(
             name=choice.name,
@@ -136,8 +137,7 @@ def _write_simulation(
     (output / MODEL).write_bytes(simulation.SerializeToString())
 
     converted = inputs if options.uint8_input and not takes_pixels else []
-    if options.uint8_pixel_outputs:
-        converted = [*converted, *(value.name for value in model.graph.output)]
+    converted = [*converted, *options.as_pixels(value.name for value in simulation.graph.output)]
     return FuriosaConfig(
         calibration=CalibrationSettings(
             calibrator=calibrator_of(spec),
