@@ -8,6 +8,7 @@ from typing import Any
 
 from quantfleet.manifest import StrPath
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.data import scheme_of
 from quantfleet_api.spec.root import Spec
 
 _NAME = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
@@ -15,7 +16,7 @@ _NAME = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
 
 def local_root(folder: Path, spec: Spec) -> Path:
     """The manifest's folder, unless more of its relative paths exist from the working directory."""
-    paths = [source.uri for source in spec.sources() if "://" not in source.uri]
+    paths = [source.uri for source in spec.sources() if scheme_of(source.uri) == "file"]
     roots = (folder, Path.cwd())
     return max(roots, key=lambda root: sum((root / path).exists() for path in paths))
 

@@ -21,7 +21,9 @@ from tests.support.tls import server_context
 def own_environment(monkeypatch, tmp_path):
     """No developer's credentials or proxy, no waiting between retries, and no cloud's metadata server."""
     for name in list(os.environ):
-        if name.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_")) or name.upper().endswith("_PROXY"):
+        if name.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_", "MLFLOW_")) or name.upper().endswith(
+            "_PROXY"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT"):

@@ -94,6 +94,15 @@ def test_the_cli_takes_the_keys_from_the_environment(cli, endpoint, monkeypatch)
     assert cli.contents("s3://private/bert", secretRef={"name": "only-in-the-cluster"}) == MODEL
 
 
+def test_a_registered_model_is_read_from_the_bucket_that_its_server_names(job, endpoint, serve):
+    mlflow = serve(
+        {"/api/2.0/mlflow/model-versions/get-download-uri": b'{"artifact_uri": "s3://private/bert"}'}
+    )
+    secret = {**KEYS, "AWS_ENDPOINT_URL": endpoint, "MLFLOW_TRACKING_URI": mlflow.url}
+    assert job.contents("models:/bert/3", secret=secret) == MODEL
+    assert job.fetch("models:/bert/3", secret=secret).pin.uri == "models:/bert/3"
+
+
 def test_every_page_is_listed_and_only_the_sample_is_fetched(job, endpoint):
     data = job.read("s3://private/photos", "image", count=60, secret={**KEYS, "AWS_ENDPOINT_URL": endpoint})
     assert data.pin.rows == PHOTOS

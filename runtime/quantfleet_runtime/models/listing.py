@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec.data import Source
+from quantfleet_api.spec.data import Source, scheme_of
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
+from quantfleet_runtime.models.mlflow_folder import DESCRIPTOR, rearranged
 from quantfleet_runtime.sources.base import Request, common_folder
 from quantfleet_runtime.sources.fetching import Files
 from quantfleet_runtime.sources.trust import private_ca
@@ -22,7 +23,7 @@ _ROOT_PARTS = {"hf": 2, "pvc": 1, "configmap": 1, **dict.fromkeys(_BUCKETS, 1)}
 class Listing:
     def __init__(self, source: Source, field: str, access: Access) -> None:
         self.request = Request(source, field, access)
-        self.scheme = source.uri.partition("://")[0] if "://" in source.uri else "file"
+        self.scheme = scheme_of(source.uri)
         with self._reading():
             self._files = Files(self.request)
         self.file = self._files.tree.file
@@ -32,6 +33,11 @@ class Listing:
         wrapper = common_folder(self._files.sizes)
         self._prefix = f"{wrapper}/" if wrapper else ""
         self.names = [name.removeprefix(self._prefix) for name in self._files.sizes]
+        self._places: dict[str, str] = {}
+        """By the name that it goes by here, where a file really is."""
+        if DESCRIPTOR in self.names and not self.file:
+            self._places = rearranged(self.get([DESCRIPTOR])[DESCRIPTOR], self.names, field)
+            self.names = list(self._places)
         self.denied: list[str] = []
         """Files that a bucket would neither give nor say that it lacks."""
 
@@ -58,9 +64,10 @@ class Listing:
         return found
 
     def _download(self, names: Iterable[str]) -> dict[str, Path]:
+        places = {name: self._prefix + self._places.get(name, name) for name in names}
         with self._reading():
-            paths = self._files.get(self._prefix + name for name in names)
-        return {name.removeprefix(self._prefix): path for name, path in paths.items()}
+            paths = self._files.get(places.values())
+        return {name: paths[place] for name, place in places.items()}
 
     def pin(self) -> SourcePin:
         """Covers what has been fetched so far."""

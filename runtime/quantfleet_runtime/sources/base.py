@@ -98,6 +98,8 @@ class Tree(ABC):
     """The file that the URI names, if it names one."""
     version: str | None = None
     """A commit or digest that fixes every file, if the source has one."""
+    pinned_uri: str | None = None
+    """What a URI that can move, such as an alias, stood for."""
 
     @abstractmethod
     def sizes(self) -> dict[str, int]:

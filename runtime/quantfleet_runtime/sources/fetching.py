@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec.data import Source
+from quantfleet_api.spec.data import MLFLOW, Source, scheme_of
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.sources import archives
@@ -32,6 +32,7 @@ _OPENERS = {
     "gs": "buckets.open_gcs",
     "az": "buckets.open_azure",
     "oci": "registry.open_artifact",
+    "models": "mlflow.open_model",
 }
 _PARALLEL_DOWNLOADS = 8
 
@@ -52,7 +53,8 @@ class Files:
         self.request = request
         self._read: dict[str, Path] = {}
         self._digests: dict[str, str] = {}
-        self._list(_open(request))
+        self._list(open_tree(request))
+        self._uri = self.tree.pinned_uri or request.uri
         if (only := self._only_file()) is None:
             if request.source.sha256:
                 message = f"sha256 needs a single file or archive, but {request.uri} is a folder; remove it"
@@ -124,14 +126,14 @@ class Files:
         else:
             listing = "".join(f"{self._digest(name)}  {name}\n" for name in sorted(self._read))
             content = f"sha256:{hashlib.sha256(os.fsencode(listing)).hexdigest()}"
-        return SourcePin(uri=self.request.uri, content=content)
+        return SourcePin(uri=self._uri, content=content)
 
 
-def _open(request: Request) -> Tree:
-    scheme, separator, _ = request.source.uri.partition("://")
-    opener = _OPENERS.get(scheme if separator else "file")
+def open_tree(request: Request) -> Tree:
+    scheme = scheme_of(request.source.uri)
+    opener = _OPENERS.get(scheme)
     if opener is None:
-        known = ", ".join(f"{name}://" for name in _OPENERS)
+        known = ", ".join(MLFLOW if name == "models" else f"{name}://" for name in _OPENERS)
         raise request.failure(Cause.INVALID_SPEC, f"{scheme}:// is not a kind of source; use one of {known}")
     log.info("Reading %s from %s", request.field, request.uri)
     module, _, name = opener.partition(".")

@@ -49,11 +49,13 @@ class WebTree(Tree):
     def download(self, name: str) -> Path:
         path = inside(self._request, self.folder, name)
         url = self._url if name == self.file else self._url._replace(path=f"{self._parent}/{quote(name)}")
-        shown = self._request.uri if name == self.file else name
+        return self._fetch(url.geturl(), self._request.uri if name == self.file else name, path)
+
+    def _fetch(self, url: str, shown: str, path: Path) -> Path:
         resume: dict[str, str] = {}
         for pause in (*RETRY_SECONDS, None):
             try:
-                problem = self._attempt(url.geturl(), shown, path, resume)
+                problem = self._attempt(url, shown, path, resume)
             except requests.exceptions.SSLError as error:
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     raise untrusted(self._request) from None
