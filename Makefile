@@ -35,7 +35,9 @@ install-rngd: .venv-rngd/installed ## Create .venv-rngd/ with Furiosa's kernel c
 	@$(PYTHON) -m hack.environments warboy
 	@mkdir -p $(@D) && touch $@
 
-.venv-rngd/installed .venv-rngd-reference/installed: .venv-%/installed: locks/%.txt
+.venv-interop/installed: | .venv/installed
+
+.venv-interop/installed .venv-rngd/installed .venv-rngd-reference/installed: .venv-%/installed: locks/%.txt
 	@$(PYTHON) -m hack.environments $*
 	@touch $@
 
@@ -48,7 +50,7 @@ up: install ## Start the demo's cluster with the operator, or update it from thi
 down: ## Remove that cluster
 	@$(PYTHON) hack/cluster down
 
-test: lint install-warboy ## Lint, check types and run the tests
+test: lint install-warboy .venv-interop/installed ## Lint, check types and run the tests
 	@$(IN_VENV) pytest -m "not faults and not rngd" $(PYTEST_ARGS)
 
 test-faults: install install-warboy ## Run the slow fault tests

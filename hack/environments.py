@@ -1,6 +1,6 @@
 """The Python environments and their locks.
 
-python3 -m hack.environments main|warboy|rngd|rngd-reference|uv|lock [UV OPTION...]
+python3 -m hack.environments main|warboy|interop|rngd|rngd-reference|uv|lock [UV OPTION...]
 """
 
 import os
@@ -15,6 +15,7 @@ from hack.programs import conda_install, program, programs
 
 MAIN = ROOT / ".venv"
 WARBOY = ROOT / ".venv-warboy"
+INTEROP = ROOT / ".venv-interop"
 RNGD = ROOT / ".venv-rngd"
 RNGD_REFERENCE = ROOT / ".venv-rngd-reference"
 
@@ -96,6 +97,22 @@ def install_warboy() -> None:
     _install(WARBOY, python, "warboy.txt")
 
 
+def install_interop() -> None:
+    """Not compiled ahead: its one script imports a small part of it."""
+    say(f"Installing {INTEROP.name}")
+    uv("venv", "--clear", "--python", MAIN / "bin/python", INTEROP)
+    uv(
+        "pip",
+        "install",
+        "--python",
+        INTEROP,
+        *source_options(),
+        *torch_options(),
+        "-r",
+        _LOCKS / "interop.txt",
+    )
+
+
 def rngd_obstacle() -> str | None:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return "Furiosa's compiler exists only for Linux on x86-64"
@@ -148,6 +165,7 @@ def lock(*options: str) -> None:
         "--python-version=3.10",
         *options,
     )
+    _compile("interop", "--group=interop", "--universal", *torch, *options, project=False)
     _lock_rngd("--python-platform=x86_64-manylinux_2_36", *options)
 
 
@@ -173,6 +191,8 @@ def main() -> None:
             install_main()
         case ["warboy"]:
             install_warboy()
+        case ["interop"]:
+            install_interop()
         case ["rngd"]:
             install_rngd()
         case ["rngd-reference"]:
@@ -183,7 +203,7 @@ def main() -> None:
             CACHE.mkdir(parents=True, exist_ok=True)
             lock(*options)
         case _:
-            raise Problem("expected main, warboy, rngd, rngd-reference, uv or lock")
+            raise Problem("expected main, warboy, interop, rngd, rngd-reference, uv or lock")
 
 
 if __name__ == "__main__":

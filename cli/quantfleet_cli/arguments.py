@@ -53,10 +53,17 @@ def parser() -> ArgumentParser:
 
 def _local_commands(add: _AddCommand) -> None:
     init = add("init", "init:init", "write a manifest for a model and its data", "build")
-    init.add_argument("model", help="a URI, a path, or a Hugging Face model's name")
-    init.add_argument("--data", required=True, metavar="URI", help="the calibration data")
+    init.add_argument("model", nargs="?", help="a URI, a path, or a Hugging Face model's name")
+    init.add_argument("--data", metavar="URI", help="the calibration data")
+    init.add_argument(
+        "--from",
+        type=Path,
+        dest="config",
+        metavar="FILE",
+        help="Optimum's run config, an ort_config.json or a furiosa_config.json, to take the options from",
+    )
     init.add_argument("--gate-data", metavar="URI", help="labelled data to score on")
-    init.add_argument("--target", default="CPU", help="CPU (the default), Warboy or RNGD")
+    init.add_argument("--target", help="CPU (the default), Warboy or RNGD")
     init.add_argument("--name", help="the resource's name (default: from the model's)")
     init.add_argument("--task", help="what the model does (default: inferred)")
     init.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here, not to standard output")

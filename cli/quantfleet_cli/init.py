@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from quantfleet_api import API_VERSION, KIND
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.manifests import read_manifests
 from quantfleet_api.schema import LOCAL
-from quantfleet_api.spec.data import Source, mounted, public_uri
+from quantfleet_api.spec.data import MLFLOW, Source, mounted, public_uri
 from quantfleet_api.spec.gate import Baseline
 from quantfleet_api.spec.root import BuildSpec, RngdSpec
+from quantfleet_cli.optimum import Imported, read_config
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.models.files import ModelFiles
@@ -34,29 +36,29 @@ _CLASSIFIERS = ("TextClassification", "TokenClassification", "ImageClassificatio
 def init(args: Namespace) -> None:
     if args.output and args.output.exists():
         raise Failure(Cause.INVALID_SPEC, f"{args.output} exists; remove it, or name another file")
-    spec: dict[str, Any] = {
-        "target": args.target,
-        "model": {"uri": _model_uri(args.model), **({"task": args.task} if args.task else {})},
-        "calibration": {"data": {"uri": args.data}},
-        "gate": {"data": {"uri": args.gate_data}} if args.gate_data else {},
-    }
-    metadata = {"name": args.name or _name_from(args.model)}
+    imported = read_config(args.config) if args.config else Imported()
+    spec = _written(args, imported)
+    for note in imported.notes:
+        _note(note)
+    metadata = {"name": args.name or _name_from(spec["model"]["uri"])}
     manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}
     if problems := read_manifests(yaml.safe_dump(manifest).encode(), local=True).problems:
         raise Failure(Cause.INVALID_SPEC, "\n".join(problem.text for problem in problems))
     with scratch_folder() as scratch:
-        sources = [spec["model"], spec["calibration"]["data"], *spec["gate"].values()]
+        sources = list(filter(None, [spec["model"], spec["calibration"]["data"], spec["gate"].get("data")]))
         mounts = (source["uri"] for source in sources if mounted(Source.model_construct(uri=source["uri"])))
         if unseen := next(mounts, None):
             _note(f"nothing was checked, because {public_uri(unseen)} exists only in a cluster")
-            if args.task in _CLASSIFIERS:
+            if imported.pixel_outputs:
+                _note("not carried over: normalized_pixel_outputs; name those outputs in warboy.pixelOutputs")
+            if spec["model"].get("task") in _CLASSIFIERS:
                 spec["gate"]["maxClassDropPoints"] = _MAX_CLASS_DROP_POINTS
-        elif args.target == "RNGD":
+        elif spec["target"] == "RNGD":
             _fit_language_model(spec, scratch)
         else:
-            _fit(spec, scratch)
+            _fit(spec, scratch, imported.pixel_outputs)
     for source in sources:
-        if "://" not in source["uri"]:
+        if "://" not in source["uri"] and not source["uri"].startswith(MLFLOW):
             _note(f"{source['uri']} is a local path; for a cluster, move it to a volume or a bucket")
             if args.output and not Path(source["uri"]).expanduser().is_absolute():
                 source["uri"] = os.path.relpath(source["uri"], args.output.parent)
@@ -70,7 +72,41 @@ def init(args: Namespace) -> None:
         print(text, end="")
 
 
-def _fit(written: dict[str, Any], scratch: Path) -> None:
+def _written(args: Namespace, imported: Imported) -> dict[str, Any]:
+    """The arguments, over what `--from` gave."""
+    given = imported.spec
+    model, calibration, gate = (given.pop(name, {}) for name in ("model", "calibration", "gate"))
+    if args.data and "data" in calibration:
+        imported.notes.append(f"--data replaces {calibration['data']['uri']}, with its splits and columns")
+        gate.pop("data", None)
+    for section, uri in ((calibration, args.data), (gate, args.gate_data)):
+        section.update({"data": {"uri": uri}} if uri else {})
+    uri = args.model or model.get("uri")
+    missing = [what for what, has in (("the float model", uri), ("--data", "data" in calibration)) if not has]
+    if missing:
+        why = f", which {args.config} does not name" if args.config else ""
+        raise Failure(Cause.INVALID_SPEC, f"init needs {' and '.join(missing)}{why}; see `init --help`")
+    own_target = given.pop("target", "CPU")
+    if args.target not in (None, own_target):
+        fusions = given.get("optimization", {}).pop("fusions", None)
+        dropped = {
+            "quantization": given.pop("quantization", None),
+            "warboy": given.pop("warboy", None) or imported.pixel_outputs,
+            "optimization.fusions": fusions,
+        }
+        for name in filter(dropped.get, dropped):
+            imported.notes.append(f"not carried over: the options of {name}, which are for {own_target}")
+        imported.pixel_outputs = []
+    return {
+        "target": args.target or own_target,
+        "model": model | {"uri": _model_uri(uri)} | ({"task": args.task} if args.task else {}),
+        "calibration": calibration,
+        **given,
+        "gate": gate,
+    }
+
+
+def _fit(written: dict[str, Any], scratch: Path, pixel_outputs: Sequence[int]) -> None:
     """Fills in the task, the gate's limits, and a number of calibration rows that the data can spare."""
 
     def context() -> Context:
@@ -81,6 +117,9 @@ def _fit(written: dict[str, Any], scratch: Path) -> None:
     model = take_model(context())
     written["model"]["task"] = model.described.task
     _guess_preprocessing(written["model"], model.files)
+    if pixel_outputs:
+        _name_pixel_outputs(written, model.described.outputs, pixel_outputs)
+        model = take_model(context())
     given = take_inputs(context(), model)
     if given.data[-1].could_search:
         written["gate"]["metric"] = "ndcg"
@@ -134,6 +173,15 @@ def _guess_preprocessing(model: dict[str, Any], files: ModelFiles) -> None:
         )
 
 
+def _name_pixel_outputs(written: dict[str, Any], outputs: Sequence[str], positions: Sequence[int]) -> None:
+    if not all(0 <= position < len(outputs) for position in positions):
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"--from: normalized_pixel_outputs is {positions}, and the outputs are {', '.join(outputs)}",
+        )
+    written.setdefault("warboy", {})["pixelOutputs"] = [outputs[position] for position in positions]
+
+
 def _no_cache(*_: Any, **__: Any) -> None:
     raise AssertionError("checking a build runs no step")
 
@@ -144,6 +192,7 @@ def _model_uri(model: str) -> str:
 
 
 def _name_from(model: str) -> str:
+    model = model.split("/")[1] if model.startswith(MLFLOW) else model
     last = re.split(r"[@?]", model.rstrip("/").rpartition("/")[2])[0].removesuffix(".onnx")
     return re.sub(r"[^a-z0-9]+", "-", last.lower())[:63].strip("-") or "model"
 

@@ -44,9 +44,10 @@ def test_a_lock_satisfies_pyproject(lock):
 
 
 @pytest.mark.parametrize(
-    ("group", "lock"), [("rngd", "rngd"), ("rngd-bare", "rngd"), ("rngd-reference", "rngd-reference")]
+    ("group", "lock"),
+    [("interop", "interop"), ("rngd", "rngd"), ("rngd-bare", "rngd"), ("rngd-reference", "rngd-reference")],
 )
-def test_a_lock_of_furiosas_tools_satisfies_its_group(group, lock):
+def test_the_lock_of_another_environment_satisfies_its_group(group, lock):
     locked = pins(lock)
     for requirement in declared(PYPROJECT["dependency-groups"][group]):
         assert locked[requirement.name] in requirement.specifier, f"{requirement}: run `make lock`"
