@@ -30,6 +30,10 @@ RIGHT = {
     "a date as text": manifest(calibration=f"{{{DATA[:-1]}, split: 2026-01-01}}}}"),
     "percentile": manifest(calibration=f"{{{DATA}, method: Percentile, percentile: 99.9}}"),
     "an artifact": manifest(model="", calibration="", artifact=f'{{uri: "oci://host/m@{DIGEST}"}}'),
+    "MLflow's registry": manifest(model='{uri: "models:/reviews@champion"}'),
+    "scales": manifest(
+        quantization="{overrides: [{tensor: w, axis: 0, scale: [0.1, 2], zeroPoint: [0, 0]}]}"
+    ),
     "empty metadata": manifest().replace("name: m", "name: m, namespace: null, labels: null"),
     "labels": manifest().replace("name: m", "name: m.v1, labels: {a.io/b_c: V1.2, d: ''}"),
     "a language model's server": manifest(target="RNGD", serving="{server: {reasoningParser: qwen3}}"),
@@ -100,6 +104,19 @@ def test_a_wrong_manifest_is_refused_by_both_naming_the_field(field, api_server)
         ("RNGD", {"gate": "{maxDropPoints: 1}"}, "gated on perplexity"),
         ("RNGD", {"gate": f"{{{DATA[:-1]}, columns: {{label: y1}}}}}}"}, "reads the columns"),
         ("RNGD", {"gate": f"{{{DATA[:-1]}, columns: {{text: a, messages: b}}}}}}"}, "one text or one chat"),
+        ("CPU", {"quantization": "{overrides: [{tensor: w, scale: [1]}]}"}, "go together"),
+        (
+            "CPU",
+            {"quantization": "{overrides: [{tensor: w, scale: [1, 2], zeroPoint: [0, 0]}]}"},
+            "go together",
+        ),
+        (
+            "CPU",
+            {"quantization": "{overrides: [{tensor: w, scale: [1], zeroPoint: [0], max: 1}]}"},
+            "without effect",
+        ),
+        ("CPU", {"quantization": "{overrides: [{tensor: w, axis: 0, max: 1}]}"}, "a range of its own"),
+        ("Warboy", {"warboy": "{uint8PixelOutputs: true, pixelOutputs: [a]}"}, "means all"),
         ("CPU", {"gate": "{maxKLDivergence: 1}"}, "only RNGD is gated"),
         ("CPU", {"calibration": f"{{{DATA[:-1]}, columns: {{messages: b}}}}}}"}, "only RNGD reads chats"),
     ],
