@@ -30,7 +30,7 @@ _DECIMAL = re.compile(r"[-+]?[\d.,' ]*?([.,])(\d{1,2}|\d{4,})|[-+]?0([.,])\d+")
 
 def as_tensors(reading: Reading, table: Table) -> Table:
     """With a column of one-row tensors for each input, and the label's column under its usual name."""
-    if next(table.rows(table.columns[:1]), None) is None:
+    if table.is_empty():
         return table
     if unused := sorted(reading.source.columns.as_written().keys() - {"features", "label"}):
         raise reading.invalid(
