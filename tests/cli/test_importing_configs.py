@@ -21,7 +21,8 @@ FURIOSA = {
         "method": "PERCENTILE_SYM",
         "percentage": 99.9,
     },
-    "optimum_version": "1.8.0",
+    "optimum_version": "2.1.0",
+    "output_attentions": False,
     "quantization": {"normalized_pixel_outputs": None, "with_quantize": False},
 }
 RUN = {

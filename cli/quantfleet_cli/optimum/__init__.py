@@ -31,7 +31,7 @@ def read_config(path: Path) -> Imported:
         message = f"--from: {path} is neither Optimum's run config, nor an {' or a '.join(_SAVED_AS)}"
         raise Failure(Cause.INVALID_SPEC, message)
     settings = Settings(document, path.name, imported.notes)
-    settings.ignore("optimum_version", "transformers_version")
+    settings.ignore("optimum_version", "transformers_version", "output_attentions")
     read(settings, imported)
     settings.name_the_rest()
     return imported
