@@ -62,6 +62,10 @@ def test_label_map_names_columns_and_minus_one_hides_a_row(read):
     assert read.labels(content, task="topics", labelMap={"a": "sport", "b": 0, "c": 2}) == [[1, 2], None]
 
 
+def test_a_column_of_other_tags_is_no_label(read):
+    assert read.labels(column("draft|urgent", "['old']", name="tags"), task="topics") == [None, None]
+
+
 def test_a_missing_column_is_named(read):
     data = read.dataset("text,news,sport\na b,1,0\n", task="topics")
     assert "not exactly one for local, weather" in data.warnings[0]

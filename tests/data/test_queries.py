@@ -55,6 +55,10 @@ def test_beirs_layout_is_read_without_being_asked_for(read, files):
     assert (sorted(data.passages), data.pin.unreadable_rows) == (["02", "1", "x"], 0)
 
 
+def test_a_part_of_beirs_layout_can_be_read_as_plain_texts(read):
+    assert read(BEIR, task="search", split="queries")[0] == ("who hunts", None)
+
+
 def test_format_applies_to_the_texts_and_not_to_the_judgements(read):
     files = BEIR | {
         "queries.jsonl": json.dumps(list(map(json.loads, BEIR["queries.jsonl"].splitlines())), indent=1)

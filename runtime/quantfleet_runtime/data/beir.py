@@ -39,9 +39,10 @@ def find_layout(reading: Reading, names: Sequence[str]) -> Layout | None:
         if format_of(name) and (part := _PART.fullmatch(name)):
             roots.setdefault(part["root"], {}).setdefault(part["kind"].lower(), []).append(name)
     whole = {root.rstrip("/"): kinds for root, kinds in roots.items() if len(kinds) == len(_KINDS)}
-    if not whole:
-        return None
     config = reading.source.config
+    # One of its parts by itself is plain text.
+    if not whole or {config, reading.source.split} & set(_KINDS):
+        return None
     chosen = [root for root in whole if config in (None, posixpath.basename(root))]
     if len(chosen) != 1:
         fix = (

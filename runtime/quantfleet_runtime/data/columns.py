@@ -235,7 +235,7 @@ class _Finder:
             return None
         if column := self._label or self._class_names() or self._by_name("label", _NAMES[kind].split()):
             return column
-        if self._reading.needs.several and (column := self._by_name("label", _NAMES["several"].split())):
+        if column := self._label_lists():
             return column
         free = [c for c in self._free() if not _BOOKKEEPING.fullmatch(simplified(c)) and table.values(c)]
         if kind in ("class", "number"):
@@ -256,6 +256,22 @@ class _Finder:
                 "label, set columns.label"
             )
         return None
+
+    def _label_lists(self) -> str | None:
+        """Under a name that could mean something else, so a classifier's must also hold its classes."""
+        needs, names = self._reading.needs, _NAMES["several"].split()
+        named = [column for column in self._free() if needs.several and simplified(column) in names]
+        fitting = [
+            c
+            for c in named
+            if needs.label == "number" or any(map(self._lists_classes, self._table.values(c)))
+        ]
+        return self._only("label", fitting) if fitting else None
+
+    def _lists_classes(self, cell: Any) -> bool:
+        if isinstance(values := cells.structured(cell), list):
+            return bool(values) and all(map(self._shape.fits, values))
+        return any(map(self._shape.is_name, re.split("[|;,]", str(cell))))
 
     def _class_names(self) -> str | None:
         """Names beside the indices outrank them, since the model may number its classes otherwise."""
