@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from onnx import numpy_helper
 
@@ -112,10 +113,10 @@ def stem(kernel, pads, size=(12, 16), channels=3):
 def test_folding_pixels_changes_no_answer(tmp_path, kernel, pads, size, channels, folds):
     onnx.save(stem(kernel, pads, size, channels), tmp_path / "float.onnx")
     graph = FloatGraph(tmp_path / "float.onnx")
-    draft = Rewritten(graph.copy(), {"stem"}, {"image": (-1, 1)}, {})
-    fold_pixels(draft, graph, spared=())
-    assert (draft.model.graph.node[0].op_type == "SpaceToDepth") == folds
-    onnx.save(draft.model, tmp_path / "folded.onnx")
+    draft = Rewritten(graph.model, {"stem"}, {"image": (-1, 1)}, {})
+    fold_pixels(draft, spared=())
+    assert (draft.model.graph[0].op_type == "SpaceToDepth") == folds
+    ir.save(draft.model, tmp_path / "folded.onnx")
     shape = (2, channels, *(side if isinstance(side, int) else 10 for side in size))
     row = {"image": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
     expected, actual = (

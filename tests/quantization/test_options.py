@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.engine import OnnxEngine
-from quantfleet_runtime.quantization import graph as graph_module
+from quantfleet_runtime.models import optimizer
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.groups import group_members
 from tests.support import graphs
@@ -303,7 +303,7 @@ def test_a_bias_that_overflows_int32_is_reported(tmp_path, vision, weights, reme
 
 @pytest.mark.parametrize("approach", ["Static", "Dynamic", "None"])
 def test_large_weights_stay_beside_the_graph(tmp_path, monkeypatch, approach):
-    monkeypatch.setattr(graph_module, "_LARGEST_INLINE_BYTES", 1000)
+    monkeypatch.setattr(optimizer, "EXTERNAL_ABOVE", 1000)
     built = build(graphs.prepare(tmp_path, graphs.transformer(), graphs.sentences, external=True), approach)
     assert sorted(path.name for path in built.path.parent.iterdir()) == ["model.onnx", "model.onnx.data"]
     assert built.error() < 0.05

@@ -5,16 +5,24 @@ Pooling averages other noise away, but not this. The correction costs nothing wh
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
-from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first
+from quantfleet_runtime.quantization.graph import (
+    array_of,
+    dims_of,
+    has_outputs_first,
+    is_layer,
+    is_weight,
+    name_of,
+    operand,
+)
+from quantfleet_runtime.quantization.rewrites import Rewritten
 
 _INT32_LIMIT = np.iinfo(np.int32).max - 1
 
@@ -30,46 +38,33 @@ class Layer:
     """With the float weights, and no bias."""
 
 
-def correctable(
-    model: onnx.ModelProto,
-    graph: FloatGraph,
-    selected: Collection[str],
-    means: Mapping[str, NDArray[Any]],
-    *,
-    static: bool,
-) -> list[Layer]:
+def correctable(draft: Rewritten, *, static: bool) -> list[Layer]:
     """Call it before the quantizer, which takes the float weights away."""
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    described = (*model.graph.input, *model.graph.value_info, *model.graph.output)
-    sizes = {v.name: [size.dim_value for size in v.type.tensor_type.shape.dim[2:]] for v in described}
     layers = []
-    for node in model.graph.node:
-        if node.name not in selected or not graph.is_layer(node) or node.input[0] not in means:
+    for node in draft.nodes():
+        if not is_layer(node) or (inputs := draft.means.get(name_of(node.inputs[0]))) is None:
             continue
-        weight, bias = tensors[node.input[1]], _own_bias(graph, node)
-        shared = len(graph.consumers[weight.name]) > 1
-        if bias not in tensors or shared or (node.op_type != "Conv" and len(weight.dims) != 2):
+        weight, bias = operand(node, 1), _own_bias(node)
+        if bias is None or len(weight.uses()) > 1 or (node.op_type != "Conv" and len(dims_of(weight)) != 2):
             continue
         # The means are of real pixels. Where most taps fall on padding, correcting adds more than it removes.
-        if node.op_type == "Conv" and _share_of_real_taps(node, weight.dims[2:], sizes) < 0.5:
+        if node.op_type == "Conv" and _share_of_real_taps(node) < 0.5:
             continue
         outputs_first = has_outputs_first(node)
-        matrix = numpy_helper.to_array(weight)
-        matrix = matrix if outputs_first else matrix.T
-        if list(tensors[bias].dims) == [len(matrix)]:
-            name, axis, inputs = weight.name, int(not outputs_first), means[node.input[0]]
+        matrix = array_of(weight) if outputs_first else array_of(weight).T
+        if bias.graph is node.graph and dims_of(bias) == [len(matrix)]:
+            name, axis = name_of(weight), int(not outputs_first)
             if node.op_type == "Gemm" and outputs_first and not static:  # It becomes a MatMul.
                 name, axis = f"{name}_Transposed", 1
-            layers.append(Layer(name, bias, axis, inputs, _output_means(matrix, inputs)))
+            layers.append(Layer(name, name_of(bias), axis, inputs, _output_means(matrix, inputs)))
     return layers
 
 
-def correct(quantized: onnx.ModelProto, layers: Collection[Layer]) -> None:
-    tensors = {tensor.name: tensor for tensor in quantized.graph.initializer}
-    readers = {name: node for node in quantized.graph.node for name in node.input}
+def correct(quantized: ir.Graph, layers: Collection[Layer]) -> None:
+    tensors = quantized.initializers
 
     def read(name: str) -> NDArray[Any]:
-        return numpy_helper.to_array(tensors[name])
+        return array_of(tensors[name])
 
     for layer in layers:
         if f"{layer.weight}_quantized" not in tensors:
@@ -81,12 +76,12 @@ def correct(quantized: onnx.ModelProto, layers: Collection[Layer]) -> None:
         )
         shift = _output_means((integers - zero) * scale, layer.input_means) - layer.output_means
         if (name := f"{layer.bias}_quantized") in tensors:
-            if tensors[name].data_type != onnx.TensorProto.INT32:
+            if tensors[name].dtype != ir.DataType.INT32:
                 continue  # A quantized Add's operand fills its type, and has no room to move.
             # An integer operator's bias is at the product of its input's scale and its weights'.
-            reader = readers[name]
-            scales = reader.input[1:2] if reader.op_type == "DequantizeLinear" else reader.input[1:5:3]
-            steps = math.prod(read(each).astype(np.float64) for each in scales)
+            reader = tensors[name].consumers()[-1]
+            scales = reader.inputs[1:2] if reader.op_type == "DequantizeLinear" else reader.inputs[1:5:3]
+            steps = math.prod(read(name_of(each)).astype(np.float64) for each in scales)
             moved = read(name) - np.round(shift / np.maximum(steps, np.finfo(np.float32).tiny))
             # A bias at the type's limit has overflowed, and the warning about that looks for it there.
             fits = np.maximum(np.abs(moved), np.abs(read(name).astype(np.int64))) < _INT32_LIMIT * 0.999
@@ -95,25 +90,25 @@ def correct(quantized: onnx.ModelProto, layers: Collection[Layer]) -> None:
             _replace(tensors[layer.bias], read(layer.bias) - shift)
 
 
-def _own_bias(graph: FloatGraph, layer: onnx.NodeProto) -> str:
-    """Its third input, or what is added to a product right away. Empty if another node reads it too."""
-    readers = graph.consumers[layer.output[0]]
-    names = layer.input[2:3] if layer.op_type in ("Conv", "Gemm", "Attention") else []
+def _own_bias(layer: ir.Node) -> ir.Value | None:
+    """Its third input, or what is added to a product right away. None if another node reads it too."""
+    readers = [use.node for use in layer.outputs[0].uses()]
+    values = layer.inputs[2:3] if layer.op_type in ("Conv", "Gemm", "Attention") else ()
     if layer.op_type == "MatMul" and [reader.op_type for reader in readers] == ["Add"]:
-        names = readers[0].input[:]
-    return next((name for name in names if graph.is_weight(name) and len(graph.consumers[name]) == 1), "")
+        values = readers[0].inputs
+    return next((value for value in values if value and is_weight(value) and len(value.uses()) == 1), None)
 
 
-def _share_of_real_taps(conv: onnx.NodeProto, kernel: Sequence[int], sizes: Mapping[str, list[int]]) -> float:
+def _share_of_real_taps(conv: ir.Node) -> float:
     """An axis of unknown size counts as all real."""
-    settings = {attribute.name: attribute.ints for attribute in conv.attribute}
-    axes = zip(kernel, sizes.get(conv.input[0], ()), sizes.get(conv.output[0], ()), strict=False)
+    strides, dilations, pads = (conv.attributes.get_ints(name) for name in ("strides", "dilations", "pads"))
+    shapes = (dims_of(value)[2:] for value in (operand(conv, 1), operand(conv, 0), conv.outputs[0]))
     share = 1.0
-    for axis, (taps, size, outputs) in enumerate(axes):
+    for axis, (taps, size, outputs) in enumerate(zip(*shapes, strict=False)):
         if size > 0 and outputs > 0:
-            stride, dilation = (settings[n][axis] if n in settings else 1 for n in ("strides", "dilations"))
+            stride, dilation = (steps[axis] if steps else 1 for steps in (strides, dilations))
             places = np.add.outer(np.arange(outputs) * stride, np.arange(taps) * dilation)
-            places -= settings["pads"][axis] if "pads" in settings else max(places.max() + 1 - size, 0) // 2
+            places -= pads[axis] if pads else max(places.max() + 1 - size, 0) // 2
             share *= float(np.mean((places >= 0) & (places < size)))
     return share
 
@@ -127,6 +122,5 @@ def _output_means(weight: NDArray[Any], input_means: NDArray[Any]) -> NDArray[np
     return found.ravel()
 
 
-def _replace(tensor: onnx.TensorProto, values: NDArray[Any]) -> None:
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    tensor.CopyFrom(numpy_helper.from_array(values.astype(dtype), tensor.name))
+def _replace(constant: ir.Value, values: NDArray[Any]) -> None:
+    constant.const_value = ir.tensor(values.astype(array_of(constant).dtype))

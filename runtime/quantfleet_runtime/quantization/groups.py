@@ -2,78 +2,78 @@
 
 from collections.abc import Callable, Iterator
 
-from onnx import NodeProto
+import onnx_ir as ir
 
-from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.graph import FloatGraph, is_layer, is_table, name_of, operand
 
 _ARITHMETIC = ("Add", "Mul", "Div", "Pow")
 
 
 def group_members(graph: FloatGraph, group: str) -> set[str]:
-    return {node.name for node in _GROUPS[group](graph)}
+    return {name_of(node) for node in _GROUPS[group](graph)}
 
 
-def _layer_norms(graph: FloatGraph) -> Iterator[NodeProto]:
+def _layer_norms(graph: FloatGraph) -> Iterator[ir.Node]:
     for node in graph.all_nodes:
-        if node.op_type.endswith("LayerNormalization") and not graph.is_table(node):
+        if node.op_type.endswith("LayerNormalization") and not is_table(node):
             yield node
         elif node.op_type == "Sqrt":
-            before = _chain(node, ("Add", "ReduceMean", "Pow", "Sub"), lambda n: _source(graph, n))
-            after = _chain(node, ("Div", "Mul", "Add"), lambda n: _reader(graph, n))
+            before = _chain(node, ("Add", "ReduceMean", "Pow", "Sub"), _source)
+            after = _chain(node, ("Div", "Mul", "Add"), _reader)
             if len(before) >= 3 and after:
-                mean = [graph.producer.get(name) for name in before[-1].input[1:]]
+                mean = [value.producer() for value in before[-1].inputs[1:] if value]
                 yield from (node, *before, *after, *(n for n in mean if n and n.op_type == "ReduceMean"))
 
 
-def _gelus(graph: FloatGraph) -> Iterator[NodeProto]:
+def _gelus(graph: FloatGraph) -> Iterator[ir.Node]:
     for node in graph.all_nodes:
         if node.op_type.endswith("Gelu"):
             yield node
         elif node.op_type in ("Erf", "Tanh"):
-            after = _chain(node, ("Add", "Mul", "Mul"), lambda n: _reader(graph, n))
+            after = _chain(node, ("Add", "Mul", "Mul"), _reader)
             if len(after) >= 2:
                 yield node
                 for member in (node, *after):
-                    yield from _private_arithmetic(graph, member)
+                    yield from _private_arithmetic(member)
                 yield from after
 
 
-def _private_arithmetic(graph: FloatGraph, node: NodeProto) -> Iterator[NodeProto]:
+def _private_arithmetic(node: ir.Node) -> Iterator[ir.Node]:
     """What feeds this node alone. GELU's input has several readers, so the walk ends there."""
-    for name in node.input:
-        source = graph.producer.get(name)
-        if source and source.op_type in _ARITHMETIC and len(graph.consumers[name]) == 1:
+    for value in filter(None, node.inputs):
+        source = value.producer()
+        if source and source.op_type in _ARITHMETIC and len(value.uses()) == 1:
             yield source
-            yield from _private_arithmetic(graph, source)
+            yield from _private_arithmetic(source)
 
 
-def _residuals(graph: FloatGraph) -> Iterator[NodeProto]:
+def _residuals(graph: FloatGraph) -> Iterator[ir.Node]:
     """Sums of two activations. Biases, attention masks and sums of embeddings are not."""
-    deep: set[str] = set()
-    data = {value.name for value in graph.model.graph.input if value.type.tensor_type.elem_type == 1}
+    deep: set[ir.Value] = set()
+    data = {value for value in graph.model.graph.inputs if value.dtype == ir.DataType.FLOAT}
     within_gelu = group_members(graph, "Gelu")
     for node in graph.all_nodes:
         is_sum = node.op_type == "Add" and node.name not in within_gelu
-        if is_sum and data.issuperset(node.input) and not deep.isdisjoint(node.input):
+        if is_sum and data.issuperset(node.inputs) and not deep.isdisjoint(node.inputs):
             yield node
         if node.op_type == "Shape":
             continue
-        if graph.is_layer(node) or not deep.isdisjoint(node.input):
-            deep.update(node.output)
-        if graph.is_layer(node) or graph.is_table(node) or not data.isdisjoint(node.input):
-            data.update(node.output)
+        if is_layer(node) or not deep.isdisjoint(node.inputs):
+            deep.update(node.outputs)
+        if is_layer(node) or is_table(node) or not data.isdisjoint(node.inputs):
+            data.update(node.outputs)
 
 
-def _attention(graph: FloatGraph) -> Iterator[NodeProto]:
+def _attention(graph: FloatGraph) -> Iterator[ir.Node]:
     for node in graph.all_nodes:
-        product = node.op_type == "MatMul" and not any(name in graph.constants for name in node.input)
+        product = node.op_type == "MatMul" and not any(v.is_initializer() for v in node.inputs if v)
         if product or node.op_type.endswith("Attention"):
             yield node
 
 
 def _chain(
-    start: NodeProto, types: tuple[str, ...], step: Callable[[NodeProto], NodeProto | None]
-) -> list[NodeProto]:
+    start: ir.Node, types: tuple[str, ...], step: Callable[[ir.Node], ir.Node | None]
+) -> list[ir.Node]:
     """The nodes that follow from `start`, as far as they have these types."""
     found = [start]
     for op_type in types:
@@ -84,20 +84,20 @@ def _chain(
     return found[1:]
 
 
-def _source(graph: FloatGraph, node: NodeProto) -> NodeProto | None:
-    return graph.producer.get(node.input[0])
+def _source(node: ir.Node) -> ir.Node | None:
+    return operand(node, 0).producer()
 
 
-def _reader(graph: FloatGraph, node: NodeProto) -> NodeProto | None:
-    readers = graph.consumers[node.output[0]]
-    return readers[0] if len(readers) == 1 else None
+def _reader(node: ir.Node) -> ir.Node | None:
+    readers = list(node.outputs[0].uses())
+    return readers[0].node if len(readers) == 1 else None
 
 
-_GROUPS: dict[str, Callable[[FloatGraph], Iterator[NodeProto]]] = {
+_GROUPS: dict[str, Callable[[FloatGraph], Iterator[ir.Node]]] = {
     "LayerNorm": _layer_norms,
     "Gelu": _gelus,
     "Residual": _residuals,
-    "Gather": lambda graph: (node for node in graph.all_nodes if graph.is_table(node)),
+    "Gather": lambda graph: filter(is_table, graph.all_nodes),
     "Softmax": lambda graph: (node for node in graph.all_nodes if node.op_type == "Softmax"),
     "Attention": _attention,
 }

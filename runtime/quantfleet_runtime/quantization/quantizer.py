@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
+from onnx.external_data_helper import load_external_data_for_model
 from onnxruntime.quantization import QuantType
 from onnxruntime.quantization.calibrate import CalibrationMethod, TensorData, TensorsData
 from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
@@ -20,10 +22,12 @@ from onnxruntime.quantization.quant_utils import QuantizationMode, add_infer_met
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
+from quantfleet_runtime.models.optimizer import save
 from quantfleet_runtime.quantization import bias_correction, rewrites, stem
-from quantfleet_runtime.quantization.graph import FloatGraph, graphs_in, save
+from quantfleet_runtime.quantization.graph import FloatGraph, array_of, dims_of, name_of, tensors_of
 from quantfleet_runtime.quantization.overrides import channel_settings
 from quantfleet_runtime.quantization.recipe import Recipe
+from quantfleet_runtime.quantization.rewrites import Rewritten
 from quantfleet_runtime.quantization.selection import select
 
 _TYPES = {
@@ -43,7 +47,7 @@ _FLOAT8_SPREAD = 100.06 / 448
 _INT32_LIMIT = np.iinfo(np.int32).max
 
 
-def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> rewrites.Rewritten:
+def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> Rewritten:
     nodes = select(graph, recipe, statistics)
     # An outlier's mean comes from a few tokens, and correcting for it would shift all the others.
     means = {
@@ -51,12 +55,12 @@ def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> rewr
         for name, tensor in statistics.tensors.items()
         if tensor.means.size and not rewrites.has_outliers(tensor.channels)
     }
-    draft = rewrites.Rewritten(graph.copy(), {node.name for node in nodes}, {}, means)
+    draft = Rewritten(graph.model.clone(), set(map(name_of, nodes)), {}, means)
     if recipe.static:
-        touched = {name for node in nodes for name in (*node.input, *node.output)}
+        touched = {name for node in nodes for name in tensors_of(node)}
         draft.ranges = statistics.ranges(recipe.method, recipe.symmetric, recipe.percentile, only=touched)
     if recipe.options.smoothing:
-        rewrites.smooth(draft, graph, statistics)
+        rewrites.smooth(draft, statistics)
     return draft
 
 
@@ -64,21 +68,15 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
     """Writes the quantized model, and returns warnings."""
     draft, options = rewritten(graph, recipe, statistics), recipe.options
     if recipe.has_fast_convolutions:
-        stem.fold_pixels(draft, graph, spared=[override.tensor for override in options.overrides or ()])
-    model, selected, ranges = draft.model, draft.selected, draft.ranges
-    means = draft.means if options.bias_correction else {}
-    layers = bias_correction.correctable(model, graph, selected, means, static=recipe.static)
+        stem.fold_pixels(draft, spared=[override.tensor for override in options.overrides or ()])
+    layers = bias_correction.correctable(draft, static=recipe.static) if options.bias_correction else []
     # The correction takes a weight's scales to lie along its outputs.
     axes = {o.tensor: o.axis for o in options.overrides or () if o.axis is not None}
     layers = [layer for layer in layers if axes.get(layer.weight, layer.output_axis) == layer.output_axis]
+    quantizer = _blockwise if recipe.blockwise else _static if recipe.static else _dynamic
     try:
         with _quietly():
-            if recipe.blockwise:
-                model = _blockwise(model, graph, recipe, selected)
-            elif recipe.static:
-                model = _static(model, graph, recipe, selected, ranges)
-            else:
-                model = _dynamic(model, recipe, selected)
+            model = ir.from_proto(quantizer(draft, recipe, graph.path.parent))
     except (Failure, MemoryError, OSError):
         raise
     except Exception as error:  # The quantizers raise whatever they meet.
@@ -87,22 +85,29 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
             f'quantization: ONNX Runtime cannot apply the recipe "{recipe.name}" to this model: {error}; '
             "change the options, or exclude the node that it names",
         ) from error
-    _require_overrides_applied(model, recipe)
-    bias_correction.correct(model, layers)
-    warnings = _bias_warnings(model)
+    _require_overrides_applied(model.graph, recipe)
+    bias_correction.correct(model.graph, layers)
+    path.parent.mkdir(parents=True, exist_ok=True)
     save(model, path)
-    return warnings
+    return _bias_warnings(model.graph)
 
 
-def _static(
-    model: onnx.ModelProto, graph: FloatGraph, recipe: Recipe, selected: set[str], ranges: dict[str, Range]
-) -> onnx.ModelProto:
-    options = recipe.options
-    overrides = _overrides(model, recipe, selected)
-    rewrites.separate_biases(model, graph, selected, spared=overrides)
-    rewrites.untie(model, graph, selected, spared=overrides)
+def _as_proto(draft: Rewritten, folder: Path) -> onnx.ModelProto:
+    """With all its weights in memory, and no note of their shapes, which the quantizers change."""
+    for weight in draft.model.graph.initializers.values():
+        weight.type = weight.shape = None
+    model = ir.to_proto(draft.model)
+    load_external_data_for_model(model, str(folder))
+    return model
+
+
+def _static(draft: Rewritten, recipe: Recipe, folder: Path) -> onnx.ModelProto:
+    options, overrides = recipe.options, _overrides(draft, recipe)
+    rewrites.separate_biases(draft, spared=overrides)
+    rewrites.untie(draft, spared=overrides)
     if options.format == "QDQ":
-        ranges = ranges | rewrites.isolate(model, selected, ranges, spared=overrides)
+        rewrites.isolate(draft, spared=overrides)
+    model, selected, ranges = _as_proto(draft, folder), draft.selected, draft.ranges
     arguments = _arguments(recipe, selected)
     arguments["extra_options"] |= {
         "ActivationSymmetric": recipe.symmetric,
@@ -135,32 +140,32 @@ def _static(
     return _run(ONNXQuantizer(model, mode=QuantizationMode.QLinearOps, static=True, **arguments))
 
 
-def _dynamic(model: onnx.ModelProto, recipe: Recipe, selected: set[str]) -> onnx.ModelProto:
+def _dynamic(draft: Rewritten, recipe: Recipe, folder: Path) -> onnx.ModelProto:
     # The quantizer first turns each Gemm into a MatMul and an Add.
-    arguments = _arguments(recipe, selected | {f"{name}_MatMul" for name in selected})
+    arguments = _arguments(recipe, draft.selected | {f"{name}_MatMul" for name in draft.selected})
     arguments["op_types_to_quantize"].append("MatMul")
     arguments["extra_options"] |= {"MatMulConstBOnly": True, "EnableSubgraph": bool(recipe.options.subgraphs)}
-    model = update_opset_version(model, arguments["weight_qType"])
+    model = update_opset_version(_as_proto(draft, folder), arguments["weight_qType"])
     add_infer_metadata(model)
     return _run(
         ONNXQuantizer(model, mode=QuantizationMode.IntegerOps, static=False, tensors_range=None, **arguments)
     )
 
 
-def _blockwise(
-    model: onnx.ModelProto, graph: FloatGraph, recipe: Recipe, selected: set[str]
-) -> onnx.ModelProto:
+def _blockwise(draft: Rewritten, recipe: Recipe, folder: Path) -> onnx.ModelProto:
     # Importing it configures logging, so it waits until `_quietly` is in force.
     from onnxruntime.quantization import matmul_nbits_quantizer
 
     matmul_nbits_quantizer.logger.setLevel(logging.ERROR)
     symmetric = recipe.options.symmetric_weights
     quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
-        model,
+        _as_proto(draft, folder),
         block_size=_BLOCK_SIZE,
         is_symmetric=recipe.options.weight_type == "Int4" if symmetric is None else symmetric,
         accuracy_level=_INT8_ARITHMETIC,
-        nodes_to_exclude=[node.name for node in graph.all_nodes if node.name not in selected],
+        nodes_to_exclude=[
+            node.name for node in draft.model.graph.all_nodes() if node.name not in draft.selected
+        ],
     )
     quantizer.process()
     quantized: onnx.ModelProto = quantizer.model.model
@@ -211,13 +216,12 @@ def _declare_floats(model: onnx.ModelProto, ranges: dict[str, Range]) -> "np.dty
     return onnx.helper.tensor_dtype_to_np_dtype(element)
 
 
-def _overrides(model: onnx.ModelProto, recipe: Recipe, selected: set[str]) -> dict[str, list[dict[str, Any]]]:
+def _overrides(draft: Rewritten, recipe: Recipe) -> dict[str, list[dict[str, Any]]]:
     quantized: set[str] = set()
-    for node in model.graph.node:
-        if node.name in selected:
-            writes_floats = recipe.options.format == "QDQ" and node.op_type in rewrites.FLOAT_OUTPUT_TYPES
-            quantized.update(node.input, () if writes_floats else node.output)
-    found, shapes = {}, {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    for node in draft.nodes():
+        writes_floats = recipe.options.format == "QDQ" and node.op_type in rewrites.FLOAT_OUTPUT_TYPES
+        quantized.update(map(name_of, node.inputs) if writes_floats else tensors_of(node))
+    found, shapes = {}, {name: dims_of(weight) for name, weight in draft.model.graph.initializers.items()}
     for override in recipe.options.overrides or ():
         if override.tensor not in quantized:
             raise Failure(
@@ -231,10 +235,9 @@ def _overrides(model: onnx.ModelProto, recipe: Recipe, selected: set[str]) -> di
     return found
 
 
-def _require_overrides_applied(quantized: onnx.ModelProto, recipe: Recipe) -> None:
-    names = {tensor.name for tensor in quantized.graph.initializer}
+def _require_overrides_applied(quantized: ir.Graph, recipe: Recipe) -> None:
     for override in recipe.options.overrides or ():
-        if f"{override.tensor}_scale" not in names:
+        if f"{override.tensor}_scale" not in quantized.initializers:
             raise Failure(
                 Cause.UNSUPPORTED_OPTIONS,
                 f'quantization.overrides: "{override.tensor}" takes its scale from the tensor that it is '
@@ -242,16 +245,13 @@ def _require_overrides_applied(quantized: onnx.ModelProto, recipe: Recipe) -> No
             )
 
 
-def _bias_warnings(model: onnx.ModelProto) -> list[str]:
+def _bias_warnings(quantized: ir.Graph) -> list[str]:
     """A bias is held in int32 at the product of two scales, and may not fit. The quantizer then clips it,
     or coarsens the weights until it just fits: either way it ends at the type's limit."""
     peaks = {
-        tensor.name.removesuffix("_quantized"): np.abs(
-            onnx.numpy_helper.to_array(tensor).astype(np.int64)
-        ).max()
-        for graph in graphs_in(model.graph)
-        for tensor in graph.initializer
-        if tensor.data_type == onnx.TensorProto.INT32 and tensor.name.endswith("_quantized")
+        name.removesuffix("_quantized"): np.abs(array_of(value).astype(np.int64)).max()
+        for name, value in quantized.initializers.items()
+        if value.dtype == ir.DataType.INT32 and name.endswith("_quantized")
     }
     full = [name for name, peak in peaks.items() if peak > _INT32_LIMIT * 0.999]
     if not full:

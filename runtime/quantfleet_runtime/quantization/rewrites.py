@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
-from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first
+from quantfleet_runtime.quantization.graph import (
+    add_before,
+    add_constant,
+    array_of,
+    dims_of,
+    has_outputs_first,
+    is_layer,
+    is_weight,
+    name_of,
+    operand,
+)
 
 FLOAT_OUTPUT_TYPES = ("MatMul", "Gemm")
 """Their integer kernels can write floats, which costs nothing and saves one rounding."""
@@ -26,124 +35,97 @@ _OUTLIER = 6
 class Rewritten:
     """The float graph as the quantizer gets it."""
 
-    model: onnx.ModelProto
+    model: ir.Model
     selected: set[str]
     """The nodes to quantize."""
     ranges: dict[str, Range]
     means: dict[str, NDArray[Any]]
     """Of each channel of the layers' inputs."""
 
+    def nodes(self) -> list[ir.Node]:
+        """Those to quantize, outside subgraphs."""
+        return [node for node in self.model.graph if node.name in self.selected]
 
-def smooth(draft: Rewritten, graph: FloatGraph, statistics: Statistics) -> None:
+
+def smooth(draft: Rewritten, statistics: Statistics) -> None:
     """Divides each input channel of a layer by the root of its peak, and multiplies its weights by the
     same, so that both share an outlier.
 
     As in SmoothQuant, small weights take more of it. Large ones do not take less: in a feed-forward block
     the loudest channels have the largest weights too, and would become louder still.
     """
-    model, selected = draft.model, draft.selected
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    readers: defaultdict[str, list[onnx.NodeProto]] = defaultdict(list)
-    for node in model.graph.node:
-        if node.name in selected and node.op_type in ("MatMul", "Attention") and graph.is_layer(node):
-            tensor = statistics.tensors.get(node.input[0])
-            private = len(graph.consumers[node.input[1]]) == 1 and len(weights[node.input[1]].dims) == 2
-            if private and tensor and has_outliers(tensor.channels):
-                readers[node.input[0]].append(node)
-    added = {}
+    readers: defaultdict[str, list[ir.Node]] = defaultdict(list)
+    for node in draft.nodes():
+        if node.op_type in ("MatMul", "Attention") and is_layer(node):
+            source, weight = name_of(node.inputs[0]), operand(node, 1)
+            private = len(weight.uses()) == 1 and len(dims_of(weight)) == 2
+            if private and source in statistics.tensors and has_outliers(statistics.tensors[source].channels):
+                readers[source].append(node)
     for source, layers in readers.items():
-        matrices = [numpy_helper.to_array(weights[layer.input[1]]) for layer in layers]
+        matrices = [array_of(operand(layer, 1)) for layer in layers]
         channels = statistics.tensors[source].channels
         weight_peaks = _floored(np.max([np.abs(matrix).max(axis=1) for matrix in matrices], axis=0))
         weight_peaks = np.minimum(weight_peaks, np.median(weight_peaks))
         factors = np.sqrt(_floored(np.abs(channels).max(axis=0)) / weight_peaks)
         factors = (factors / np.median(factors)).astype(matrices[0].dtype)
-        scaled = f"{source}_smoothed"
-        model.graph.initializer.append(numpy_helper.from_array(1 / factors, f"{scaled}_factors"))
-        added[layers[0].name] = helper.make_node("Mul", [source, f"{scaled}_factors"], [scaled], scaled)
+        name = f"{source}_smoothed"
+        inverse = add_constant(draft.model.graph, f"{name}_factors", 1 / factors)
+        scaled = add_before(layers[0], "Mul", [operand(layers[0], 0), inverse], name)
         for layer, matrix in zip(layers, matrices, strict=True):
-            weights[layer.input[1]].CopyFrom(
-                numpy_helper.from_array(matrix * factors[:, None], layer.input[1])
-            )
-            layer.input[0] = scaled
-        draft.ranges[scaled] = (float((channels[0] / factors).min()), float((channels[1] / factors).max()))
+            operand(layer, 1).const_value = ir.tensor(matrix * factors[:, None])
+            layer.replace_input_with(0, scaled)
+        draft.ranges[name] = (float((channels[0] / factors).min()), float((channels[1] / factors).max()))
         if (means := statistics.tensors[source].means).size:
-            draft.means[scaled] = means / factors
-    insert_before(model, {name: [node] for name, node in added.items()})
+            draft.means[name] = means / factors
 
 
-def isolate(
-    model: onnx.ModelProto, selected: Collection[str], ranges: dict[str, Range], spared: Collection[str]
-) -> dict[str, Range]:
+def isolate(draft: Rewritten, spared: Collection[str]) -> None:
     """Gives quantized nodes their own copy of a tensor that float nodes read too. The quantizer would
     round it for every reader, and so round a transformer's residual stream at every layer."""
-    nodes = model.graph.node
-    rounded = {
-        name for n in nodes if n.name in selected and n.op_type not in FLOAT_OUTPUT_TYPES for name in n.output
-    }
-    shared = {name for n in nodes if n.name not in selected for name in n.input}
-    shared.update(output.name for output in model.graph.output)
-    shared = (shared & ranges.keys()) - rounded - set(spared)
-    copies: dict[str, Range] = {}
-    added = defaultdict(list)
+    nodes = draft.nodes()
+    rounded = {value for node in nodes if node.op_type not in FLOAT_OUTPUT_TYPES for value in node.outputs}
+    shared = {value for node in draft.model.graph if node.name not in draft.selected for value in node.inputs}
+    shared = {*shared, *draft.model.graph.outputs} - rounded
+    copies: dict[str, ir.Value] = {}
     for node in nodes:
-        for index, name in enumerate(node.input):
-            if node.name in selected and name in shared:
-                node.input[index] = copy = f"{name}_copy"
-                if copy not in copies:
-                    copies[copy] = ranges[name]
-                    added[node.name].append(helper.make_node("Identity", [name], [copy], copy))
-    insert_before(model, added)
-    return copies
+        for index, name in enumerate(map(name_of, node.inputs)):
+            if node.inputs[index] in shared and name in draft.ranges and name not in spared:
+                if name not in copies:
+                    copies[name] = add_before(node, "Identity", [operand(node, index)], f"{name}_copy")
+                    draft.ranges[f"{name}_copy"] = draft.ranges[name]
+                node.replace_input_with(index, copies[name])
 
 
-def untie(
-    model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], spared: Collection[str]
-) -> None:
+def untie(draft: Rewritten, spared: Collection[str]) -> None:
     """Copies a weight for each way in which it is read. The quantizer rounds it once for all readers: for
     those kept in float too, and by the channels of the first, which may be another's inputs."""
-    uses: defaultdict[str, dict[tuple[str, bool], list[onnx.NodeProto]]] = defaultdict(dict)
-    for node in model.graph.node:
-        if node.name in selected and (graph.is_layer(node) or node.op_type == "Gather"):
-            use = (node.op_type, has_outputs_first(node))
-            uses[node.input[node.op_type != "Gather"]].setdefault(use, []).append(node)
-    for weight in [tensor for tensor in model.graph.initializer if tensor.name not in spared]:
-        groups = list(uses[weight.name].values())
-        has_other_readers = len(graph.consumers[weight.name]) > sum(map(len, groups))
-        for number, readers in enumerate(groups[0 if has_other_readers else 1 :], start=1):
-            copy = model.graph.initializer.add()
-            copy.CopyFrom(weight)
-            copy.name = f"{weight.name}_copy{number}"
+    ways: defaultdict[tuple[ir.Value, str, bool], list[ir.Node]] = defaultdict(list)
+    for node in draft.nodes():
+        if is_layer(node) or node.op_type == "Gather":
+            ways[operand(node, node.op_type != "Gather"), node.op_type, has_outputs_first(node)].append(node)
+    for number, ((weight, op_type, _), readers) in enumerate(ways.items()):
+        if weight.const_value is not None and weight.name not in spared and len(weight.uses()) > len(readers):
+            copy = add_constant(draft.model.graph, f"{weight.name}_copy{number}", weight.const_value)
             for node in readers:
-                node.input[node.op_type != "Gather"] = copy.name
+                node.replace_input_with(op_type != "Gather", copy)
 
 
-def separate_biases(
-    model: onnx.ModelProto, graph: FloatGraph, selected: Collection[str], spared: Collection[str]
-) -> None:
+def separate_biases(draft: Rewritten, spared: Collection[str]) -> None:
     """Gives each layer a bias of its own, with one value for each output. An integer bias is at its layer's
     scales, and the quantizer would hand the first layer's to the next."""
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer if tensor.name not in spared}
-    for node in model.graph.node:
-        if node.name not in selected or node.op_type not in ("Conv", "Gemm") or not graph.is_layer(node):
+    for node in draft.nodes():
+        if (
+            node.op_type not in ("Conv", "Gemm")
+            or not is_layer(node)
+            or not any(map(is_weight, node.inputs[2:]))
+        ):
             continue
-        if len(node.input) < 3 or node.input[2] not in tensors:
-            continue
-        bias = numpy_helper.to_array(tensors[node.input[2]])
-        outputs = graph.constants[node.input[1]].dims[0 if has_outputs_first(node) else 1]
-        is_one_row = bias.ndim < 2 or len(bias) == 1
-        if is_one_row and (bias.shape != (outputs,) or len(graph.consumers[node.input[2]]) > 1):
-            node.input[2] = f"{node.input[2]}_of_{node.name}"
-            own = np.broadcast_to(bias.ravel(), outputs)
-            model.graph.initializer.append(numpy_helper.from_array(own, node.input[2]))
-
-
-def insert_before(model: onnx.ModelProto, added: dict[str, list[onnx.NodeProto]]) -> None:
-    """`added` is keyed by the name of the node that must follow."""
-    nodes = model.graph.node
-    for index in reversed(range(len(nodes))):
-        for node in reversed(added.get(nodes[index].name, ())):
-            nodes.insert(index, node)
+        bias, outputs = operand(node, 2), dims_of(operand(node, 1))[0 if has_outputs_first(node) else 1]
+        values = array_of(bias)
+        is_one_row = values.ndim < 2 or len(values) == 1
+        if bias.name not in spared and is_one_row and (values.shape != (outputs,) or len(bias.uses()) > 1):
+            own = np.broadcast_to(values.ravel(), outputs)
+            node.replace_input_with(2, add_constant(draft.model.graph, f"{bias.name}_of_{node.name}", own))
 
 
 def has_outliers(channels: NDArray[Any]) -> bool:

@@ -5,13 +5,22 @@ import re
 from collections.abc import Collection
 
 import onnx
-from onnx import numpy_helper
+import onnx_ir as ir
 from onnxruntime.quantization.registry import QLinearOpsRegistry
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.calibration import Statistics
-from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.graph import (
+    FloatGraph,
+    array_of,
+    dims_of,
+    is_layer,
+    is_table,
+    name_of,
+    operand,
+    tensors_of,
+)
 from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.recipe import Recipe
 
@@ -20,7 +29,7 @@ _MASK_MAGNITUDE = 1e30
 
 def check_names(graph: FloatGraph, options: Quantization) -> None:
     """Refuses a name that the model lacks: a typo would quantize what was meant to be spared."""
-    names = [node.name for node in graph.all_nodes]
+    names = [name_of(node) for node in graph.all_nodes]
     for field, patterns in (("includeNodes", options.include_nodes), ("excludeNodes", options.exclude_nodes)):
         for pattern in patterns or ():
             if not _matching(graph, [pattern]):
@@ -34,7 +43,7 @@ def check_names(graph: FloatGraph, options: Quantization) -> None:
                 Cause.UNSUPPORTED_OPTIONS,
                 f"quantization.operatorTypes: {op_type} has no integer operator; use format: QDQ",
             )
-    tensors = {*graph.producer, *graph.consumers}
+    tensors = {name for node in graph.all_nodes for name in tensors_of(node)}
     for override in options.overrides or ():
         if override.tensor not in tensors:
             raise _unknown("overrides", f'no tensor is named "{override.tensor}"', override.tensor, tensors)
@@ -47,15 +56,15 @@ def included(graph: FloatGraph, options: Quantization) -> set[str] | None:
     return _named(graph, options.include_nodes, options.include_groups)
 
 
-def select(graph: FloatGraph, recipe: Recipe, statistics: Statistics | None = None) -> list[onnx.NodeProto]:
+def select(graph: FloatGraph, recipe: Recipe, statistics: Statistics | None = None) -> list[ir.Node]:
     options = recipe.options
     allowed = included(graph, options)
     excluded = _named(graph, options.exclude_nodes, options.exclude_groups)
 
-    def can_be_quantized(node: onnx.NodeProto) -> bool:
-        if _is_mishandled(graph, node, recipe):
+    def can_be_quantized(node: ir.Node) -> bool:
+        if _is_mishandled(node, recipe):
             return False
-        if graph.is_layer(node) or graph.is_table(node):
+        if is_layer(node) or is_table(node):
             return True
         if not recipe.static:
             return node.op_type == "Transpose"
@@ -71,29 +80,28 @@ def select(graph: FloatGraph, recipe: Recipe, statistics: Statistics | None = No
     ]
 
 
-def _is_mishandled(graph: FloatGraph, node: onnx.NodeProto, recipe: Recipe) -> bool:
+def _is_mishandled(node: ir.Node, recipe: Recipe) -> bool:
     """Whether ONNX Runtime would make a node that cannot run, or one that computes something else."""
     if node.op_type == "Gemm":
-        return any(a.name in ("alpha", "beta") and a.f != 1 for a in node.attribute)
-    if node.op_type == "MatMul" and graph.is_layer(node):
-        return bool(recipe.options.per_channel) and len(graph.constants[node.input[1]].dims) != 2
+        return any(node.attributes.get_float(name, 1) != 1 for name in ("alpha", "beta"))
+    if node.op_type == "MatMul" and is_layer(node):
+        return bool(recipe.options.per_channel) and len(dims_of(operand(node, 1))) != 2
     # It drops a Clip and lets the range do the clipping, but every range includes zero.
-    return node.op_type == "Clip" and not _lets_zero_through(graph, node)
+    return node.op_type == "Clip" and not _lets_zero_through(node)
 
 
-def _lets_zero_through(graph: FloatGraph, clip: onnx.NodeProto) -> bool:
-    bounds = {attribute.name: attribute.f for attribute in clip.attribute}
-    for end, name in zip(("min", "max"), clip.input[1:], strict=False):
-        if name in graph.constants:
-            bounds[end] = numpy_helper.to_array(graph.constants[name], str(graph.path.parent)).item()
-        elif name:
+def _lets_zero_through(clip: ir.Node) -> bool:
+    bounds = [clip.attributes.get_float(end, 0.0) for end in ("min", "max")]
+    for end, value in enumerate(clip.inputs[1:]):
+        if value and not value.is_initializer():
             return False
-    return bool(bounds.get("min", 0) <= 0 <= bounds.get("max", 0))
+        bounds[end] = array_of(value).item() if value else 0
+    return bounds[0] <= 0 <= bounds[1]
 
 
-def _touches_mask(node: onnx.NodeProto, statistics: Statistics) -> bool:
+def _touches_mask(node: ir.Node, statistics: Statistics) -> bool:
     """An attention mask is all zeros on unpadded rows, and no 8-bit range holds what it is on padding."""
-    known = [statistics.tensors[name] for name in (*node.input, *node.output) if name in statistics.tensors]
+    known = [statistics.tensors[name] for name in tensors_of(node) if name in statistics.tensors]
     return not known or not all(0 < abs(tensor.extremes[:2]).max() < _MASK_MAGNITUDE for tensor in known)
 
 
@@ -103,7 +111,7 @@ def _named(graph: FloatGraph, patterns: Collection[str] | None, groups: Collecti
 
 def _matching(graph: FloatGraph, patterns: Collection[str]) -> set[str]:
     expression = re.compile("|".join(".*".join(map(re.escape, p.split("*"))) for p in patterns))
-    return {node.name for node in graph.all_nodes if expression.fullmatch(node.name)}
+    return set(filter(expression.fullmatch, map(name_of, graph.all_nodes)))
 
 
 def _unknown(field: str, problem: str, name: str, known: Collection[str]) -> Failure:

@@ -9,17 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
 from quantfleet_runtime.calibration import Statistics
-from quantfleet_runtime.calibration.methods import Range
-from quantfleet_runtime.quantization.graph import FloatGraph, has_outputs_first, save
+from quantfleet_runtime.models.optimizer import save
+from quantfleet_runtime.quantization.graph import (
+    FloatGraph,
+    add_before,
+    add_constant,
+    array_of,
+    has_outputs_first,
+    is_layer,
+    name_of,
+    operand,
+)
 from quantfleet_runtime.quantization.probe import Probe
 from quantfleet_runtime.quantization.quantizer import rewritten
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
-from quantfleet_runtime.quantization.rewrites import insert_before
+from quantfleet_runtime.quantization.rewrites import Rewritten
 from quantfleet_runtime.quantization.selection import select
 from quantfleet_runtime.quantization.tuning import Tuning
 
@@ -29,18 +37,16 @@ _FEWEST_LAYERS = 4
 def suspects(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> list[str]:
     """The recipe's layers, those first whose input has the largest outliers. Runs nothing."""
 
-    def peak_to_mean(node: onnx.NodeProto) -> float:
-        if node.input[0] not in statistics.tensors:
-            return 0.0
-        values = statistics.tensors[node.input[0]].distribution()
-        if not len(values.counts):
+    def peak_to_mean(node: ir.Node) -> float:
+        tensor = statistics.tensors.get(name_of(node.inputs[0]))
+        if tensor is None or not len((values := tensor.distribution()).counts):
             return 0.0
         return (values.high - min(values.low, 0)) / float(
             np.average(np.abs(values.left), weights=values.counts)
         )
 
-    layers = [node for node in select(graph, recipe) if graph.is_layer(node) and node.op_type != "LSTM"]
-    return [node.name for node in sorted(layers, key=peak_to_mean, reverse=True)]
+    layers = [node for node in select(graph, recipe) if is_layer(node) and node.op_type != "LSTM"]
+    return [name_of(node) for node in sorted(layers, key=peak_to_mean, reverse=True)]
 
 
 def measure(
@@ -56,54 +62,44 @@ def measure(
 ) -> dict[str, float]:
     """The mean distance by layer, largest first, for as many of `layers` as there is time for."""
     draft = rewritten(graph, recipe, statistics)
-    model, ranges = draft.model, draft.ranges
-    nodes = {node.name: node for node in model.graph.node if node.name in layers}
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    weights = {name: numpy_helper.to_array(tensors[node.input[1]]) for name, node in nodes.items()}
-    fed = [tensors[name] for name in dict.fromkeys(node.input[1] for node in nodes.values())]
-    model.graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in fed)
-    insert_before(model, {name: _switch(model, node, recipe, ranges) for name, node in nodes.items()})
-    save(model, path)
+    nodes = {name_of(node): node for node in draft.model.graph if node.name in layers}
+    draft.model.graph.inputs.extend(dict.fromkeys(operand(node, 1) for node in nodes.values()))
+    for node in nodes.values():
+        _add_switch(draft, node, recipe)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save(draft.model, path)
     probe = Probe(path, threads=1)
     found: dict[str, float] = {}
     for name in (name for name in layers if name in nodes):
         if len(found) >= _FEWEST_LAYERS and time.monotonic() > deadline:
             break
         probe.switched = {
-            nodes[name].input[1]: _rounded(weights[name], nodes[name], recipe),
+            name_of(nodes[name].inputs[1]): _rounded(nodes[name], recipe),
             f"{name}_switch": np.array(recipe.options.activation_type in (None, "UInt8", "Int8", "Float8")),
         }
         found[name] = tuning.damage(probe, rows)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
-def _switch(
-    model: onnx.ModelProto, layer: onnx.NodeProto, recipe: Recipe, ranges: dict[str, Range]
-) -> list[onnx.NodeProto]:
-    source = layer.input[0]
-    switch, integers, scale, zero, rounded, chosen = (
-        f"{layer.name}_{part}" for part in ("switch", "integers", "scale", "zero", "rounded", "chosen")
-    )
-    model.graph.initializer.append(numpy_helper.from_array(np.array(False), switch))
-    model.graph.input.append(helper.make_tensor_value_info(switch, onnx.TensorProto.BOOL, []))
-    if recipe.static and source in ranges:
-        low, high = min(ranges[source][0], 0), max(ranges[source][1], 0)
+def _add_switch(draft: Rewritten, layer: ir.Node, recipe: Recipe) -> None:
+    graph, source = draft.model.graph, operand(layer, 0)
+    switch = add_constant(graph, f"{layer.name}_switch", np.array(False))
+    graph.inputs.append(switch)
+    if recipe.static and (bounds := draft.ranges.get(name_of(source))):
+        low, high = min(bounds[0], 0), max(bounds[1], 0)
         step = (high - low) / 255 or 1.0
-        model.graph.initializer.append(numpy_helper.from_array(np.array(step, np.float32), scale))
-        model.graph.initializer.append(numpy_helper.from_array(np.array(round(-low / step), np.uint8), zero))
-        first = helper.make_node("QuantizeLinear", [source, scale, zero], [integers])
+        scale = add_constant(graph, f"{layer.name}_scale", np.array(step, np.float32))
+        zero = add_constant(graph, f"{layer.name}_zero", np.array(round(-low / step), np.uint8))
+        integers = add_before(layer, "QuantizeLinear", [source, scale, zero], f"{layer.name}_integers")
     else:
-        first = helper.make_node("DynamicQuantizeLinear", [source], [integers, scale, zero])
-    layer.input[0] = chosen
-    return [
-        first,
-        helper.make_node("DequantizeLinear", [integers, scale, zero], [rounded]),
-        helper.make_node("Where", [switch, rounded, source], [chosen]),
-    ]
+        layer.prepend(quantize := ir.node("DynamicQuantizeLinear", [source], num_outputs=3))
+        integers, scale, zero = quantize.outputs
+    rounded = add_before(layer, "DequantizeLinear", [integers, scale, zero], f"{layer.name}_rounded")
+    layer.replace_input_with(0, add_before(layer, "Where", [switch, rounded, source], f"{layer.name}_chosen"))
 
 
-def _rounded(weight: NDArray[Any], layer: onnx.NodeProto, recipe: Recipe) -> NDArray[Any]:
-    options = recipe.options
+def _rounded(layer: ir.Node, recipe: Recipe) -> NDArray[Any]:
+    weight, options = array_of(operand(layer, 1)), recipe.options
     bits = 4 if options.weight_type in FOUR_BITS else 16 if options.weight_type == "Int16" else 8
     levels = 2 ** (bits - 1 - bool(options.reduce_range)) - 1
     channel = 0 if has_outputs_first(layer) else weight.ndim - 1

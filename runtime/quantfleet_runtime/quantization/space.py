@@ -5,7 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.quantization.graph import TABLE_TYPES, FloatGraph
+from quantfleet_runtime.quantization.graph import (
+    TABLE_TYPES,
+    FloatGraph,
+    is_layer,
+    is_table,
+    name_of,
+    tensors_of,
+)
 from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, approaches
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
@@ -29,13 +36,13 @@ def calibrated_tensors(spec: BuildSpec, graph: FloatGraph) -> set[str]:
     if key["tensors"] == "None":
         return set()
     if key["tensors"] == "LayerInputs":
-        return {node.input[0] for node in graph.nodes if graph.is_layer(node)}
+        return {name_of(node.inputs[0]) for node in graph.nodes if is_layer(node)}
     types = _PRODUCTS + (_CONVOLUTIONS + _BETWEEN_CONVOLUTIONS if _is_convolutional(graph) else ())
     return {
         name
         for node in graph.nodes
-        if key["tensors"] == "All" or node.op_type in types or graph.is_layer(node)
-        for name in (*node.input, *node.output)
+        if key["tensors"] == "All" or node.op_type in types or is_layer(node)
+        for name in tensors_of(node)
     }
 
 
@@ -61,7 +68,7 @@ def starts(spec: BuildSpec, graph: FloatGraph) -> list[Recipe]:
         if approach in possible:
             for recipe in _operator_sets(_defaults(spec, approach), graph):
                 if nodes := select(graph, recipe):
-                    distinct.setdefault((approach, *(node.name for node in nodes)), recipe)
+                    distinct.setdefault((approach, *map(name_of, nodes)), recipe)
     return list(distinct.values())
 
 
@@ -72,7 +79,7 @@ def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe) -> Iterator[Step]:
     method_is_open = start.static and calibration.method == "Auto"
     if options.reduce_range is None and start.options.reduce_range:
         yield partial(Recipe.but, reduce_range=False)
-    can_smooth = any(node.op_type in ("MatMul", "Attention") and graph.is_layer(node) for node in nodes)
+    can_smooth = any(node.op_type in ("MatMul", "Attention") and is_layer(node) for node in nodes)
     if (
         options.smoothing is None
         and can_smooth
@@ -80,11 +87,7 @@ def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe) -> Iterator[Step]:
         and not options.overrides
     ):
         yield partial(Recipe.but, smoothing=True)
-    if (
-        _chooses_operators(spec)
-        and any(graph.is_table(node) for node in nodes)
-        and any(map(graph.is_layer, nodes))
-    ):
+    if _chooses_operators(spec) and any(is_table(node) for node in nodes) and any(map(is_layer, nodes)):
         types = [name for name in start.options.operator_types or () if name not in TABLE_TYPES]
         yield partial(Recipe.but, operator_types=types)
     if method_is_open:
@@ -158,7 +161,7 @@ def _operator_sets(recipe: Recipe, graph: FloatGraph) -> Iterator[Recipe]:
     nodes = [node for node in graph.all_nodes if allowed is None or node.name in allowed]
 
     def only(types: tuple[str, ...]) -> Recipe:
-        present = {node.op_type for node in nodes if node.op_type != "Gather" or graph.is_table(node)}
+        present = {node.op_type for node in nodes if node.op_type != "Gather" or is_table(node)}
         return recipe.but(operator_types=[name for name in dict.fromkeys(types) if name in present])
 
     convolutional = _is_convolutional(graph)
@@ -183,5 +186,5 @@ def _operator_sets(recipe: Recipe, graph: FloatGraph) -> Iterator[Recipe]:
 
 def _is_convolutional(graph: FloatGraph) -> bool:
     """A vision transformer's one convolution, which cuts the image into patches, does not count."""
-    layers = [node.op_type for node in graph.nodes if graph.is_layer(node)]
+    layers = [node.op_type for node in graph.nodes if is_layer(node)]
     return layers.count("Conv") * 6 >= len(layers) > 0

@@ -13,7 +13,7 @@ from quantfleet_runtime.core.artifact import MODEL
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.quantization import space
-from quantfleet_runtime.quantization.graph import FloatGraph
+from quantfleet_runtime.quantization.graph import FloatGraph, is_layer, is_table
 from quantfleet_runtime.quantization.options import approaches, asks_for_quantization
 from quantfleet_runtime.quantization.outcome import Candidate, LayerSensitivity, Quantized, Search
 from quantfleet_runtime.quantization.outlook import Outlook
@@ -157,9 +157,7 @@ def _record(trials: Trials, chosen: Trial | None, sensitivity: dict[str, float])
 
 
 def _nothing_to_quantize(graph: FloatGraph) -> Failure:
-    layers = sorted(
-        {node.op_type for node in graph.all_nodes if graph.is_layer(node) or graph.is_table(node)}
-    )
+    layers = sorted({node.op_type for node in graph.all_nodes if is_layer(node) or is_table(node)})
     return Failure(
         Cause.UNSUPPORTED_OPTIONS,
         "quantization: the options leave no node to quantize (the model's layers with integer kernels: "
