@@ -17,7 +17,7 @@ from quantfleet_runtime.calibration.histogram import Histogram
 from quantfleet_runtime.calibration.means import ChannelMeans
 from quantfleet_runtime.calibration.padding import Mask, real_positions, unpadded_rows
 from quantfleet_runtime.calibration.statistics import Statistics, TensorStatistics
-from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.engine import session_options
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Task
@@ -121,13 +121,10 @@ class _Observer:
 
 
 def _open(model: onnx.ModelProto, folder: Path) -> "onnxruntime.InferenceSession":
-    options = onnxruntime.SessionOptions()
+    options = session_options({})
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = cpu_limit()
-    options.log_severity_level = 4
     # ONNX Runtime would keep one memory plan for every input length that it meets.
     options.enable_mem_pattern = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if tuple(int(part) for part in onnxruntime.__version__.split(".")[:2]) >= (1, 21):
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     else:

@@ -28,13 +28,7 @@ class OnnxEngine:
     def __init__(
         self, model: Path, session_config: Mapping[str, str] | None = None, threads: int | None = None
     ) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or cpu_limit()
-        options.log_severity_level = 4  # Errors arrive as exceptions too.
-        # Spinning threads burn the container's CPU quota while they wait.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        for key, value in for_this_cpu(session_config or {}).items():
-            options.add_session_config_entry(key, value)
+        options = session_options(session_config or {}, threads)
         try:
             self._session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
@@ -45,6 +39,17 @@ class OnnxEngine:
 
     def run(self, inputs: Tensors) -> Tensors:
         return dict(zip(self._output_names, self._session.run(self._output_names, inputs), strict=True))
+
+
+def session_options(config: Mapping[str, str], threads: int | None = None) -> "onnxruntime.SessionOptions":
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or cpu_limit()
+    options.log_severity_level = 4  # Errors arrive as exceptions too.
+    # Spinning threads burn the container's CPU quota while they wait.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for key, value in for_this_cpu(config).items():
+        options.add_session_config_entry(key, value)
+    return options
 
 
 def _spec(arg: "onnxruntime.NodeArg") -> TensorSpec:

@@ -95,6 +95,7 @@ def save(model: ir.Model, path: Path) -> None:
     """With a name for every node, so that options and reports can point at them."""
     passes.NameFixPass()(model)
     passes.ClearMetadataAndDocStringPass()(model)  # Stack traces, with the paths of this build.
+    path.parent.mkdir(parents=True, exist_ok=True)
     weights = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
     if sum(tensor.nbytes for tensor in weights if tensor is not None) > EXTERNAL_ABOVE:
         ir.save(model, path, external_data=f"{path.name}.data")

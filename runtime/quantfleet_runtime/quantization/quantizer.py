@@ -87,7 +87,6 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
         ) from error
     _require_overrides_applied(model.graph, recipe)
     bias_correction.correct(model.graph, layers)
-    path.parent.mkdir(parents=True, exist_ok=True)
     save(model, path)
     return _bias_warnings(model.graph)
 

@@ -66,7 +66,6 @@ def measure(
     draft.model.graph.inputs.extend(dict.fromkeys(operand(node, 1) for node in nodes.values()))
     for node in nodes.values():
         _add_switch(draft, node, recipe)
-    path.parent.mkdir(parents=True, exist_ok=True)
     save(draft.model, path)
     probe = Probe(path, threads=1)
     found: dict[str, float] = {}

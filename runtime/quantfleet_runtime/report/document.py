@@ -2,7 +2,6 @@
 
 import json
 import platform
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,23 +15,7 @@ from quantfleet_runtime.quantization.outcome import OperatorUse, Search
 from quantfleet_runtime.report.advice import Advice
 from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.latency import Timing
-
-_PACKAGES = (
-    "quantfleet",
-    "compressed-tensors",
-    "onnx",
-    "onnxruntime",
-    "onnxscript",
-    "numpy",
-    "pillow",
-    "timm",
-    "tokenizers",
-    "torch",
-    "transformers",
-    "furiosa-optimizer",
-    "furiosa-quantizer",
-    "furiosa-quantizer-impl",
-)
+from quantfleet_runtime.store.cache import tool_versions
 
 
 class GateReport(Verdict):
@@ -78,14 +61,8 @@ class BuildReport(Record):
         (folder / REPORT).write_text(json.dumps(document, indent=2) + "\n")
 
 
-def tool_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **tool_versions("quantfleet")}
 
 
 def describe_machine() -> str:

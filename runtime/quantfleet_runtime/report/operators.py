@@ -12,7 +12,7 @@ from typing import Any
 
 import onnxruntime
 
-from quantfleet_runtime.core.saturation import for_this_cpu
+from quantfleet_runtime.core.engine import session_options
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.quantization.outcome import OperatorUse
 
@@ -27,13 +27,9 @@ _FLOAT_TYPES = {"float", "float16", "double"}
 def profile_operators(
     model: Path, session_config: Mapping[str, str], row: Tensors, scratch: Path
 ) -> list[OperatorUse]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
+    options = session_options(session_config, threads=1)
     options.enable_profiling = True
     options.profile_file_prefix = str(scratch / "profile")
-    for key, value in for_this_cpu(session_config).items():
-        options.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
     sizes = [value.shape[0] for value in session.get_inputs() if value.shape]
     rows = max([1, *(size for size in sizes if isinstance(size, int))])

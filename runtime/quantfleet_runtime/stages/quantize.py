@@ -25,7 +25,7 @@ from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
 from quantfleet_runtime.gate.verdict import doubts
 from quantfleet_runtime.quantization.outcome import Quantized
-from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, tool_versions
+from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, versions
 from quantfleet_runtime.report.latency import Timing, check_report
 from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
@@ -168,7 +168,7 @@ def _report(
             "gate": gate.samples,
         },
         export=export,
-        versions=tool_versions(),
+        versions=versions(),
         machine=describe_machine(),
     )
 

@@ -45,9 +45,9 @@ _FOREIGN = ("kernels",)
 """Steps whose result is another program's alone. Their inputs name its version, and they outlive ours."""
 
 
-def tool_versions() -> dict[str, str]:
+def tool_versions(*more: str) -> dict[str, str]:
     versions = {}
-    for tool in _TOOLS:
+    for tool in (*more, *_TOOLS):
         with suppress(metadata.PackageNotFoundError):
             versions[tool] = metadata.version(tool)
     if compiler := shutil.which("furiosa-compiler"):  # A system package, so it has no metadata.

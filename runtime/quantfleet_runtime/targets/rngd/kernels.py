@@ -12,6 +12,7 @@ from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import CPUS_VARIABLE
+from quantfleet_runtime.core.artifact import KERNELS
 from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.store.cache import Cache
 from quantfleet_runtime.targets.rngd.bundle import read_bundle
@@ -21,7 +22,6 @@ from quantfleet_runtime.targets.rngd.preflight import Plan
 
 log = logging.getLogger(__name__)
 
-_BUNDLE = "kernels.fxb"
 _KERNEL_KEYS = (
     *SHAPE_KEYS,
     "architectures",
@@ -38,8 +38,8 @@ def compile_kernels(plan: Plan, cache: Cache, scratch: Path, output: Path) -> No
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         work, cached = Path(name), Path(name, "cached")
         inputs = {**architecture(plan), "fxb": fxb.version(work)}
-        cache("kernels", inputs, cached, lambda: _compile(fxb, plan, work, cached / _BUNDLE))
-        shutil.copyfile(cached / _BUNDLE, output)
+        cache("kernels", inputs, cached, lambda: _compile(fxb, plan, work, cached / KERNELS))
+        shutil.copyfile(cached / KERNELS, output)
 
 
 def architecture(plan: Plan) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _compile(fxb: Fxb, plan: Plan, work: Path, output: Path) -> None:
     )
     (work / "config.json").write_text(json.dumps(plan.config))
     outcome = fxb.run(
-        *("build", "./", _BUNDLE, *plan.build_options(), f"--concurrency={workers}"),
+        *("build", "./", KERNELS, *plan.build_options(), f"--concurrency={workers}"),
         # Its own cache also keeps failures, and it would report slow kernels every five seconds.
         *("--no-compiler-cache", "--slow-kernel-threshold=0", "--build-report"),
         folder=work,
@@ -73,11 +73,11 @@ def _compile(fxb: Fxb, plan: Plan, work: Path, output: Path) -> None:
     if outcome.status:
         raise Failure(Cause.COMPILE_FAILED, f"`fxb build` failed: {outcome.error()}")
     try:
-        read_bundle(work / _BUNDLE)
+        read_bundle(work / KERNELS)
     except ValueError as error:
         raise Failure(Cause.COMPILE_FAILED, f"what `fxb build` wrote is not a bundle: {error}") from error
     output.parent.mkdir(exist_ok=True)
-    shutil.copyfile(work / _BUNDLE, output)
+    shutil.copyfile(work / KERNELS, output)
 
 
 class _Progress:

@@ -7,7 +7,7 @@ from quantfleet_api.schema import Record
 from quantfleet_runtime.core.artifact import FORMAT_VERSION, REPORT, REPORT_PAGE
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.report.advice import Advice
-from quantfleet_runtime.report.document import Size, tool_versions
+from quantfleet_runtime.report.document import Size, versions
 from quantfleet_runtime.report.templates import render
 from quantfleet_runtime.targets.rngd.fp8 import RECIPES
 from quantfleet_runtime.targets.rngd.prepared import Facts
@@ -51,5 +51,5 @@ def report_of(
         advice=advice,
         sources=facts.sources,
         samples={"calibration": calibration_rows, "gate": verdict.samples},
-        versions={name: version for name, version in tool_versions().items() if not name.startswith("onnx")},
+        versions={name: version for name, version in versions().items() if not name.startswith("onnx")},
     )
