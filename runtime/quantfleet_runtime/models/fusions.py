@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from quantfleet_api.spec.model import Fusion
+from quantfleet_runtime.models.optimizer import save
 from quantfleet_runtime.models.padding_mask import simplify_padding_masks
 
 OPERATORS: dict[Fusion, tuple[str, ...]] = {
@@ -41,7 +41,6 @@ def fuse(source: Path, destination: Path, fusions: Collection[Fusion]) -> dict[s
     options.enable_rotary_embeddings = options.enable_qordered_matmul = False
     options.use_raw_attention_mask()
 
-    external = source.with_name(f"{source.name}.data").exists()
     model = ir.external_data.load_to_model(ir.load(source))
     simplify_padding_masks(model)
     level = logging.root.manager.disable
@@ -52,13 +51,12 @@ def fuse(source: Path, destination: Path, fusions: Collection[Fusion]) -> dict[s
         )
     finally:
         logging.disable(level)
-    declared = {opset.domain for opset in fused.model.opset_import}
-    for domain in sorted({node.domain for node in fused.model.graph.node} - declared):
-        fused.model.opset_import.append(onnx.helper.make_opsetid(domain, 1))
-    data = destination.with_name(f"{destination.name}.data")
-    data.unlink(missing_ok=True)
-    onnx.save(fused.model, destination, save_as_external_data=external, location=data.name)
-    types = [node.op_type for node in fused.model.graph.node]
+    model = ir.from_proto(fused.model)
+    for node in model.graph:
+        model.opset_imports.setdefault(node.domain, 1)
+    destination.with_name(f"{destination.name}.data").unlink(missing_ok=True)
+    save(model, destination)
+    types = [node.op_type for node in model.graph]
     return {op: types.count(op) for fusion in fusions for op in OPERATORS[fusion] if op in types}
 
 
