@@ -122,3 +122,34 @@ def test_callers_without_a_token_are_no_fault_of_the_revision_but_are_pointed_ou
 )
 def test_a_caller_that_gives_up_counts_only_if_the_old_revision_would_have_answered(new, old, worse):
     assert reason(counts(**new), counts(**old)) == ("ErrorRateIncreased" if worse else None)
+
+
+@pytest.mark.parametrize("deadline", [0.12, 0.3, 0.45, 0.99, 3])
+def test_a_hang_is_caught_however_close_the_callers_deadline_is_to_the_slowest_answers(deadline):
+    old = counts([0.02] * 970 + [0.95 * deadline] * 25, left=[deadline] * 5)
+    assert reason(counts(left=[deadline] * 20), old) == "ErrorRateIncreased"
+    assert reason(counts(left=[deadline] * 20 + [0.001] * 500), old), "nor do impatient callers hide it"
+
+
+@pytest.mark.parametrize("deadline", [0.012, 0.03, 0.06, 0.2])
+@pytest.mark.parametrize("impatient", [(1, 1), (0.3, 0.3), (1, 0)], ids=["all", "some", "only the canary's"])
+def test_no_deadline_condemns_an_equal_revision(deadline, impatient):
+    chance = random.Random(0)
+
+    def traffic(share):
+        seconds, left = [], []
+        for _ in range(1000):
+            takes = 0.03 * chance.lognormvariate(0, 1)
+            if takes > deadline and chance.random() < share:
+                left.append(deadline)
+            else:
+                seconds.append(takes)
+        return counts(seconds, left)
+
+    assert reason(*map(traffic, impatient)) is None
+
+
+def test_nor_does_an_old_server_that_counts_callers_who_left_as_invalid():
+    old = {key: n for key, n in counts([0.02] * 900, invalid=100).items() if not key.startswith("left")}
+    assert reason(counts([0.02] * 900, left=[0.06] * 100), old) is None
+    assert reason(counts(left=[0.06] * 100), old) == "ErrorRateIncreased"

@@ -47,7 +47,6 @@ _MOST_COUNTS = 512
 _SHIFT_FIELD = "serving.rollout.analysis.maxAnswerShiftPoints"
 _Z = 3.0
 _QUANTILE = 0.9
-_PATIENT_QUANTILE = 0.99
 _NOISE_SECONDS = 0.005
 """Two nodes differ by this much for the same work."""
 
@@ -111,8 +110,8 @@ def _requests(counts: Counts) -> float:
 
 def judge(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
     """The reason and the message, if the new revision is worse than the policy allows."""
-    late, late_before = _kept_waiting(new, old, policy)
-    new, old = (total([counts, {"error": more}]) for counts, more in ((new, late), (old, late_before)))
+    if worse := _judge_waits(new, old, policy):
+        return worse
     asked, asked_before = _requests(new), _requests(old)
     if asked < policy.min_requests:
         return None
@@ -122,11 +121,8 @@ def judge(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
     ):
         bad, bad_before = (sum(counts.get(outcome, 0) for outcome in outcomes) for counts in (new, old))
         if 100 * _least_increase(bad, asked, bad_before, asked_before) > allowed:
-            slow = (
-                f" ({late:.0f} by being so slow that the caller gave up)" if late and verb == "failed" else ""
-            )
             return Reason.ERROR_RATE_INCREASED, (
-                f"it {verb} {bad:.0f} of {asked:.0f} requests{slow}, against {bad_before:.0f} of "
+                f"it {verb} {bad:.0f} of {asked:.0f} requests, against {bad_before:.0f} of "
                 f"{asked_before:.0f} before; serving.rollout.analysis.{field} is {allowed:g}"
             )
     limit, shift = policy.max_answer_shift_points, _shift(new, old)
@@ -161,21 +157,36 @@ def _shift(new: Counts, old: Counts) -> answer_shift.Shift | None:
     return answer_shift.measure(*(_under(c, prefix) for prefix in (_CLASS, _GATE_CLASS) for c in (new, old)))
 
 
-def _kept_waiting(new: Counts, old: Counts, policy: Analysis) -> tuple[float, float]:
-    """Each revision's callers who gave up later than the old one nearly always answers.
+def _judge_waits(new: Counts, old: Counts, policy: Analysis) -> tuple[str, str] | None:
+    """Whether more callers gave up after some wait than the old revision keeps waiting for as long.
 
-    A shorter deadline is the caller's own affair. Without this a revision that hangs would have no failures.
+    A deadline that neither meets is the caller's own affair. Every wait is tried, because deadlines tend to
+    lie among the old revision's slowest answers. Without this a revision that hangs would have no failures.
     """
     answered = _buckets(old, _BUCKET) or _buckets(old, _WHOLE_BUCKET)
     if not answered or answered[-1][1] < policy.min_requests:
-        return 0, 0
-    enough = _bound_of(_PATIENT_QUANTILE, answered) + _NOISE_SECONDS
+        return None
+    left, left_before = _buckets(new, _LEFT_BUCKET), _buckets(old, _LEFT_BUCKET)
+    # An older server counts a caller that gave up as one of these.
+    failed_before = old.get("error", 0) + (0 if left_before else old.get("invalid", 0))
+    for wait in (bound for bound, _ in reversed(left) if bound > _NOISE_SECONDS):
+        late, late_before = _beyond(wait, left), _beyond(wait, left_before)
+        asked, asked_before = _requests(new) + late, _requests(old) + late_before
+        if not late or asked < policy.min_requests:
+            continue
+        slow_before = late_before + _beyond(wait, answered) + failed_before
+        if 100 * _least_increase(late, asked, slow_before, asked_before) > policy.max_error_increase_points:
+            return Reason.ERROR_RATE_INCREASED, (
+                f"{late:.0f} of its {asked:.0f} callers gave up after over {1000 * wait:g} ms, "
+                f"where {slow_before:.0f} of {asked_before:.0f} took as long or failed before; "
+                f"serving.rollout.analysis.maxErrorIncreasePoints is {policy.max_error_increase_points:g}"
+            )
+    return None
 
-    def later(counts: Counts) -> float:
-        left = _buckets(counts, _LEFT_BUCKET)
-        return next((max(left[-1][1] - count, 0) for bound, count in left if bound >= enough), 0)
 
-    return later(new), later(old)
+def _beyond(seconds: float, buckets: list[tuple[float, float]]) -> float:
+    within = max((count for bound, count in buckets if bound <= seconds), default=0)
+    return max(buckets[-1][1] - within, 0) if buckets else 0
 
 
 def _interval(hits: float, trials: float) -> tuple[float, float, float]:
