@@ -1,6 +1,7 @@
 """Valid graphs on which ONNX Runtime's quantizer, left alone, fails or changes the answers."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -63,6 +64,20 @@ def test_a_head_may_be_tied_to_the_embeddings(tmp_path, options):
     model = b.model({"x": (TensorProto.INT64, ["batch"])}, "y")
     prepared = graphs.prepare(tmp_path, model, lambda random: {"x": random.integers(50, size=1)}, (32, 4, 8))
     assert 0 < build(prepared, **options).error() < 0.05
+
+
+@pytest.mark.parametrize("options", EVERY_WAY, ids=str)
+def test_layers_that_share_full_range_weights_load_on_a_cpu_without_vnni(tmp_path, options):
+    b, x = graphs.Builder(), "x"
+    weight = b.constant("weight", b.random.normal(size=(32, 32)) / 6)
+    for name in ("first", "second", "y"):
+        x = b.node("MatMul", name, x, weight)
+    built = build(prepare(tmp_path, b, 32), reduceRange=False, **options)
+    assert 0 < built.error() < 0.05
+    session = onnxruntime.SessionOptions()
+    for key, value in built.result.execution.session_config.items():
+        session.add_session_config_entry(key, value)
+    assert onnxruntime.InferenceSession(built.path, session).get_outputs()[0].name == "y"
 
 
 def test_an_excluded_layer_keeps_its_tied_weights_in_float_and_the_others_still_share(tmp_path):

@@ -67,8 +67,11 @@ def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> Rewr
 def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Path) -> list[str]:
     """Writes the quantized model, and returns warnings."""
     draft, options = rewritten(graph, recipe, statistics), recipe.options
+    overridden = [override.tensor for override in options.overrides or ()]
     if recipe.has_fast_convolutions:
-        stem.fold_pixels(draft, spared=[override.tensor for override in options.overrides or ()])
+        stem.fold_pixels(draft, spared=overridden)
+    if options.weight_type == "Int8" and not options.reduce_range:
+        rewrites.unshare(draft, spared=overridden)
     layers = bias_correction.correctable(draft, static=recipe.static) if options.bias_correction else []
     # The correction takes a weight's scales to lie along its outputs.
     axes = {o.tensor: o.axis for o in options.overrides or () if o.axis is not None}

@@ -18,6 +18,7 @@ from quantfleet_runtime.quantization.graph import (
     dims_of,
     has_outputs_first,
     is_layer,
+    is_table,
     is_weight,
     name_of,
     operand,
@@ -108,6 +109,20 @@ def untie(draft: Rewritten, spared: Collection[str]) -> None:
             copy = add_constant(draft.model.graph, f"{weight.name}_copy{number}", weight.const_value)
             for node in readers:
                 node.replace_input_with(op_type != "Gather", copy)
+
+
+def unshare(draft: Rewritten, spared: Collection[str]) -> None:
+    """Gives each node weights of its own. On x86 without VNNI, ONNX Runtime converts full-range Int8 weights
+    once for each reader, and refuses to load a model in which it meets one again."""
+    seen: set[ir.Value] = set()
+    for node in draft.nodes():
+        for index, weight in enumerate(() if is_table(node) else node.inputs):
+            if weight is None or weight.const_value is None or not is_weight(weight) or weight.name in spared:
+                continue
+            if weight in seen:
+                name = f"{weight.name}_input{index}_of_{node.name}"
+                node.replace_input_with(index, add_constant(draft.model.graph, name, array_of(weight)))
+            seen.add(weight)
 
 
 def separate_biases(draft: Rewritten, spared: Collection[str]) -> None:
