@@ -9,7 +9,7 @@ import json
 import shutil
 import ssl
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,8 +33,8 @@ _COSIGN = "localhost/stand-in-cosign:3"
 _SYSTEM_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
-def image_names(tag: str) -> dict[str, str]:
-    targets = [target for target in TARGETS if target != "warboy" or not environments.warboy_obstacle()]
+def image_names(tag: str, targets: Sequence[str] = TARGETS) -> dict[str, str]:
+    targets = [target for target in targets if target != "warboy" or not environments.warboy_obstacle()]
     return {target: f"{REGISTRY}/quantfleet-{target}:{tag}" for target in targets}
 
 
@@ -45,11 +45,11 @@ def content_tag(root: Path = ROOT) -> str:
     return digest.hexdigest()[:12]
 
 
-def build_images() -> str:
+def build_images(root: Path = ROOT, targets: Sequence[str] = TARGETS) -> str:
     """Returns the tag. The rngd image is the one without Furiosa's tools."""
-    with locked("images"), _copied_context() as context:
+    with locked("images"), _copied_context(root) as context:
         tag = content_tag(context)
-        names = image_names(tag)
+        names = image_names(tag, targets)
         if set(names.values()) <= _exported():
             return tag
         programs(*PROGRAMS)
@@ -74,7 +74,7 @@ def build_images() -> str:
 def build_rngd_with_tools() -> str:
     """Returns its name in `LAYOUT`. Nodes do not start with it."""
     build_images()
-    with locked("images"), _copied_context() as context:
+    with locked("images"), _copied_context(ROOT) as context:
         name = f"{REGISTRY}/quantfleet-rngd-with-tools:{content_tag(context)}"
         if name not in _exported():
             say("Building the rngd image with Furiosa's tools")
@@ -83,12 +83,12 @@ def build_rngd_with_tools() -> str:
 
 
 @contextmanager
-def _copied_context() -> Iterator[Path]:
+def _copied_context(root: Path) -> Iterator[Path]:
     """A copy, so that an edit during the build cannot give one tag two meanings."""
     with tempfile.TemporaryDirectory() as folder:
-        for path in _context(ROOT):
+        for path in _context(root):
             Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / path, Path(folder, path))
+            shutil.copy(root / path, Path(folder, path))
         yield Path(folder)
 
 

@@ -22,7 +22,9 @@ def prepare_nodes(instance: Instance, tag: str) -> None:
     _provide_storage(instance)
 
 
-def install_chart(cluster: Reachable, tag: str, values: KubeObject | None = None) -> None:
+def install_chart(
+    cluster: Reachable, tag: str, values: KubeObject | None = None, chart: Path = CHART
+) -> None:
     say("Installing the chart")
     system = Client(cluster, NAMESPACE)
     system.create_namespace()
@@ -32,7 +34,7 @@ def install_chart(cluster: Reachable, tag: str, values: KubeObject | None = None
             "upgrade",
             "--install",
             RELEASE,
-            CHART,
+            chart,
             "--values=-",
             "--force-conflicts",
             "--wait",
