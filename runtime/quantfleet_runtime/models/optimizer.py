@@ -6,7 +6,6 @@ from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
-from onnxscript import optimizer, rewriter, version_converter
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import Optimization
@@ -51,6 +50,8 @@ def _restore_names(model: ir.Model, names: dict[str | None, str | None]) -> None
 
 
 def _one_round(model: ir.Model, options: Optimization) -> bool:
+    from onnxscript import optimizer, rewriter  # Slow to import, and `save` does not need it.
+
     results: list[Any] = []
     if options.fold_constants:
         results.append(
@@ -78,6 +79,8 @@ def opset_of(model: ir.Model) -> int:
 
 
 def convert_opset(model: ir.Model, opset: int) -> None:
+    from onnxscript import version_converter
+
     before, reason = opset_of(model), "one of its operators has no form there"
     logging.getLogger("onnxscript").setLevel(logging.ERROR)
     try:
