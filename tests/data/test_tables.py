@@ -161,12 +161,31 @@ def test_what_was_detected_can_be_overruled(read):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("정말 좋은 영화입니다", "cp949"), ("очень хороший фильм", "cp1251"), ("it costs £5", "cp1252")],
+    [
+        *(
+            ("정말 좋은 영화입니다", "cp949"),
+            ("очень хороший фильм", "cp1251"),
+            ("πολύ καλή ταινία", "cp1253"),
+        ),
+        *(("it costs £5", "cp1252"), ("déjà vu", "cp1252"), ("SÃO JOÃO", "cp1252")),
+    ],
 )
 def test_a_code_page_is_read_and_named_in_a_warning(read, text, encoding):
     data = read.dataset(f"text,label\n{text},1\n".encode(encoding))
     assert data.samples[0].inputs == {"text": text}
     assert f"is read as {encoding}; if wrong, set encoding" in data.warnings[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("text", ["un café très bon", "정말 좋은 영화입니다", "这是一部很好的电影"])
+def test_a_row_from_windows_does_not_garble_the_rest_of_a_file(read, text, encoding):
+    rows = [(f"{text} {number}", 1) for number in range(50)]
+    assert read(table(rows=rows).encode(encoding) + b"it costs \xa35,0\n") == [*rows, ("it costs £5", 0)]
+
+
+def test_control_characters_do_not_make_a_text_binary(read):
+    assert read("text,label\n\x1b[31mdisk full\x1b[0m,0\n") == [("\x1b[31mdisk full\x1b[0m", 0)]
+    assert read("text\x01label\nfine\x011\n", delimiter="\x01") == [("fine", 1)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
