@@ -32,6 +32,7 @@ NEEDS = {
         "tags",
         ("O", "B-MISC", "I-MISC", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC"),
     ),
+    "documents": DataNeeds(("text",), passage_characters=200),
     "questions": DataNeeds(("question", "context"), (), "answers"),
     "images": DataNeeds(("image",), (), "class", ("ant", "cat", "dog", "train")),
     "tensors": DataNeeds((), tensors={"x": 2, "input_mask": 2}),

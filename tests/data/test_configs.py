@@ -24,3 +24,11 @@ def test_other_numbered_folders_are_merged_with_a_warning(read):
     assert data.pin.rows == 2
     assert "v2/2024, v2/2025 are read as one table; set config" in data.warnings[0]
     assert read(files, config="2025") == [("of 2025", 1)]
+
+
+def test_dates_and_the_folders_of_documents_are_no_configs(read):
+    assert (
+        len(read({f"{day}/rows.csv": f"text,label\nof {day},1\n" for day in ("24.01.05", "24.01.06")})) == 2
+    )
+    guides = {f"guide/{version}/start.txt": f"This is {version}." for version in ("v1", "v2")}
+    assert read(guides, task="documents") == [("This is v1.", None), ("This is v2.", None)]

@@ -185,6 +185,15 @@ def test_pictures_without_an_extension_are_read(read, dog):
 
 
 def test_a_file_without_an_extension_that_is_no_picture_is_counted(read):
-    data = read.dataset({"cat/1.png": CAT, "dog/2.png": DOG, "dog/notes": "blurred"}, task="images")
+    data = read.dataset({"cat/1.png": CAT, "dog/2": DOG, "dog/notes": "blurred"}, task="images")
     assert (len(data.samples), data.pin.unreadable_rows) == (2, 1)
     assert "dog/notes" in data.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "others", [("Annotation/cat/1", "Annotation/dog/2"), ("Images/cat/a", "Images/cat/b")]
+)
+def test_files_without_an_extension_are_left_out_where_none_of_a_folder_is_a_picture(read, others):
+    files = {"Images/cat/1.png": CAT, "Images/dog/2.png": DOG} | dict.fromkeys(others, "<annotation/>")
+    assert read.labels(files, task="images") == [1, 2]
+    assert others[0] in read.dataset(files, task="images").warnings[0]

@@ -146,7 +146,8 @@ def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, 
     names, declared = layout.declared_files(reading, files)
     images = []
     if "image" in reading.needs.roles:
-        images = list(filter(layout.is_image, names)) if files.tree.file else layout.image_files(names)
+        named = list(filter(layout.is_image, names))
+        images = named if files.tree.file else layout.image_files(reading, files, names)
     tables = names if files.tree.file else layout.data_files(reading, names)
     metadata = [name for name in tables if posixpath.basename(name).lower().startswith("metadata.")]
     if images:

@@ -3,14 +3,16 @@
 import fnmatch
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
 import yaml
 
-from quantfleet_api.failures import Cause
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.images import decode_image
 from quantfleet_runtime.data.columns import IMAGE_SUFFIXES
 from quantfleet_runtime.data.formats import format_of
 from quantfleet_runtime.data.sampling import sampling_key
@@ -31,21 +33,40 @@ _NOT_DATA = re.compile(
     r"|classes|synsets?|cache-[0-9a-f]{16}\w*)(\.\w+)?",
     re.IGNORECASE,
 )
+_FILES_TO_TRY = 4
 _EXTENSION = re.compile(r"\.\d?[a-z][a-z\d]{0,10}$", re.IGNORECASE)
-_VERSION = re.compile(r"v\d+(\.\d+)*|\d{1,3}(\.\d+)+", re.IGNORECASE)
+_VERSION = re.compile(r"v\d+(\.\d+)*|(?!\d\d\.\d\d\.\d{2,4}$)\d{1,3}(\.\d+)+", re.IGNORECASE)
+"""Not a date such as 24.01.05."""
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def image_files(names: Sequence[str]) -> list[str]:
+def image_files(reading: Reading, files: Files, names: Sequence[str]) -> list[str]:
     """With the files that have no extension, but for those above the pictures, such as a Makefile."""
     named = [name for name in names if is_image(name)]
     bare = [n for n in names if not _EXTENSION.search(n) and not _NOT_DATA.fullmatch(posixpath.basename(n))]
     usual = [depth for depth, _ in Counter(name.count("/") for name in bare).most_common(1)]
     top = min([name.count("/") for name in named] or usual, default=0)
-    return sorted({*named, *(name for name in bare if name.count("/") >= top)})
+    by_folder: defaultdict[str, list[str]] = defaultdict(list)
+    for name in bare:
+        if name.count("/") >= top:
+            by_folder[posixpath.dirname(name)].append(name)
+    # Beside pictures that have an extension, they are as often annotations, checksums or scripts.
+    others = {n for own in by_folder.values() if named and not _holds_a_picture(files, own) for n in own}
+    if others:
+        reading.warn(f"files with no extension are left out as no pictures: {listed(sorted(others), 3)}")
+    return sorted({*named, *(name for own in by_folder.values() for name in own)} - others)
+
+
+def _holds_a_picture(files: Files, names: Sequence[str]) -> bool:
+    for name in sorted(names, key=sampling_key)[:_FILES_TO_TRY]:
+        content = files.tree.download(name).read_bytes()
+        with suppress(Failure):
+            decode_image(content)
+            return True
+    return False
 
 
 def same_split(wanted: str, name: str) -> bool:
@@ -211,13 +232,13 @@ def shards(reading: Reading, names: list[str], sizes: dict[str, int], seed: int)
 
 def require_one_table(reading: Reading, names: list[str]) -> None:
     """Files that differ in more than their numbers are different things, such as data and predictions."""
+    is_text = all((reading.source.format or format_of(name)) == "Text" for name in names)
+    if is_text and reading.needs.passage_characters:  # A folder of documents.
+        return
     parts = [name.split("/")[:-1] for name in names]
     versions = sorted({part for own in parts for part in own if _VERSION.fullmatch(part)})
     if differing := [version for version in versions if not all(version in own for own in parts)]:
         raise reading.invalid(f"{reading.request.uri} has several configs ({listed(differing)}); set config")
-    is_text = all((reading.source.format or format_of(name)) == "Text" for name in names)
-    if is_text and reading.needs.passage_characters:  # A folder of documents.
-        return
     if all(format_of(name) == "Text" for name in names) and reading.needs.label == "class":
         folders = sorted({posixpath.basename(posixpath.dirname(name)) for name in names})
         is_marked = reading.source.ignore_labels or reading.source.format
