@@ -14,6 +14,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.core.progress import show_progress
+from quantfleet_runtime.serving.settings import Settings
 
 
 def serve(args: Namespace) -> None:
@@ -35,17 +36,9 @@ def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: 
         from quantfleet_runtime.llm_serving.local import serve as run
     else:
         from quantfleet_runtime.serving.server import serve as run
-    run(
-        folder,
-        name=args.name or name,
-        revision=digest.removeprefix("sha256:")[:10],
-        host=args.host,
-        port=args.port,
-        grpc_port=args.grpc_port,
-        simulate=args.simulate_npus,
-        self_check=self_check,
-        options=options,
-    )
+    revision = digest.removeprefix("sha256:")[:10]
+    settings = Settings(args.name or name, revision, args.simulate_npus, self_check, options)
+    run(folder, settings, args.host, args.port, args.grpc_port)
 
 
 def server_options(settings: Sequence[str], serving: Mapping[str, Any]) -> tuple[SelfCheck, Server]:

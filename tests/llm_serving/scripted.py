@@ -28,14 +28,13 @@ from pathlib import Path
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.llm_serving.sidecar import run_sidecar
 from quantfleet_runtime.serving.pod import run_container
+from quantfleet_runtime.serving.settings import Settings
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 folder, descriptor, port, self_check, options = json.loads(sys.argv[1])
 def work():
-    run_sidecar(
-        Path(folder), socket.socket(fileno=descriptor), port, name="chat", revision="r1", simulate=True,
-        self_check=SelfCheck.model_validate(self_check), options=Server.model_validate(options),
-    )
+    sections = SelfCheck.model_validate(self_check), Server.model_validate(options)
+    run_sidecar(Path(folder), Settings("chat", "r1", True, *sections), socket.socket(fileno=descriptor), port)
 sys.exit(run_container(work, folder + "/result"))
 """
 

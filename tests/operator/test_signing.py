@@ -53,7 +53,7 @@ def test_a_server_image_from_before_signatures_cannot_start_with_trusted_keys(mo
     for variable in deployment["spec"]["template"]["spec"]["containers"][0]["env"][:1]:
         monkeypatch.setenv(variable["name"], variable["value"])
     monkeypatch.setattr(pod, "log_as_json", lambda **_: None)
-    config, _, _ = pod.read_config()
+    config, _ = pod.read_config()
     assert config.trusted_keys == ["a public key"]
     with pytest.raises(ValidationError, match="verifySignatures"):
         Server.model_validate(config.server)  # As such an image does.

@@ -9,6 +9,7 @@ from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.serving.logs import log_as_json
 from quantfleet_runtime.serving.server import serve
+from quantfleet_runtime.serving.settings import Settings
 
 
 def watched(run, controls):
@@ -29,18 +30,15 @@ def main(artifact, controls, settings):
     settings = json.loads(settings)
     OnnxEngine.run = watched(OnnxEngine.run, Path(controls))
     log_as_json(model="model", revision="r1")
-    serve(
-        Path(artifact),
+    given = Settings(
         name="model",
         revision="r1",
-        host="127.0.0.1",
-        port=0,
-        grpc_port=0,
         simulate=settings.pop("simulate", False),
         devices=settings.pop("devices", 1),
         self_check=SelfCheck.model_validate(settings.pop("selfCheck", {"intervalSeconds": 3600})),
         options=Server.model_validate(settings),
     )
+    serve(Path(artifact), given, "127.0.0.1", 0, 0)
 
 
 if __name__ == "__main__":

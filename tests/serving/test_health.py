@@ -9,6 +9,7 @@ from quantfleet_api.jobs import StageResult
 from quantfleet_api.server import CONFIG_VARIABLE, LIVE_PATH, READY_PATH, ServerConfig
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.serving.server import serve
+from quantfleet_runtime.serving.settings import Settings
 from quantfleet_runtime.store import open_store
 from tests.serving import artifacts
 from tests.serving.running import environment, eventually, running, tokens
@@ -48,13 +49,10 @@ def test_a_failing_request_is_an_error_brings_the_check_forward_and_is_not_logge
     assert "987654321" not in server.log()
 
 
-def refusal(artifact, **changes):
-    options = {"name": "model", "revision": "r1", "host": "127.0.0.1", "port": 0, "grpc_port": None}
+def refusal(artifact, port=0, options=None):
+    settings = Settings("model", "r1", False, SelfCheck(), options or Server())
     with pytest.raises(Failure) as refused:
-        serve(
-            artifact,
-            **options | {"simulate": False, "self_check": SelfCheck(), "options": Server()} | changes,
-        )
+        serve(artifact, settings, "127.0.0.1", port, None)
     return refused.value
 
 

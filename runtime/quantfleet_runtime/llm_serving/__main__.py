@@ -15,24 +15,15 @@ from quantfleet_runtime.serving.pod import pull, read_config, run_container
 def _pull() -> None:
     # An init container that ends well starts the next, so half an artifact must not count as done.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    config, _, _ = read_config()
+    config, _ = read_config()
     pull(config, Path(ARTIFACT_FOLDER))
     require_language_model(Path(ARTIFACT_FOLDER), simulate=config.simulate)
 
 
 def _sidecar() -> None:
-    config, self_check, options = read_config()
+    _, settings = read_config()
     with bind(every_address(), HTTP_PORT) as listener:
-        run_sidecar(
-            Path(ARTIFACT_FOLDER),
-            listener,
-            ENGINE_PORT,
-            name=config.name,
-            revision=config.revision,
-            simulate=config.simulate,
-            self_check=self_check,
-            options=options,
-        )
+        run_sidecar(Path(ARTIFACT_FOLDER), settings, listener, ENGINE_PORT)
 
 
 if __name__ == "__main__":

@@ -10,26 +10,16 @@ from pathlib import Path
 
 from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.llm_serving.sidecar import require_language_model, run_sidecar
 from quantfleet_runtime.serving.listening import bind
+from quantfleet_runtime.serving.settings import Settings
 
 _STOP_SECONDS = 20
 
 
-def serve(
-    artifact: Path,
-    *,
-    name: str,
-    revision: str,
-    host: str,
-    port: int,
-    grpc_port: int | None,
-    simulate: bool,
-    self_check: SelfCheck,
-    options: Server,
-) -> None:
+def serve(artifact: Path, settings: Settings, host: str, port: int, grpc_port: int | None) -> None:
+    name, simulate, options = settings.name, settings.simulate, settings.options
     if grpc_port is not None or options.has("threads", "workers"):
         raise Failure(
             Cause.INVALID_SPEC,
@@ -59,17 +49,7 @@ def serve(
             raise Failure(cause, f"the engine exited with code {engine.returncode}; its output is above")
 
         try:
-            run_sidecar(
-                artifact,
-                listener,
-                engine_port,
-                name=name,
-                revision=revision,
-                simulate=simulate,
-                self_check=self_check,
-                options=options,
-                supervise=supervise,
-            )
+            run_sidecar(artifact, settings, listener, engine_port, supervise)
         finally:
             engine.terminate()
             try:

@@ -14,7 +14,6 @@ from prometheus_client import Counter
 from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
-from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.core.artifact import KERNELS, read_info, require_servable
 from quantfleet_runtime.llm_serving.engine import Engine, Header
 from quantfleet_runtime.llm_serving.relay import Relay
@@ -33,6 +32,7 @@ from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.errors import RequestError, Status
 from quantfleet_runtime.serving.listening import HttpServer, url_of
 from quantfleet_runtime.serving.metrics import Metrics
+from quantfleet_runtime.serving.settings import Settings
 from quantfleet_runtime.targets.rngd.self_check import read_prompts
 
 _log = logging.getLogger(__name__)
@@ -61,13 +61,12 @@ class _ByCount(Admission):
 class Sidecar:
     """An ASGI application."""
 
-    def __init__(
-        self, engine: Engine, watch: Watch, metrics: Metrics, revision: str, options: Server
-    ) -> None:
+    def __init__(self, engine: Engine, watch: Watch, metrics: Metrics, settings: Settings) -> None:
+        options = settings.options
         self.admission: Admission = _ByCount(llm_server.with_defaults(options), metrics)
         self.draining = False
         self._engine, self._watch, self._metrics = engine, watch, metrics
-        self._revision = (b"quantfleet-revision", revision.encode())
+        self._revision = (b"quantfleet-revision", settings.revision.encode())
         self._token = BearerToken() if options.token_secret_ref else None
         self._max_bytes = options.max_request_bytes
         metrics.healthy.set_function(lambda: watch.passing)
@@ -136,17 +135,13 @@ class Sidecar:
 
 def run_sidecar(
     artifact: Path,
+    settings: Settings,
     listener: socket.socket,
     engine_port: int,
-    *,
-    name: str,
-    revision: str,
-    simulate: bool,
-    self_check: SelfCheck,
-    options: Server,
     supervise: Callable[[], Coroutine[Any, Any, None]] | None = None,
 ) -> None:
     """Blocks until SIGTERM or SIGINT, until a new engine fails its self-check, or until `supervise` fails."""
+    name, revision, simulate = settings.name, settings.revision, settings.simulate
     require_language_model(artifact, simulate=simulate)
     metrics = Metrics(name, revision)
     labels = {"model": name, "revision": revision}
@@ -163,10 +158,10 @@ def run_sidecar(
         _log.info("Serving %s (%s) on %s/v1", name, platform, url_of(listener))
 
     async def serve(engine: Engine) -> None:
-        watch = Watch(engine, name, read_prompts(artifact), self_check, on_started)
-        sidecar = Sidecar(engine, watch, metrics, revision, options)
+        watch = Watch(engine, name, read_prompts(artifact), settings.self_check, on_started)
+        sidecar = Sidecar(engine, watch, metrics, settings)
         waiting = "Waiting for the engine to load the model and pass its self-check"
-        http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(options))
+        http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(settings.options))
         serving = asyncio.create_task(http.serve(listener))
         guards = [asyncio.create_task(guard()) for guard in (watch.run, supervise) if guard]
         done, _ = await asyncio.wait([serving, *guards], return_when=asyncio.FIRST_COMPLETED)

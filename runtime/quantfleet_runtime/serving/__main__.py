@@ -15,7 +15,7 @@ def main(result_file: str = TERMINATION_LOG) -> int:
 
 
 def _pull_and_serve() -> None:
-    config, self_check, options = read_config()
+    config, settings = read_config()
 
     # Before they are imported: these libraries would start a thread for each of the node's cores.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"):
@@ -25,18 +25,7 @@ def _pull_and_serve() -> None:
 
     artifact = Path(tempfile.gettempdir()) / "artifact"
     pull(config, artifact)
-    serve(
-        artifact,
-        name=config.name,
-        revision=config.revision,
-        host=every_address(),
-        port=HTTP_PORT,
-        grpc_port=GRPC_PORT,
-        simulate=config.simulate,
-        self_check=self_check,
-        options=options,
-        devices=config.devices,
-    )
+    serve(artifact, settings, every_address(), HTTP_PORT, GRPC_PORT)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from quantfleet_api.jobs import STORE_CREDENTIALS, StageResult
 from quantfleet_api.server import CONFIG_VARIABLE, VERIFY_OPTION, ServerConfig
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.serving.logs import log_as_json
+from quantfleet_runtime.serving.settings import Settings
 
 _log = logging.getLogger("quantfleet_runtime.serving")
 
@@ -37,7 +38,7 @@ def run_container(work: Callable[[], None], result_file: str) -> int:
     return 1
 
 
-def read_config() -> tuple[ServerConfig, SelfCheck, Server]:
+def read_config() -> tuple[ServerConfig, Settings]:
     try:
         config = ServerConfig.model_validate_json(os.environ.get(CONFIG_VARIABLE, ""))
         self_check, options = (
@@ -52,7 +53,9 @@ def read_config() -> tuple[ServerConfig, SelfCheck, Server]:
             "use a server image of the operator's release",
         ) from error
     log_as_json(model=config.name, revision=config.revision)
-    return config, self_check, options
+    return config, Settings(
+        config.name, config.revision, config.simulate, self_check, options, config.devices
+    )
 
 
 def pull(config: ServerConfig, artifact: Path) -> None:

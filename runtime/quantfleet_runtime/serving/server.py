@@ -9,42 +9,31 @@ from pathlib import Path
 import uvloop
 
 from quantfleet_api.server import DRAIN_SECONDS, LINGER_SECONDS
-from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.listening import HttpServer, bind, url_of
 from quantfleet_runtime.serving.model import open_model
 from quantfleet_runtime.serving.rest import RestApi
 from quantfleet_runtime.serving.service import Service
+from quantfleet_runtime.serving.settings import Settings
 
 _FINISH_SECONDS = DRAIN_SECONDS - LINGER_SECONDS - 3
 
 
-def serve(
-    artifact: Path,
-    *,
-    name: str,
-    revision: str,
-    host: str,
-    port: int,
-    grpc_port: int | None,
-    simulate: bool,
-    self_check: SelfCheck,
-    options: Server,
-    devices: int = 1,
-) -> None:
+def serve(artifact: Path, settings: Settings, host: str, port: int, grpc_port: int | None) -> None:
     """Blocks until SIGTERM or SIGINT. Accepts no connection before the self-check has passed."""
+    options = settings.options
     token = BearerToken() if options.token_secret_ref else None
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(bind(host, port))
-        model = open_model(artifact, simulate=simulate, options=options, devices=devices)
+        model = open_model(artifact, simulate=settings.simulate, options=options, devices=settings.devices)
         cleanup.callback(model.close)
-        health = Health(model, self_check)
+        health = Health(model, settings.self_check)
         health.start()
         cleanup.callback(health.stop)
 
         async def run() -> None:
-            service = Service(model, health, token, name=name, revision=revision, options=options)
+            service = Service(model, health, token, settings)
             try:
                 await _listen(service, listener, grpc_port, model.platform)
             finally:

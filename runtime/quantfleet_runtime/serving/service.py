@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from typing import Any, TypeVar
 
-from quantfleet_api.spec.server import Server
 from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.serving.admission import Admission
 from quantfleet_runtime.serving.auth import BearerToken
@@ -18,6 +17,7 @@ from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.serving.observer import Observer
 from quantfleet_runtime.serving.preprocessor import Preprocessor
+from quantfleet_runtime.serving.settings import Settings
 
 _T = TypeVar("_T")
 
@@ -31,16 +31,8 @@ LOOP_BYTES = 1 << 16
 class Service:
     """Made and used on the event loop."""
 
-    def __init__(
-        self,
-        model: Model,
-        health: Health,
-        token: BearerToken | None,
-        *,
-        name: str,
-        revision: str,
-        options: Server,
-    ) -> None:
+    def __init__(self, model: Model, health: Health, token: BearerToken | None, settings: Settings) -> None:
+        name, revision, options = settings.name, settings.revision, settings.options
         self.name = name
         self.revision = revision
         self.token = token
