@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import uvloop
-from prometheus_client import Counter
 
 from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
@@ -144,13 +143,9 @@ def run_sidecar(
     name, revision, simulate = settings.name, settings.revision, settings.simulate
     require_language_model(artifact, simulate=simulate)
     metrics = Metrics(name, revision)
-    labels = {"model": name, "revision": revision}
-    starts = Counter(
-        llm_server.ENGINE_STARTS_METRIC,
-        "Starts of the engine that passed the self-check.",
-        list(labels),
-        registry=metrics.registry,
-    ).labels(**labels)
+    starts = metrics.counter(
+        llm_server.ENGINE_STARTS_METRIC, "Starts of the engine that passed the self-check."
+    )
 
     def on_started() -> None:
         starts.inc()

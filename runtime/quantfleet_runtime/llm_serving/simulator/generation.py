@@ -106,7 +106,7 @@ class Generator:
                     text, request.stops, "stop" if ended else "length" if count == most else None
                 )
                 if reason:
-                    metrics.finished(reason)
+                    metrics.finished(reason).inc()
                     metrics.duration.observe(now - arrival)
                 yield Piece(tokens[-1], text[sent:], reason)
                 if reason:
