@@ -1,9 +1,7 @@
 """Fetching the files that a model needs, and no others."""
 
-import hashlib
 import json
 import re
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -17,6 +15,7 @@ from quantfleet_runtime.models import left_out
 from quantfleet_runtime.models.estimator import Estimator, take_estimator
 from quantfleet_runtime.models.graph import GraphHeader, check_external_file, read_header
 from quantfleet_runtime.models.listing import Listing, read_json
+from quantfleet_runtime.store.manifest import digest_of
 
 SENTENCE_CONFIGS = tuple(
     f"sentence_{family}_config.json"
@@ -109,7 +108,7 @@ def _fetch_graph(
             f"model: its bucket denied {', '.join(denied[:3])} and similar files, which may only mean that "
             "there are none; if the model has any, grant access to them"
         )
-    folder = _linked(paths, listing.request.access)
+    folder = _linked(paths, listing)
     return ModelFiles(folder, folder / graph, header, warnings=warnings, estimator=estimator), _pin(
         listing, above
     )
@@ -135,7 +134,7 @@ def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> t
         paths = _fetch_files(above, source, weights=False) | paths
     elif source.task == "Embedding":
         warnings += _modules_above(listing, paths)
-    folder = _linked(paths, listing.request.access)
+    folder = _linked(paths, listing)
     base_pin = base.pin() if base else None
     return ModelFiles(folder, adapter=adapter, base=base_pin, warnings=warnings), _pin(listing, above)
 
@@ -149,8 +148,7 @@ def _pin(listing: Listing, above: Listing | None) -> SourcePin:
     pin = listing.pin()
     if above is None or above.pin().content == pin.content:
         return pin
-    digest = hashlib.sha256(f"{pin.content} {above.pin().content}".encode()).hexdigest()
-    return pin.model_copy(update={"content": f"sha256:{digest}"})
+    return pin.model_copy(update={"content": digest_of(f"{pin.content} {above.pin().content}".encode())})
 
 
 def _tuned_config(given: Path, adapter: lora.Adapter, listing: Listing) -> Path:
@@ -199,10 +197,9 @@ def _modules_above(listing: Listing, paths: dict[str, Path]) -> list[str]:
     ]
 
 
-def _linked(files: dict[str, Path], access: Access) -> Path:
+def _linked(files: dict[str, Path], listing: Listing) -> Path:
     """A folder of just the pinned files: transformers acts on whatever else it finds beside them."""
-    access.scratch.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="model-", dir=access.scratch))
+    folder = listing.request.new_folder()
     for name, path in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(path.resolve())

@@ -1,6 +1,5 @@
 """Opens any source, downloads what is asked for, and pins what was read."""
 
-import hashlib
 import importlib
 import logging
 import os
@@ -17,6 +16,7 @@ from quantfleet_runtime.sources import archives
 from quantfleet_runtime.sources.base import Request, Tree, common_folder, is_litter
 from quantfleet_runtime.sources.local import LocalTree
 from quantfleet_runtime.sources.trust import private_ca
+from quantfleet_runtime.store.manifest import digest_of, file_digest
 
 log = logging.getLogger(__name__)
 
@@ -110,11 +110,7 @@ class Files:
 
     def _digest(self, name: str) -> str:
         if name not in self._digests:
-            digest = hashlib.sha256()
-            with self._read[name].open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    digest.update(chunk)
-            self._digests[name] = digest.hexdigest()
+            self._digests[name] = file_digest(self._read[name]).removeprefix("sha256:")
         return self._digests[name]
 
     def pin(self) -> SourcePin:
@@ -125,7 +121,7 @@ class Files:
             content = f"sha256:{self._digest(self.tree.file)}"
         else:
             listing = "".join(f"{self._digest(name)}  {name}\n" for name in sorted(self._read))
-            content = f"sha256:{hashlib.sha256(os.fsencode(listing)).hexdigest()}"
+            content = digest_of(os.fsencode(listing))
         return SourcePin(uri=self._uri, content=content)
 
 
