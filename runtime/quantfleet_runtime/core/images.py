@@ -1,6 +1,7 @@
 """The one way from image bytes to pixels, for a build's data and for a server's requests alike."""
 
 import io
+from contextlib import suppress
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -26,7 +27,10 @@ def decode_with_doubt(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Image.
         if image.width * image.height > max_pixels:
             raise Image.DecompressionBombError
         image.load()
-        picture, doubt = to_eight_bits(_upright(image), data)
+        # Damaged EXIF fails in many ways, and viewers show such a photo all the same.
+        with suppress(Exception):
+            ImageOps.exif_transpose(image, in_place=True)
+        picture, doubt = to_eight_bits(image, data)
         return _rgb(picture), doubt
     except Image.DecompressionBombError:
         raise Failure(
@@ -38,14 +42,6 @@ def decode_with_doubt(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Image.
         ) from None
     except (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError) as error:
         raise Failure(Cause.INVALID_DATA, f"the image is damaged ({error})") from None
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    try:
-        ImageOps.exif_transpose(image, in_place=True)
-    except Exception:  # Damaged EXIF fails in many ways, and viewers show such a photo all the same.
-        return image
-    return image
 
 
 def _rgb(image: Image.Image) -> Image.Image:

@@ -152,21 +152,18 @@ def run_sidecar(
         platform = "furiosa_rngd_simulated" if simulate else "furiosa_rngd"
         _log.info("Serving %s (%s) on %s/v1", name, platform, url_of(listener))
 
-    async def serve(engine: Engine) -> None:
-        watch = Watch(engine, name, read_prompts(artifact), settings.self_check, on_started)
-        sidecar = Sidecar(engine, watch, metrics, settings)
-        waiting = "Waiting for the engine to load the model and pass its self-check"
-        http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(settings.options))
-        serving = asyncio.create_task(http.serve(listener))
-        guards = [asyncio.create_task(guard()) for guard in (watch.run, supervise) if guard]
-        done, _ = await asyncio.wait([serving, *guards], return_when=asyncio.FIRST_COMPLETED)
-        http.stop()
-        await serving
-        for task in done:
-            task.result()
-
     async def run() -> None:
         async with aclosing(Engine(engine_port)) as engine:
-            await serve(engine)
+            watch = Watch(engine, name, read_prompts(artifact), settings.self_check, on_started)
+            sidecar = Sidecar(engine, watch, metrics, settings)
+            waiting = "Waiting for the engine to load the model and pass its self-check"
+            http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(settings.options))
+            serving = asyncio.create_task(http.serve(listener))
+            guards = [asyncio.create_task(guard()) for guard in (watch.run, supervise) if guard]
+            done, _ = await asyncio.wait([serving, *guards], return_when=asyncio.FIRST_COMPLETED)
+            http.stop()
+            await serving
+            for task in done:
+                task.result()
 
     uvloop.run(run())

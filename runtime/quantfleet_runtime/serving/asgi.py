@@ -84,8 +84,8 @@ async def send_reply(send: Send, reply: Reply, more: Sequence[tuple[bytes, bytes
     await send({"type": "http.response.body", "body": reply.body})
 
 
-async def unless_caller_leaves(receive: Receive, work: Coroutine[Any, Any, None]) -> bool:
-    """Once the body has been read. Returns whether the work was finished."""
+async def unless_caller_leaves(receive: Receive, work: Coroutine[Any, Any, None]) -> None:
+    """Once the body has been read."""
 
     async def leaving() -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -99,4 +99,3 @@ async def unless_caller_leaves(receive: Receive, work: Coroutine[Any, Any, None]
             task.cancel()
     if tasks[0] in done:
         tasks[0].result()
-    return tasks[0] in done
