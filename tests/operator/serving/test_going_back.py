@@ -151,6 +151,25 @@ def test_an_undo_can_be_taken_back(release):
     assert (world.ready(), world.plan.reason) == ({"good-2": 4}, "Serving")
 
 
+@pytest.mark.parametrize("reverted", [False, True], ids=["a fix that is being built", "a revert"])
+def test_a_commit_that_follows_at_once_neither_cancels_nor_slows_an_undo(reverted):
+    world = two_versions(devices=2)
+    world.serving["rollout"] = {"pauseSeconds": 3600}
+    undo(world).run(2)
+    world.spec["artifact"] = {"uri": f"r/m@sha256:{'1' * 64}"}
+    world.artifact = world.deliver("slow-1").artifact if reverted else None
+    assert (world.settle(seconds=60), world.ready()) == (4, {"slow-1": 4})
+    assert (story(world)[1], world.plan.undone) == (("good-2", "Undone"), False)
+
+
+def test_an_undo_that_cannot_go_on_gives_way_to_a_new_revision():
+    world = two_versions()
+    world.store_up = False
+    undo(world).run(20)
+    world.spec["artifact"] = {"uri": f"r/m@sha256:{'1' * 64}"}
+    assert not world.deliver("good-3").run(2).plan.undone
+
+
 def test_an_undo_stops_a_rollout_under_way():
     world = serving()
     world.deliver("good-2").run_until(lambda: world.ready()["good-2"] == 2)

@@ -79,7 +79,7 @@ class _Planner:
             self.asked = wanted_revision(inputs, inputs.artifact, [r.device for r in known if r.device])
         if memory.allotments and not memory.terms:
             history.record(memory, self.asked, inputs)
-        self.notices += undo.follow(memory, inputs)
+        self.notices += undo.follow(memory, self.asked, inputs)
         self.wanted = undo.held_revision(memory) or self.asked
         self.returning = False
 

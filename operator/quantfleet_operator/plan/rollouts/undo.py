@@ -15,10 +15,10 @@ from quantfleet_operator.plan.rollouts.template import trusted_keys_of
 _UNDER_WAY = (Reason.ROLLING_OUT, Reason.SCALING_DOWN)
 
 
-def follow(memory: Memory, inputs: ServingInputs) -> list[Notice]:
+def follow(memory: Memory, asked: Revision | None, inputs: ServingInputs) -> list[Notice]:
     """Ends a hold that the spec has outlived, and begins one that the annotation asks for."""
     notices = []
-    if memory.hold and (memory.hold.request != _request(memory, inputs) or not held_revision(memory)):
+    if memory.hold and (_outlived(memory.hold, memory, asked, inputs) or not held_revision(memory)):
         ended = f"The undo to {memory.hold.revision} has ended, and the spec counts again"
         notices.append(Notice(Event.UNDO_ENDED, ended))
         memory.hold = None
@@ -55,6 +55,14 @@ def described(summary: Summary, memory: Memory, hold: Hold, others_remain: bool)
     under_way = summary.reason in _UNDER_WAY or (summary.reason == Reason.STARTING and others_remain)
     reason = Reason.UNDOING if under_way else summary.reason
     return Summary(summary.state, reason, f"{summary.message.rstrip('.')}. {note}")
+
+
+def _outlived(hold: Hold, memory: Memory, asked: Revision | None, inputs: ServingInputs) -> bool:
+    """An undo under way gives way only to another revision, or the one that it leaves would serve on."""
+    under_way = hold.revision != memory.stable and not memory.verdict
+    if under_way and (asked is None or asked.name == hold.revision):
+        return False
+    return hold.request != _request(memory, inputs)
 
 
 def _request(memory: Memory, inputs: ServingInputs) -> str:
