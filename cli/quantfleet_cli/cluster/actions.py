@@ -53,8 +53,9 @@ def undo(args: Namespace) -> None:
 
     _annotate(kubectl, name, UNDO_ANNOTATION, f"{target.revision} {_now()}")
     _require(kubectl, name, begun, f"the undo to revision {target.revision}")
+    verb = "staying with" if target.outcome == "Serving" else "going back to"
     print(
-        f"{name}: going back to revision {target.revision}, until the spec asks for another; "
+        f"{name}: {verb} revision {target.revision}, until the spec asks for another; "
         f"follow it with `quantfleet status {name} --watch`"
     )
 
@@ -68,6 +69,12 @@ def undo_target(entries: Sequence[HistoryEntry], name: str) -> HistoryEntry:
         )
     serving, latest = entries[at], entries[0]
     before = [entry for entry in entries[at + 1 :] if entry.stable_at]
+    if latest.outcome == "AwaitingApproval" and before:
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"revision {latest.revision} of {name} only awaits approval, and takes no traffic; pass --to "
+            f"{before[0].revision} to go back, or --to {serving.revision} to stay with what is serving",
+        )
     if not latest.ended_at and latest is not serving:
         if any(entry.revision == latest.revision for entry in before):
             raise Failure(

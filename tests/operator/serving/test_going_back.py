@@ -183,6 +183,7 @@ def test_an_undo_whose_pods_cannot_start_leaves_what_serves_and_can_be_tried_aga
     world.store_up = False
     undo(world).run_until(lambda: world.plan.state == "Failed")
     assert "The undo to revision" in world.plan.message
+    assert f"`quantfleet undo resnet --to {world.plan.history[0].revision}`" in world.plan.message
     world.store_up = True
     assert (world.settle(), world.ready()) == (3, {"good-2": 4})
     undo(world, "slow-1").settle()
@@ -254,6 +255,19 @@ def test_a_second_undo_goes_no_further_back_unless_told_where():
             undo_target(world.plan.history, "resnet")
         world.serving["labels"] = {"edit": "1"}
         world.deliver("wrong")
+
+
+def test_an_undo_is_not_spent_on_a_revision_that_only_awaits_approval():
+    world = two_versions(nodes=5)
+    world.serving["rollout"] = {"approval": "Manual"}
+    upgrade(world)
+    _, stable, earlier = world.run(30).plan.history
+    with pytest.raises(
+        Failure, match=f"--to {earlier.revision} to go back, or --to {stable.revision} to stay"
+    ):
+        undo_target(world.plan.history, "resnet")
+    undo(world, "slow-1").settle()
+    assert world.ready() == {"slow-1": 4}
 
 
 def test_a_revision_is_found_by_the_start_of_its_name():

@@ -195,7 +195,8 @@ class _Planner:
             memory.destination, memory.progress = memory.stable, None
 
     def reject(self, revision: Revision, what: str, failure: Trouble) -> None:
-        again = "`quantfleet undo`" if self.memory.hold else "`quantfleet retry`"
+        name = self.inputs.model.metadata.name
+        again = f"`quantfleet undo {name} --to {revision.name}`" if self.memory.hold else "`quantfleet retry`"
         message = f"{what}: {failure.message.rstrip('.')}. Change the spec or run {again} to try again"
         self.memory.verdict = Rejection(
             attempt=self.attempt(revision), reason=failure.reason, message=message
