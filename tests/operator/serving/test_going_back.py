@@ -234,6 +234,17 @@ def test_history_is_bounded_and_what_it_offers_keeps_its_artifact():
     assert world.ready() == {"good-2": 1}
 
 
+@pytest.mark.parametrize(
+    ("uri", "shown"),
+    [("hf://gpt2@main", "hf://gpt2@main"), ("https://host/m.onnx#key=secret", "https://host/m.onnx")],
+)
+def test_an_artifact_that_notes_no_origin_has_the_source_of_the_spec_as_a_report_shows_it(uri, shown):
+    world = World(target="CPU", replicas=1)
+    del world.spec["artifact"]
+    world.spec |= {"model": {"uri": uri}, "calibration": {"data": {"uri": "pvc://data/rows.csv"}}}
+    assert world.deliver("good-1").run(2).plan.history[0].source.uri == shown
+
+
 def test_large_pods_do_not_outgrow_the_ledger():
     world = serving(target="CPU", replicas=1, revisionHistoryLimit=100, rollout={"pauseSeconds": 0})
     for number in range(12):

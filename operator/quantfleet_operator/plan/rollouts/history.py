@@ -1,9 +1,8 @@
 """What was tried and how it ended, and which revisions are kept to go back to."""
 
-import re
-
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_api.jobs import GateFigures, Origin
+from quantfleet_api.spec.data import public_uri
 from quantfleet_api.status import Outcome
 from quantfleet_operator.kube.clock import timestamp_of
 from quantfleet_operator.kube.naming import sorted_json
@@ -75,7 +74,7 @@ def _begun(revision: Revision, memory: Memory, inputs: ServingInputs) -> Term:
     if not source and inputs.artifact and inputs.artifact.digest == revision.artifact:
         # The artifact is of a release that did not note its origin.
         written = spec.model or spec.artifact
-        source = Origin.of(re.sub(r"(?<=://)[^/]*@|\?.*", "", written.uri)) if written else None
+        source = Origin.of(public_uri(written.uri)) if written else None
     term = Term(
         revision=revision.name,
         outcome="RollingOut",
