@@ -25,9 +25,9 @@ def language_model(name, uri, data="pvc://models/sentences.jsonl", **serving):
 
 
 @contextmanager
-def openai_client(kube, name, key="none"):
+def openai_client(kube, name, key="none", url=None):
     """It never retries, so a request that was lost shows."""
-    url = f"{kube.service_url(name)}/v1"
+    url = f"{url or kube.service_url(name)}/v1"
     # kube-proxy learns of a first endpoint a moment after status.
     wait_for(f"a connection to {name}", lambda: _reachable(kube, url), timeout=15)
     direct = openai.DefaultHttpxClient(trust_env=False)
@@ -46,7 +46,7 @@ def _reachable(kube, url):
 
 
 @contextmanager
-def steady_streams(kube, name, tokens, key="none"):
+def steady_streams(kube, name, tokens, key="none", url=None):
     """Yields a list that gets each answer's revision, or the error in its place."""
     outcomes, done = [], threading.Event()
 
@@ -66,7 +66,7 @@ def steady_streams(kube, name, tokens, key="none"):
             except Exception as error:
                 outcomes.append(repr(error))
 
-    with openai_client(kube, name, key) as client:
+    with openai_client(kube, name, key, url) as client:
         thread = threading.Thread(target=ask, args=(client,))
         thread.start()
         try:

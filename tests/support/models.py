@@ -54,6 +54,15 @@ def worse_text_onnx(folder: Path) -> Path:
     return folder
 
 
+def slow_text_onnx(folder: Path) -> Path:
+    """The same answers as `tiny_text_onnx`, many times slower for a long text."""
+    file = tiny_text_onnx(folder) / "tokenizer.json"
+    tokenizer = json.loads(file.read_text())
+    steps = [*[{"type": "NFC"}] * 200, *filter(None, [tokenizer["normalizer"]])]
+    file.write_text(json.dumps(tokenizer | {"normalizer": {"type": "Sequence", "normalizers": steps}}))
+    return folder
+
+
 def tiny_image_onnx(folder: Path) -> Path:
     """The same ResNet as model.onnx (opset 13), beside its preprocessing and labels."""
     return _as_onnx("image", "Warboy", folder)
