@@ -39,7 +39,8 @@ def undo(args: Namespace) -> None:
     entries = _history(model)
     target = undo_target(entries, name) if args.to is None else find(entries, args.to, name)
     if not target.undoable:
-        why = "is no longer kept; revert the manifest" if target.stable_at else "never became the serving one"
+        gone = "is no longer kept, or the chart's settings now forbid its pods; revert the manifest"
+        why = gone if target.stable_at else "never became the serving one"
         raise Failure(
             Cause.INVALID_SPEC, f"revision {target.revision} {why}; see `quantfleet history {name}`"
         )

@@ -217,6 +217,7 @@ def test_an_undo_brings_back_no_pod_that_trusts_more_than_the_chart_does(then, n
     for name, keys in (("good-1", then), ("good-2", now)):
         world.settings = world.settings.model_copy(update={"trusted_keys": keys})
         world.deliver(name).settle()
+    assert world.plan.history[1].undoable == allowed
     undo(world, "good-1").run(120)
     assert world.ready() == {"good-1" if allowed else "good-2": 1}
     assert any("trustedKeys" in notice.message for notice in world.notices) != allowed

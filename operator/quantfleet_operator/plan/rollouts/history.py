@@ -8,7 +8,7 @@ from quantfleet_operator.kube.clock import timestamp_of
 from quantfleet_operator.kube.naming import sorted_json
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.memory import Memory, Term
-from quantfleet_operator.plan.rollouts.revisions import Revision, pod_options_hash
+from quantfleet_operator.plan.rollouts.revisions import Revision, ban, pod_options_hash
 
 _RECENT_TERMS = 12
 """Beyond these, only the latest term of each kept revision stays."""
@@ -63,7 +63,7 @@ def record(memory: Memory, asked: Revision | None, inputs: ServingInputs) -> Non
         if changes:
             terms[at] = terms[at].model_copy(update=changes)
     memory.terms = terms
-    _forget(memory, inputs.model.spec.serving.revision_history_limit)
+    _forget(memory, inputs)
 
 
 def _begun(revision: Revision, memory: Memory, inputs: ServingInputs) -> Term:
@@ -107,7 +107,8 @@ def _ended(term: Term, memory: Memory, now: str) -> Term:
     )
 
 
-def _forget(memory: Memory, limit: int) -> None:
+def _forget(memory: Memory, inputs: ServingInputs) -> None:
+    limit = inputs.model.spec.serving.revision_history_limit
     if memory.stable:
         artifacts = dict.fromkeys((memory.allotments[memory.stable].revision.artifact, *memory.history))
         memory.history = list(artifacts)[: limit + 1]
@@ -120,11 +121,14 @@ def _forget(memory: Memory, limit: int) -> None:
             kept[name] = memory.retired[name]
     memory.retired = kept
 
-    undoable, terms = {memory.stable, *kept}, []
+    unlisted, terms = {memory.stable, *kept}, []
     for position, term in enumerate(memory.terms):
-        latest = bool(term.stable_at) and term.revision in undoable
+        latest = bool(term.stable_at) and term.revision in unlisted
         if latest:
-            undoable.remove(term.revision)
+            unlisted.remove(term.revision)
+        undoable = latest and not (term.revision in kept and ban(kept[term.revision], inputs.settings))
         if latest or position < _RECENT_TERMS:
-            terms.append(term if term.undoable == latest else term.model_copy(update={"undoable": latest}))
+            terms.append(
+                term if term.undoable == undoable else term.model_copy(update={"undoable": undoable})
+            )
     memory.terms = terms

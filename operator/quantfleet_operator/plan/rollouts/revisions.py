@@ -10,7 +10,7 @@ from quantfleet_operator.plan.memo import remembered
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact, ServingInputs
 from quantfleet_operator.plan.rollouts.node_list import advertised, eligible
 from quantfleet_operator.plan.rollouts.targets import TARGETS
-from quantfleet_operator.plan.rollouts.template import pod_template
+from quantfleet_operator.plan.rollouts.template import pod_template, trusted_keys_of
 from quantfleet_operator.settings import Settings
 
 _NO_PART_OF_A_POD = ("replicas", "service", "route", "rollout", "disruptionBudget", "revisionHistoryLimit")
@@ -30,6 +30,23 @@ def pod_options_hash(model: QuantizedModel) -> str:
     """Unlike a revision's name, it outlasts an upgrade."""
     written = model.spec.serving.as_written()
     return short_hash({key: value for key, value in written.items() if key not in _NO_PART_OF_A_POD})
+
+
+def ban(revision: Revision, settings: Settings) -> str | None:
+    """Why an earlier revision's pods may not start again: they would evade what the chart now demands."""
+    containers = revision.template["spec"]["containers"]
+    profiles = (
+        container["securityContext"].get("seccompProfile", {}).get("type") for container in containers
+    )
+    if "Unconfined" in profiles and not settings.allow_unconfined_seccomp:
+        return "it runs unconfined, which needs the chart's rngd.allowUnconfinedSeccomp=true"
+    if settings.trusted_keys:
+        keys = trusted_keys_of(revision.template)
+        if not (keys and set(keys) <= set(settings.trusted_keys)):
+            return (
+                "its pods would not hold it to the chart's signing.trustedKeys; revert the manifest instead"
+            )
+    return None
 
 
 def wanted_revision(inputs: ServingInputs, artifact: GatedArtifact, in_use: Collection[str]) -> Revision:

@@ -8,9 +8,8 @@ from quantfleet_operator.kube.naming import short_hash
 from quantfleet_operator.plan.reasons import Event, Reason
 from quantfleet_operator.plan.rollouts.contract import Notice, ServingInputs
 from quantfleet_operator.plan.rollouts.memory import Hold, Memory
-from quantfleet_operator.plan.rollouts.revisions import Revision, pod_options_hash
+from quantfleet_operator.plan.rollouts.revisions import Revision, ban, pod_options_hash
 from quantfleet_operator.plan.rollouts.summary import Summary
-from quantfleet_operator.plan.rollouts.template import trusted_keys_of
 
 _UNDER_WAY = (Reason.ROLLING_OUT, Reason.SCALING_DOWN)
 
@@ -81,11 +80,4 @@ def _objection(revision: Revision | None, memory: Memory, inputs: ServingInputs)
     if revision is None:
         kept = ", ".join(filter(None, (memory.stable, *memory.retired))) or "none"
         return f"it is not a kept revision that has served (those are: {kept})"
-    contexts = [container["securityContext"] for container in revision.template["spec"]["containers"]]
-    unconfined = any(context.get("seccompProfile", {}).get("type") == "Unconfined" for context in contexts)
-    if unconfined and not inputs.settings.allow_unconfined_seccomp:
-        return "it runs unconfined, which needs the chart's rngd.allowUnconfinedSeccomp=true"
-    trusted, its_own = inputs.settings.trusted_keys, trusted_keys_of(revision.template)
-    if trusted and revision.name != memory.stable and not (its_own and set(its_own) <= set(trusted)):
-        return "its pods would not hold it to the chart's signing.trustedKeys; revert the manifest instead"
-    return None
+    return None if revision.name == memory.stable else ban(revision, inputs.settings)
