@@ -2055,7 +2055,7 @@ spec:
                         type: string
                         description: 'With Manual, a new revision runs as one pod behind the Service NAME-preview,
                           and takes no other traffic until `quantfleet approve`. A model''s first revision, and
-                          going back, need no approval. Default: Automatic.'
+                          a return to a kept one, need none. Default: Automatic.'
                       steps:
                         type: array
                         items:
