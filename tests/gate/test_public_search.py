@@ -81,7 +81,7 @@ def test_cohere_gets_the_scores_of_sentence_transformers(build, tmp_path):
 
 def test_ndcg_refuses_e5_with_one_range_for_each_tensor(build):
     static = {"approach": "Static", "perChannel": False, "searchSeconds": 0}
-    gate = build(E5, static, {"method": "MinMax"})["gate"]
+    gate = build({"uri": E5["uri"]}, static, {"method": "MinMax", "samples": 128})["gate"]
     assert (gate["metric"], gate["samples"], gate["float"] > 90) == ("ndcg", 400, True)
     assert "drop" in gate["failedChecks"]
 
