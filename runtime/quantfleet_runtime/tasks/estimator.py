@@ -14,7 +14,6 @@ from quantfleet_runtime.tasks.settings import TaskSettings
 
 
 class ClassifierTask(TensorsTask):
-    agreement_name = "agreement"
     classes_need_labels = False
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
@@ -43,13 +42,15 @@ class ClassifierTask(TensorsTask):
 
     def agreement(self, reference: Answer, answer: Answer) -> float:
         is_finite = np.isfinite(reference.detail).all() and np.isfinite(answer.detail).all()
-        return float(is_finite and reference.detail.argmax() == answer.detail.argmax())
+        is_same = is_finite and reference.detail.argmax() == answer.detail.argmax()
+        return 1 - self.distance(reference, answer) if is_same else 0.0
 
     def distance(self, reference: Answer, answer: Answer) -> float:
         return bounded(variation(reference.detail, answer.detail))
 
     def tensors(self, answer: Answer) -> Tensors:
-        return {}
+        # Callers rank and threshold by the scores, which can be ruined while every label stays.
+        return {name: answer.detail[None] for name in self.settings.outputs[1:]}
 
     def findings(self, answer: Answer) -> Findings:
         return frozenset({(int(answer.detail.argmax()), None)})
