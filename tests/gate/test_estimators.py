@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import quantfleet
+from quantfleet_api.failures import Failure
 
 FLATTENED = {
     "approach": "Static",
@@ -79,3 +80,15 @@ def test_scores_that_all_become_a_half_fail_though_every_label_stays(build):
 def test_a_classifier_can_be_gated_on_output_similarity_as_any_graph_of_tensors(build):
     gate = build(FLATTENED, {"metric": "outputSimilarity"}).report["gate"]
     assert (gate["metric"], gate["quantized"] < 60) == ("outputSimilarity", True)
+
+
+@pytest.mark.parametrize("approach", ["Static", "Dynamic"])
+def test_rows_with_missing_values_are_scored_where_the_model_fills_them_in(build, approach):
+    result = build({"approach": approach, "searchSeconds": 0}, imputes=True, gaps=True)
+    assert (result.passed, result.report["gate"]["float"]) == (True, 100)
+    assert not any("unreadable" in warning for warning in result.report["warnings"])
+
+
+def test_missing_values_are_refused_where_it_does_not(build):
+    with pytest.raises(Failure, match=r'80 of 400 rows are unreadable .* column "b" is empty'):
+        build({"approach": "None"}, gaps=True)

@@ -29,10 +29,15 @@ _PROGRESS_SECONDS = 10
 
 
 def collect(
-    model: Path, task: Task, samples: Iterable[Sample], tensors: Collection[str] | None = None
+    model: Path,
+    task: Task,
+    samples: Iterable[Sample],
+    tensors: Collection[str] | None = None,
+    *,
+    takes_missing: bool = False,
 ) -> Statistics:
     """Of `tensors`, or of every float input and node output. Holds one row's activations at a time."""
-    observer = _Observer(model, tensors)
+    observer = _Observer(model, tensors, takes_missing=takes_missing)
     fixed_length = observer.has_fixed_length(task.mask_input)
     count, reported = 0, time.monotonic()
     for count, sample in enumerate(samples, 1):
@@ -53,7 +58,7 @@ def collect(
 
 
 class _Observer:
-    def __init__(self, path: Path, tensors: Collection[str] | None) -> None:
+    def __init__(self, path: Path, tensors: Collection[str] | None, *, takes_missing: bool) -> None:
         model = onnx.load(str(path), load_external_data=False)
         graph = model.graph
         weights = {weight.name for weight in graph.initializer}
@@ -80,7 +85,7 @@ class _Observer:
         self._session = _open(model, path.parent)
         self._fetched = [out.name for out in self._session.get_outputs() if out.type in _FLOATS]
         fed = [value.name for value in self._session.get_inputs() if value.type in _FLOATS]
-        self._results.update(fed)
+        self._results.update(() if takes_missing else fed)
         self._histograms = {name: Histogram() for name in (*fed, *self._fetched) if name in counted}
         self._channels: dict[str, NDArray[Any]] = {}
 

@@ -75,6 +75,8 @@ class DataNeeds:
     """For a model that can search: whether each query meets all passages, or a few of its own."""
     features: Sequence[TensorSpec] = ()
     """The same inputs as `tensors`, where the columns of a table can fill them."""
+    takes_missing: bool = False
+    """Whether a feature may be missing."""
     labels_are_names: bool = False
     """Whether a number in the data is a class's name, as for scikit-learn, rather than its index."""
 

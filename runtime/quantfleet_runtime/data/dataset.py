@@ -244,8 +244,10 @@ class _Sampler:
                 if doubt:
                     self.doubts.setdefault(doubt, {})[copies.key] = copies.origin
                 return hashlib.sha256(b"%d " % picture.width + picture.tobytes()).digest()
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).all():
-                raise Unreadable(f'"{name}" holds NaN or infinity')
+            if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+                odd = np.isinf(value) if self._reading.needs.takes_missing else ~np.isfinite(value)
+                if odd.any():
+                    raise Unreadable(f'"{name}" holds NaN or infinity')
         return None
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.data import cells
-from quantfleet_runtime.data.classes import ClassNames
+from quantfleet_runtime.data.classes import NOT_AVAILABLE, ClassNames
 from quantfleet_runtime.data.columns import is_bookkeeping, is_label_name
 from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, listed, simplified
@@ -148,7 +148,8 @@ def _in_order(
 
 def _holds_words(table: Table, column: str) -> bool:
     texts = [value for value in table.values(column) if isinstance(value, str)]
-    values = (cells.structured(text) for text in texts if text.strip().lower() not in _TRUTHS)
+    no_words = ("", *_TRUTHS, *NOT_AVAILABLE)
+    values = (cells.structured(text) for text in texts if text.strip().lower() not in no_words)
     return sum(isinstance(v, str) and cells.number(v) is None for v in values) * 2 > len(table.values(column))
 
 
@@ -181,6 +182,7 @@ class _Numbers:
 
     def __init__(self, reading: Reading, table: Table, columns: Sequence[str]) -> None:
         self._reading, self._table, self._columns = reading, table, columns
+        self.takes_missing = reading.needs.takes_missing
 
     @cached_property
     def _decimal_mark(self) -> str | None:
@@ -207,9 +209,14 @@ class _Numbers:
             with suppress(ValueError):
                 return int(cell)  # A float would round a long one.
         if (value := cells.number(float(cell) if isinstance(cell, Decimal) else cell)) is None:
-            is_empty = cell is None or cell is ABSENT or cell == "" or cell != cell
-            raise Unreadable("is empty" if is_empty else f'is "{str(cell)[:40]}", not a number')
+            if self.takes_missing and (_is_empty(cell) or str(cell).lower() in NOT_AVAILABLE):
+                return np.nan
+            raise Unreadable("is empty" if _is_empty(cell) else f'is "{str(cell)[:40]}", not a number')
         return value
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or cell is ABSENT or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
 def _tensor(spec: TensorSpec, columns: Sequence[str], row: Row, numbers: _Numbers) -> NDArray[Any]:
@@ -218,7 +225,7 @@ def _tensor(spec: TensorSpec, columns: Sequence[str], row: Row, numbers: _Number
         cell = row.get(column)
         try:
             if spec.dtype == "object":
-                values.append(cells.text(cell))
+                values.append("" if numbers.takes_missing and _is_empty(cell) else cells.text(cell))
             else:
                 cell = cells.structured(cell)
                 values += [numbers.read(column, one) for one in (cell if isinstance(cell, list) else [cell])]
@@ -231,8 +238,8 @@ def _tensor(spec: TensorSpec, columns: Sequence[str], row: Row, numbers: _Number
 def _typed(values: list[Any], spec: TensorSpec) -> NDArray[Any]:
     if spec.dtype == "object":
         return np.array(values, str)
-    with suppress(OverflowError), np.errstate(over="ignore"):
+    with suppress(OverflowError, ValueError), np.errstate(over="ignore"):
         tensor = np.array(values, spec.dtype)
-        if np.isfinite(tensor).all() if tensor.dtype.kind == "f" else tensor.tolist() == values:
+        if not np.isinf(tensor).any() if tensor.dtype.kind == "f" else tensor.tolist() == values:
             return tensor
     raise Unreadable(f'the input "{spec.name}" takes {spec.dtype} numbers, not {listed(values, 4)}')

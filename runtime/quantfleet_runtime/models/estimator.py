@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 _SIGNS = (b"ai.onnx.ml", b"skl2onnx")
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 _PASSING_ON = ("Identity", "Cast", "Reshape", "Concat", "Squeeze", "Flatten")
+_TAKING_NAN = ("Imputer", "IsNaN", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Estimator:
     kind: Literal["Classifier", "Regressor"]
     classes: list[str]
     """As its label output gives them, in the order of its scores."""
+    takes_missing: bool
 
 
 def take_estimator(path: Path, new_folder: Callable[[], Path]) -> tuple[Path, Estimator | None]:
@@ -41,11 +43,12 @@ def take_estimator(path: Path, new_folder: Callable[[], Path]) -> tuple[Path, Es
         path = new_folder() / path.name
         path.write_bytes(ir.to_proto(model).SerializeToString())
     is_float = [bool(output.dtype and output.dtype.is_floating_point()) for output in graph.outputs]
+    takes_missing = any(node.op_type in _TAKING_NAN for node in graph)
     if len(classes) > 1 and is_float in ([False], [False, True]):
-        return path, Estimator("Classifier", classes)
+        return path, Estimator("Classifier", classes, takes_missing)
     # The name that the converters give a regressor's prediction.
     if [(o.name, list(o.shape or ())[1:]) for o in outputs] == [("variable", [1])] and is_float == [True]:
-        return path, Estimator("Regressor", [])
+        return path, Estimator("Regressor", [], takes_missing)
     return path, None
 
 

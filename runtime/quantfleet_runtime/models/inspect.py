@@ -125,9 +125,8 @@ def _describe_graph(
     if task == "Tensors":
         tensors = [spec.model_copy(update={"shape": [-1, *spec.shape[1:]]}) for spec in header.inputs]
         if (estimator := files.estimator) and not source.output:
-            return settings.model_copy(
-                update={"tensors": tensors, "estimator": estimator.kind, "labels": estimator.classes}
-            )
+            own = {"estimator": estimator.kind, "takes_missing": estimator.takes_missing}
+            return settings.model_copy(update={"tensors": tensors, "labels": estimator.classes, **own})
         return settings.model_copy(update={"tensors": tensors, "labels": _possible_classes(outputs, source)})
     if task == "Reranking" and header.producers[outputs[0].name] in ("Softmax", "Sigmoid"):
         return settings.model_copy(update={"activation": "None"})

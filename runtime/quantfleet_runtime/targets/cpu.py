@@ -54,8 +54,9 @@ class Cpu(GraphTarget):
     def calibrate(self, context: Context, prepared: Prepared, output: Path) -> None:
         statistics = Statistics({})
         if tensors := space.calibrated_tensors(context.spec, FloatGraph(prepared.model)):
+            task = load_task(prepared.task_folder)
             statistics = collect(
-                prepared.model, load_task(prepared.task_folder), prepared.calibration(), tensors
+                prepared.model, task, prepared.calibration(), tensors, takes_missing=task.needs.takes_missing
             )
         output.mkdir(parents=True, exist_ok=True)
         statistics.save(output / _STATISTICS)

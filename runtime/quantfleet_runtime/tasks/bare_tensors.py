@@ -35,10 +35,12 @@ class TensorsTask(Task):
             classes=tuple(settings.labels),
             tensors={spec.name: len(spec.shape) for spec in settings.tensors},
             features=settings.tensors if all(len(spec.shape) < 3 for spec in settings.tensors) else (),
+            takes_missing=settings.takes_missing,
         )
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
-        return Encoded({spec.name: _fitted(inputs.get(spec.name), spec) for spec in self.settings.tensors})
+        specs, gaps = self.settings.tensors, self.settings.takes_missing
+        return Encoded({s.name: _fitted(inputs.get(s.name), s, takes_missing=gaps) for s in specs})
 
     def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
         # Copied, or each answer would keep its whole batch alive.
@@ -77,7 +79,7 @@ def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:
         return bounded(np.linalg.norm(first - second) / np.linalg.norm(first))
 
 
-def _fitted(value: Value | None, spec: TensorSpec) -> NDArray[Any]:
+def _fitted(value: Value | None, spec: TensorSpec, *, takes_missing: bool) -> NDArray[Any]:
     if not isinstance(value, np.ndarray):
         raise Failure(Cause.INVALID_DATA, f'the tensor "{spec.name}" is missing')
     if value.ndim != len(spec.shape) or any(
@@ -94,7 +96,8 @@ def _fitted(value: Value | None, spec: TensorSpec) -> NDArray[Any]:
         raise Failure(Cause.INVALID_DATA, f'the tensor "{spec.name}" must hold numbers, not {value.dtype}')
     with np.errstate(all="ignore"):
         converted = value.astype(wanted, copy=False)
-    if not (np.isfinite(converted).all() if wanted.kind == "f" else np.array_equal(converted, value)):
+    present = converted[~np.isnan(converted)] if takes_missing else converted
+    if not (np.isfinite(present).all() if wanted.kind == "f" else np.array_equal(converted, value)):
         raise Failure(
             Cause.INVALID_DATA,
             f'the tensor "{spec.name}" holds values that are not finite {spec.dtype} numbers',

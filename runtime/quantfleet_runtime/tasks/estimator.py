@@ -50,7 +50,7 @@ class ClassifierTask(TensorsTask):
 
     def tensors(self, answer: Answer) -> Tensors:
         # Callers rank and threshold by the scores, which can be ruined while every label stays.
-        return {name: answer.detail[None] for name in self.settings.outputs[1:]}
+        return dict.fromkeys(self.settings.outputs[1:], answer.detail[None])
 
     def findings(self, answer: Answer) -> Findings:
         return frozenset({(int(answer.detail.argmax()), None)})

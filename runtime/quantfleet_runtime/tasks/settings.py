@@ -93,6 +93,8 @@ class TaskSettings(Record):
     The artifact's graph always has it first."""
     estimator: Literal["Classifier", "Regressor"] | None = None
     """For scikit-learn's graphs and the like. A classifier's outputs are its label, then its scores."""
+    takes_missing: bool = False
+    """Whether an estimator has its own way with a missing value, which it is given as NaN."""
     allow_no_answer: bool = False
     fixed_batch_size: int | None = None
     text: TextSettings | None = None
