@@ -102,3 +102,8 @@ def test_a_regression_takes_a_number_for_each_output(read, content):
 def test_too_few_numbers_and_words_are_refused(read):
     assert 'for fear is "much", not a number' in read.refusal("text,joy,fear\na b,1,much\n", task="moods")
     assert "holds 1 numbers, and the model gives 2" in read.refusal(column("3"), task="moods")
+
+
+def test_pythons_sets_are_lists_of_labels(read):
+    content = "text,labels\na,\"{'news', 'sport'}\"\nb,set()\nc,{'news'}\n"
+    assert read.labels(content, task="topics") == [[0, 1], [], [0]]

@@ -146,3 +146,21 @@ def test_a_reranker_gets_the_passages_that_share_a_querys_words_unless_the_data_
     assert list(found["night owls"].items())[:2] == [("birds", 1), ("owls hunt", 0)]
     assert (len(found["night owls"]), found["told"]) == (16, {"yes": 1, "no": 0})
     assert judged(read.dataset(lines(*rows[::-1]), "a.jsonl", task="rerank", queries=True)) == found
+
+
+@pytest.mark.parametrize(
+    ("column", "right", "wrong"),
+    [("is_relevant", "True", "False"), ("relevant", "yes", "no"), ("rating", 1, 0)],
+)
+def test_a_passage_that_is_marked_wrong_is_not_taken_for_an_answer(read, column, right, wrong):
+    content = f"query,passage,{column}\nwho,an owl,{right}\nwho,a cat,{wrong}\n"
+    assert judged(read.dataset(content, task="search", queries=True)) == {"who": {"an owl": 1, "a cat": 0}}
+
+
+def test_grades_and_negatives_that_are_not_read_are_named(read):
+    content = "query,passage,clicked\nwho,an owl,1\nwho,a cat,0\n"
+    assert "(clicked) says which do" in read.dataset(content, task="search", queries=True).warnings[0]
+    advised = read.dataset(content, task="search", queries=True, columns={"label": "clicked"})
+    assert (judged(advised), advised.warnings) == ({"who": {"an owl": 1, "a cat": 0}}, [])
+    mined = read.dataset("query,positive,negative_1,negative_2\nwho,a,b,c\n", task="search", queries=True)
+    assert "negative_1, negative_2 of data.csv are not read" in mined.warnings[0]

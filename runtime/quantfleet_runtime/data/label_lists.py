@@ -136,6 +136,8 @@ class ClassSets(ClassLabels):
         """None for a single label."""
         if isinstance(cell, list):
             return cell
+        if isinstance(cell, set) or cell == "set()":  # As pandas saves a column of sets.
+            return sorted(cell, key=str) if isinstance(cell, set) else []
         if not isinstance(cell, str) or self._known.find(cell.strip()):
             return None
         pieces = _pieces(cell)

@@ -1,22 +1,28 @@
 """Rows of a query and its passage. Rows of one query are joined, and may grade their passages."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from quantfleet_runtime.core.samples import PASSAGES, DataNeeds
+from quantfleet_runtime.data import cells
+from quantfleet_runtime.data.columns import is_bookkeeping
 from quantfleet_runtime.data.image_folders import ImageFinder
 from quantfleet_runtime.data.queries import Queries, Query
 from quantfleet_runtime.data.repeats import identity
 from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.scan import Part, Scan, Skipped
-from quantfleet_runtime.data.table import Reading, Table, listed, numbered, simplified
+from quantfleet_runtime.data.table import Reading, Rows, Table, Unreadable, listed, numbered, simplified
 
 NEEDS = DataNeeds(("text", "textPair"), label="number")
 
 _QUERY = ("query", "question", "anchor")
 _PASSAGE = ("passage", "positive", "positives", "pos", "context", "document", "doc", "paragraph", "answer")
 _NEGATIVE = ("negative", "negatives", "neg", "hardnegative", "hardnegatives")
-_GRADE = ("relevance", "label", "score", "grade", "relevant", "isselected")
+_GRADE = ("relevance", "label", "score", "grade", "relevant", "isrelevant", "isselected", "rating", "rel")
+_NUMBERED_NEGATIVE = re.compile(rf"({'|'.join(_NEGATIVE)})\d+")
+_TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 def names_query_and_passage(columns: Sequence[str]) -> bool:
@@ -105,4 +111,31 @@ def _part(reading: Reading, table: Table, by_column: bool) -> Part:
     inputs = {"text": query, PASSAGES: passage}
     if negatives := take("", None, _NEGATIVE):
         inputs["negatives"] = negatives
-    return Part(table, by_column, inputs, take("label", written.label, () if negatives else _GRADE))
+    grade = take("label", written.label, () if negatives else _GRADE)
+    if unread := [column for column in free if _NUMBERED_NEGATIVE.fullmatch(simplified(column))]:
+        reading.warn(f'{listed(unread, 3)} of {table.name} are not read; list them in one column, "negative"')
+    if not (grade or negatives) and (doubtful := [c for c in free if _could_be_grades(table, c)]):
+        reading.warn(
+            f"every passage of {table.name} is taken to answer its query; if one of its other columns "
+            f"({listed(doubtful)}) says which do, set columns.label"
+        )
+    return Part(_with_truths_as_grades(table, grade) if grade else table, by_column, inputs, grade)
+
+
+def _as_grade(cell: Any) -> Any:
+    return _TRUTHS.get(str(cell).strip().lower(), cell)
+
+
+def _could_be_grades(table: Table, column: str) -> bool:
+    grades = {cells.number(_as_grade(cell)) for cell in table.values(column)}
+    return not is_bookkeeping(column) and 0 in grades and 1 < len(grades) <= 11 and None not in grades
+
+
+def _with_truths_as_grades(table: Table, column: str) -> Table:
+    def rows(columns: Collection[str]) -> Rows:
+        for place, row in table.rows(columns):
+            if not isinstance(row, Unreadable) and column in row:
+                row = {**row, column: _as_grade(row[column])}
+            yield place, row
+
+    return replace(table, rows=rows)
