@@ -11,7 +11,8 @@ from quantfleet_api.failures import Failure
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_runtime.core.access import Access
-from quantfleet_runtime.models.inspect import inspect_model
+from quantfleet_runtime.models.files import fetch_model
+from quantfleet_runtime.models.inspect import describe
 from tests.support.models import write_image_data, write_text_data
 from tests.support.preparing import ask, run_prepare, write_graph
 from tests.support.training import VOCABULARY, tiny_tokenizer
@@ -51,7 +52,7 @@ def task_of(folder, files, fields):
     for name, content in files.items():
         (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
     source = ModelSource.model_validate({"uri": str(folder), **fields}, context=LOCAL)
-    return inspect_model(source, Access(folder / ".scratch", folder))[1].task
+    return describe(fetch_model(source, Access(folder / ".scratch", folder))[0], source).task
 
 
 @pytest.mark.parametrize(

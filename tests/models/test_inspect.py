@@ -8,7 +8,8 @@ import pytest
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_runtime.core.access import Access
-from quantfleet_runtime.models.inspect import inspect_model
+from quantfleet_runtime.models.files import fetch_model
+from quantfleet_runtime.models.inspect import describe
 from tests.support.models import write_image_data
 from tests.support.preparing import run_prepare
 
@@ -30,9 +31,8 @@ def folder_with(tmp_path, config):
 
 def inspected(tmp_path, config, **fields):
     document = {"uri": str(folder_with(tmp_path, config)), **fields}
-    return inspect_model(
-        ModelSource.model_validate(document, context={"local": True}), Access(tmp_path / "s", tmp_path)
-    )[1]
+    source = ModelSource.model_validate(document, context={"local": True})
+    return describe(fetch_model(source, Access(tmp_path / "s", tmp_path))[0], source)
 
 
 def bert(head, **more):

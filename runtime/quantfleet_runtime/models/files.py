@@ -65,14 +65,13 @@ class ModelFiles:
         return self.read(next(filter(self.find, SENTENCE_CONFIGS), SENTENCE_CONFIGS[0]))
 
 
-def fetch_model(source: ModelSource, access: Access, *, weights: bool = True) -> tuple[ModelFiles, SourcePin]:
-    """Without `weights`, fetches enough to name the model's task."""
+def fetch_model(source: ModelSource, access: Access) -> tuple[ModelFiles, SourcePin]:
     listing = Listing(source, "model", access)
     if listing.file:
         _require_graph(listing.file, source)
     if graph := listing.file or _graph(listing.names, source):
-        return _fetch_graph(listing, graph, source, weights=weights)
-    return _fetch_pytorch(listing, source, weights=weights)
+        return _fetch_graph(listing, graph, source)
+    return _fetch_pytorch(listing, source)
 
 
 def _require_graph(name: str, source: ModelSource) -> None:
@@ -84,17 +83,15 @@ def _require_graph(name: str, source: ModelSource) -> None:
         )
 
 
-def _fetch_graph(
-    listing: Listing, graph: str, source: ModelSource, *, weights: bool
-) -> tuple[ModelFiles, SourcePin]:
+def _fetch_graph(listing: Listing, graph: str, source: ModelSource) -> tuple[ModelFiles, SourcePin]:
     paths = listing.get([graph])
     usable, estimator = take_estimator(paths[graph], listing.request.new_folder)
     header = read_header(usable)
     external = {str(PurePosixPath(graph).parent / name): name for name in header.external_files}
-    paths |= listing.get(external if weights or listing.file else ())
+    paths |= listing.get(external)
     for place, name in external.items():
         check_external_file(paths[graph], name, fetched=place in paths or place in listing.names)
-    paths |= _fetch_files(listing, source, weights=weights) | {graph: usable}
+    paths |= _fetch_files(listing, source) | {graph: usable}
     names, warnings = [*listing.names, *paths], []
     if above := _model_above(listing):
         outer = _fetch_files(above, source, weights=False)
@@ -114,9 +111,9 @@ def _fetch_graph(
     )
 
 
-def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> tuple[ModelFiles, SourcePin]:
+def _fetch_pytorch(listing: Listing, source: ModelSource) -> tuple[ModelFiles, SourcePin]:
     names, adapter, base = listing.names, None, None
-    paths = _fetch_files(listing, source, weights=weights)
+    paths = _fetch_files(listing, source)
     warnings = [*left_out.unused_adapters("model", names), *left_out.unused_weights(names)]
     if lora.has_adapter(names):
         adapter = lora.fetch_adapter(listing, allow_pickle=source.allow_pickle)
@@ -126,7 +123,7 @@ def _fetch_pytorch(listing: Listing, source: ModelSource, *, weights: bool) -> t
             base = lora.open_base(listing, adapter)
             if not _has_any_weights(base.names):
                 raise adapter.refusal(f"needs the PyTorch weights of {base.request.uri}, which has none")
-            found = _fetch_files(base, source.model_copy(update={"file": None}), weights=weights, graph=False)
+            found = _fetch_files(base, source.model_copy(update={"file": None}), graph=False)
             paths |= {name: found[name] for name in lora.inherited(found, paths)}
             warnings += left_out.unused_weights(base.names)
         paths["config.json"] = _tuned_config(paths["config.json"], adapter, listing)
@@ -162,7 +159,7 @@ def _tuned_config(given: Path, adapter: lora.Adapter, listing: Listing) -> Path:
 
 
 def _fetch_files(
-    listing: Listing, source: ModelSource, *, weights: bool, graph: bool = True
+    listing: Listing, source: ModelSource, *, weights: bool = True, graph: bool = True
 ) -> dict[str, Path]:
     """With the modules of sentence-transformers, which only modules.json can name."""
     if listing.file:

@@ -4,9 +4,8 @@ from typing import Any, get_args
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, TaskName
-from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.tensors import TensorSpec
-from quantfleet_runtime.models.files import ModelFiles, fetch_model
+from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, task_of_graph
 from quantfleet_runtime.models.timm_config import is_timm, timm_labels
@@ -24,12 +23,6 @@ _HEADS: dict[str, TaskName] = {
     "ForImageClassification": "ImageClassification",
 }
 _TASK_FIELDS = {field for name in get_args(TaskName) for field in task_class(name).model_fields}
-
-
-def inspect_model(source: ModelSource, access: Access) -> tuple[ModelFiles, TaskSettings]:
-    """A model's files but for PyTorch weights, and its task. `create_task` tells what data it needs."""
-    files, _ = fetch_model(source, access, weights=False)
-    return files, describe(files, source)
 
 
 def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
