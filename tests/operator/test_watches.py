@@ -135,6 +135,18 @@ def test_a_watch_that_ends_in_good_order_goes_on_from_its_bookmark(team, seen):
     assert seen.proxy.answer(changes(("BOOKMARK", {"metadata": {"resourceVersion": str(later)}}))) == later
 
 
+def test_the_echo_of_a_write_is_not_handed_to_kopf_but_what_follows_it_is(team, seen, monkeypatch):
+    assert holds(seen, seen.a, seen.b)
+    handed, receive = [], seen.watches.receive
+    monkeypatch.setattr(seen.watches, "receive", lambda *event: (handed.append(event[1]), receive(*event)))
+    seen.cache.put(SERVICE, team.edit("a"))
+    team.delete("a")
+    edited = team.edit("b")
+    seen.proxy.answer()
+    assert holds(seen, edited)
+    assert sorted(handed) == ["DELETED", "MODIFIED"]
+
+
 @pytest.mark.parametrize(
     "end",
     [*(changes(("ERROR", {"code": code})) for code in (410, 500)), 401, 503, "<html>\n", '{"type": "ADD'],

@@ -43,9 +43,24 @@ _SHORTEST_WATCH_SECONDS = 0.5
 _EXPIRED = b'{"type": "ERROR", "object": {"code": 410}}\n'
 
 
+class _Metadata(msgspec.Struct, frozen=True, rename="camel"):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = "0"
+
+
+class _Subject(msgspec.Struct):
+    """What changed, or the status of an error."""
+
+    metadata: _Metadata = _Metadata()
+    code: int = 0
+    message: str = "the watch failed"
+
+
 class _Change(msgspec.Struct):
     type: str
-    object: msgspec.Raw
+    object: _Subject
 
 
 @dataclass
@@ -173,10 +188,10 @@ class Watch:
             async for line in content:
                 change = msgspec.json.decode(line, type=_Change)
                 if change.type == "ERROR":
-                    status = msgspec.json.decode(change.object, type=KubeObject)
-                    raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
+                    raise ApiError(change.object.code, change.object.message)
                 self._heard = time.monotonic()
-                yield line
+                if change.type == "DELETED" or not self._is_known(change.object.metadata):
+                    yield line
         except _FAILURES as error:
             if self._lose(error).status != HTTPStatus.TOO_MANY_REQUESTS:
                 yield _EXPIRED
@@ -184,6 +199,11 @@ class Watch:
         else:
             self._heard = time.monotonic()
         self._resumable = True
+
+    def _is_known(self, seen: _Metadata) -> bool:
+        """True for the echo of our own write, whose answer the cache has. kopf need not spend CPU on it."""
+        entry = self._cache.find(self._kind, seen.namespace, seen.name)
+        return entry is not None and entry.uid == seen.uid and entry.version >= int(seen.resource_version)
 
     def _lose(self, cause: Exception) -> ApiError:
         error = cause if isinstance(cause, ApiError) else ApiError.unanswered(cause)
