@@ -16,7 +16,7 @@ WARBOY_PYTHON := $(CURDIR)/.venv-warboy/bin/python
 IN_VENV = test ! -x "$(WARBOY_PYTHON)" || export QUANTFLEET_WARBOY_PYTHON="$(WARBOY_PYTHON)"; \
 	PATH="$(BIN):$$PATH" UV="$$($(PYTHON) -m hack.environments uv)" UV_SYSTEM_CERTS=1 PYTHONDONTWRITEBYTECODE=
 
-.PHONY: help install install-warboy install-rngd demo up down test test-faults test-rngd lint format generate lock images push bench
+.PHONY: help install install-warboy install-rngd demo up down test test-fast test-faults test-rngd lint format generate lock images push bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-15s %s\n", $$1, $$2}' Makefile
@@ -53,7 +53,10 @@ down: ## Remove that cluster
 test: lint install-warboy .venv-interop/installed ## Lint, check types and run the tests
 	@$(IN_VENV) pytest -m "not faults and not rngd" $(PYTEST_ARGS)
 
-test-faults: install install-warboy ## Run the slow fault tests
+test-fast: install ## Run the tests that need no cluster and no download
+	@$(IN_VENV) HF_HUB_OFFLINE=1 QUANTFLEET_TEST_OFFLINE=1 pytest -m "not (slow or cluster or faults or rngd)" $(PYTEST_ARGS)
+
+test-faults: install install-warboy ## Run the tests that are too slow for CI
 	@$(IN_VENV) pytest -m faults $(PYTEST_ARGS)
 
 test-rngd: install install-rngd .venv-rngd-reference/installed ## Run the tests that need Furiosa's tools for RNGD

@@ -71,7 +71,7 @@ def program(name: str) -> Path:
 
 def programs(*names: str) -> dict[str, Path]:
     """Finds each program, and installs those that are missing together."""
-    missing = [name for name in names if not _find(name)]
+    missing = [name for name in names if not find(name)]
     if unknown := [name for name in missing if name not in _CONDA and name not in _DEBIAN]:
         raise Problem(f"{', '.join(unknown)} is not on PATH, and hack/programs.py has no package for it")
     if packages := {_DEBIAN[name] for name in missing if name in _DEBIAN}:
@@ -79,7 +79,7 @@ def programs(*names: str) -> dict[str, Path]:
     if packages := {_CONDA[name].package for name in missing if name in _CONDA}:
         with locked("programs"):
             conda_install(_PREFIX, sorted(packages))
-    found = {name: path for name in names if (path := _find(name))}
+    found = {name: path for name in names if (path := find(name))}
     if absent := set(names) - set(found):
         raise Problem(f"{', '.join(sorted(absent))} is still missing after its package was installed")
     return found
@@ -107,7 +107,7 @@ def _apt_install(packages: list[str]) -> None:
         )
 
 
-def _find(name: str) -> Path | None:
+def find(name: str) -> Path | None:
     if name.startswith("/"):
         return Path(name) if Path(name).exists() else None
     for folder in [*os.get_exec_path(), "/usr/sbin", "/sbin", str(_PREFIX / "bin")]:

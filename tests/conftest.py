@@ -14,6 +14,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "installed_cluster" in item.fixturenames:
             item.add_marker("cluster")
+        if "control_plane" in item.fixturenames:
+            item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("cluster") is not None)
 
 
