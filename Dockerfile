@@ -77,9 +77,10 @@ ARG UV_OPTIONS=--no-cache
 ENV PATH=/opt/venv/bin:/app/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 HOME=/tmp
 COPY locks/uv.txt locks/warboy.txt hack/image/install-lock /opt/locks/
 RUN sh /opt/locks/install-lock warboy ${UV_OPTIONS}
-# The compiler and the device library need Furiosa's apt key. Without them the image can only simulate.
-# They are named in an argument because a secret alone would not invalidate the build cache.
+# The compiler and the device's libraries, which `make images` names. Without them the image can only simulate.
 ARG FURIOSA_PACKAGES=
+ARG FURIOSA_APT_SOURCE=
+ARG FURIOSA_APT_SIGNER=
 COPY hack/image/install-furiosa-packages /opt/locks/
 RUN --mount=type=secret,id=furiosa.conf,target=/run/secrets/furiosa.conf \
     sh /opt/locks/install-furiosa-packages ${FURIOSA_PACKAGES}

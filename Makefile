@@ -9,8 +9,10 @@ IMAGES ?= operator store serve build warboy rngd
 BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || { command -v podman || echo buildah; })
 BUILD_ARGS ?=
 FURIOSA_APT_KEY ?=
-FURIOSA_PACKAGES ?= furiosa-compiler furiosa-libhal-warboy libonnxruntime
-FURIOSA_ARGS = --secret "id=furiosa.conf,src=$(FURIOSA_APT_KEY)" --build-arg "FURIOSA_PACKAGES=$(FURIOSA_PACKAGES)"
+FURIOSA_PACKAGES ?= furiosa-compiler furiosa-libnux furiosa-libhal-warboy libonnxruntime
+FURIOSA_ARGS = --build-arg "FURIOSA_PACKAGES=$(FURIOSA_PACKAGES)" \
+	$(if $(FURIOSA_APT_KEY),--secret "id=furiosa.conf$(COMMA)src=$(FURIOSA_APT_KEY)")
+COMMA := ,
 
 WARBOY_PYTHON := $(CURDIR)/.venv-warboy/bin/python
 IN_VENV = test ! -x "$(WARBOY_PYTHON)" || export QUANTFLEET_WARBOY_PYTHON="$(WARBOY_PYTHON)"; \
@@ -80,11 +82,11 @@ generate: install ## Write the files that are generated from the API's models
 lock: ## Bring locks/ in line with pyproject.toml; LOCK_ARGS=--upgrade takes newer versions
 	@$(PYTHON) -m hack.environments lock $(LOCK_ARGS)
 
-images: $(IMAGES:%=image-%) ## Build REGISTRY/quantfleet-*:TAG; FURIOSA_APT_KEY=FILE adds Warboy's compiler
+images: $(IMAGES:%=image-%) ## Build REGISTRY/quantfleet-*:TAG; FURIOSA_PACKAGES= leaves out Warboy's compiler
 
 image-%:
-	BUILDAH_LAYERS=true $(BUILDER) build --target $* --tag $(REGISTRY)/quantfleet-$*:$(TAG) $(BUILD_ARGS) \
-		$(if $(FURIOSA_APT_KEY),$(FURIOSA_ARGS)) .
+	BUILDAH_LAYERS=true $(BUILDER) build --target $* --tag $(REGISTRY)/quantfleet-$*:$(TAG) \
+		$(if $(filter warboy,$*),$(FURIOSA_ARGS)) $(BUILD_ARGS) .
 
 push: images ## Build the images and push them to REGISTRY
 	for image in $(IMAGES); do $(BUILDER) push $(REGISTRY)/quantfleet-$$image:$(TAG) || exit; done

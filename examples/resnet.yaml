@@ -1,8 +1,6 @@
 # ResNet-50 on Warboy. Point the two data sources at your own photos, and create their Secret:
 #
 #   kubectl create secret generic s3 --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
-#
-# Compiling needs a Warboy image built with Furiosa's apt key: make images FURIOSA_APT_KEY=FILE
 apiVersion: quantfleet.dev/v1alpha1
 kind: QuantizedModel
 metadata:

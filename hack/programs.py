@@ -51,6 +51,7 @@ _DEBIAN = {
     "conntrack": "conntrack",
     "containerd": "containerd",
     "docker-registry": "docker-registry",
+    "gpg": "gnupg",
     "h2load": "nghttp2-client",
     "ip": "iproute2",
     "iptables": "iptables",

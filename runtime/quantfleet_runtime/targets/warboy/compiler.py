@@ -1,4 +1,4 @@
-"""furiosa-compiler, which comes from Furiosa's private package repository."""
+"""furiosa-compiler, which comes from Furiosa's apt repository."""
 
 import logging
 import shutil
@@ -18,8 +18,8 @@ def find_compiler() -> str:
         return program
     raise Failure(
         Cause.TOOL_MISSING,
-        "furiosa-compiler is not installed. It is the apt package furiosa-compiler, for which FuriosaAI "
-        "issues an API key; build the warboy image with that key (see docs/warboy.md). To try the build "
+        "furiosa-compiler is not installed. It is the apt package furiosa-compiler in FuriosaAI's "
+        "repository, which `make images` puts into the warboy image (see docs/warboy.md). To try the build "
         "without an NPU, simulate one: --simulate-npus, or the chart's simulateNPUs=true",
     )
 
