@@ -9,6 +9,11 @@ LEGACY_RESOURCE = "beta.furiosa.ai/npu"
 """Names a Warboy or an RNGD: only the node's family label tells which."""
 
 FAMILY_LABELS = ("furiosa.ai/npu.family", "beta.furiosa.ai/npu.family")
+RNGD_FAMILY = ("rngd", "Rngd", "RNGD", "renegade")
+"""How those labels name an RNGD. The last is the legacy feature discovery's."""
+
+WARBOY_ELEMENTS = 2
+"""The processing elements of one card."""
 
 WARBOY_RESOURCES = {
     "furiosa.ai/warboy-1core.8gb": 1,

@@ -54,7 +54,7 @@ class ServerConfig(Record):
     digest: str
     simulate: bool = False
     devices: int = 1
-    """How many NPUs the pod was given."""
+    """How many NPUs the pod was given. For Warboy, how many copies of the model they hold."""
     cache_dir: str | None = None
     """A folder that outlives the pod, to keep the artifact's blobs in."""
     trusted_keys: list[str] | None = None

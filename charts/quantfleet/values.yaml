@@ -59,6 +59,8 @@ serving:
     preemptionPolicy: Never
   # A folder on each node where servers keep artifacts. It is a hostPath, which `restricted` refuses.
   nodeCachePath: ""
+  # The ID of the nodes' group `furiosa`, which may open the NPUs: `getent group furiosa` there.
+  deviceGroupId: null
 
 rngd:
   # furiosa-llm runs only with the seccomp profile Unconfined. Until this is true, no model serves on an RNGD.

@@ -36,6 +36,8 @@ class Settings(Record):
     simulate_npus: bool = False
     serving_priority_class: str | None = None
     """Keeps other pods from taking an NPU that a rollout has just freed."""
+    device_group_id: int | None = None
+    """The group that may open the nodes' device files, where a resource names none."""
     node_cache_path: str | None = None
     """A folder on each node where serving pods keep artifacts."""
     job_env: list[dict[str, Any]] = Field(default_factory=list)

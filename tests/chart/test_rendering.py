@@ -64,6 +64,11 @@ def test_no_probe_that_restarts_the_operator_depends_on_the_api_server():
     assert paths == ["/healthz", "/healthz", "/readyz"]
 
 
+@pytest.mark.parametrize("group", [None, 0, 995, 1_000_680_000])
+def test_the_devices_group_reaches_the_operator(tmp_path, group):
+    assert settings_in(rendered({"serving": {"deviceGroupId": group}}), tmp_path).device_group_id == group
+
+
 def test_a_private_registry_supplies_every_image(tmp_path):
     objects = rendered(
         {"image": {"registry": "corp.test/ml/", "tag": "1"}, "imagePullSecrets": [{"name": "pull"}]}

@@ -22,6 +22,7 @@ def node(resource, count="1", family=None):
         ([node(RNGD_RESOURCE), node("furiosa.ai/warboy")], ["Warboy", "RNGD"]),
         ([node(LEGACY_RESOURCE), node(RNGD_RESOURCE, "0")], ["Warboy"]),
         ([node(LEGACY_RESOURCE, family="Rngd")], ["RNGD"]),
+        ([node(LEGACY_RESOURCE, family="renegade")], ["RNGD"]),
     ],
 )
 def test_each_npu_that_a_node_advertises_is_checked(nodes, targets):

@@ -1,5 +1,6 @@
 """Runs the server on the real furiosa-serving. Only `furiosa.native_runtime`, which needs the driver, is
-replaced: by a module that follows its type stubs and runs the "compiled" file on ONNX Runtime."""
+replaced: by a module that follows its type stubs and runs the "compiled" file on ONNX Runtime,
+as if for batches of two."""
 
 import asyncio
 import json
@@ -7,6 +8,7 @@ import sys
 import types
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 
 from tests.serving import launch
@@ -23,10 +25,21 @@ def note(**event):
         print(json.dumps(event), file=log)
 
 
+def described(tensors):
+    types_of = {"tensor(float)": np.dtype("float32"), "tensor(uint8)": np.dtype("uint8")}
+    return lambda: [
+        types.SimpleNamespace(shape=(2, *t.shape[1:]), dtype=types.SimpleNamespace(numpy=types_of[t.type]))
+        for t in tensors
+    ]
+
+
 class Runner:
     def __init__(self, compiled):
         self._session = onnxruntime.InferenceSession(compiled, providers=["CPUExecutionProvider"])
         self._in_flight = 0
+        self.model = types.SimpleNamespace(
+            inputs=described(self._session.get_inputs()), outputs=described(self._session.get_outputs())
+        )
 
     async def run(self, inputs):
         self._in_flight += 1

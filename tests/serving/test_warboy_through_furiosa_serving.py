@@ -86,3 +86,16 @@ def test_real_furiosa_serving_with_only_its_native_module_replaced_names_a_busy_
         running(compiled, tmp_path, **warboy, env={"NPU_DEVNAME": "npu3pe0-1"}),
     ):
         pass
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"deviceGrids": {}}, r"inputs are \[\('uint8', .* has \[\('float32', "),
+        ({"outputs": [{"name": "logits", "dtype": "float32", "shape": [2, 4]}]}, r"outputs are .*\[2, 3\]"),
+    ],
+)
+def test_a_compiled_model_that_is_not_the_gated_one_is_refused(compiled, warboy, tmp_path, change, says):
+    (compiled / CONFIG).write_text(json.dumps(json.loads((compiled / CONFIG).read_text()) | change))
+    with pytest.raises(AssertionError, match=says), running(compiled, tmp_path, **warboy):
+        pass

@@ -28,6 +28,8 @@ class Devices(Section):
         default=None, max_length=317, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9][-A-Za-z0-9_.]*$"
     )
     """The extended resource to request. By default the one that the matching nodes advertise."""
+    group_id: int | None = Field(default=None, ge=0, le=2_147_483_647)
+    """The group that may open the device's files: `furiosa`, on the nodes. By default the chart's."""
 
 
 class Service(Section):

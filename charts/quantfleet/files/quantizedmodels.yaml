@@ -1945,6 +1945,12 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9][-A-Za-z0-9_.]*$
                         description: The extended resource to request. By default the one that the matching nodes
                           advertise.
+                      groupId:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 0
+                        description: 'The group that may open the device''s files: `furiosa`, on the nodes. By default
+                          the chart''s.'
                     description: The NPUs of each pod.
                   topologySpreadConstraints:
                     type: array

@@ -86,6 +86,9 @@ servingPriorityClass: {{ . | quote }}
 {{- with .Values.serving.nodeCachePath }}
 nodeCachePath: {{ . | quote }}
 {{- end }}
+{{- if not (kindIs "invalid" .Values.serving.deviceGroupId) }}
+deviceGroupId: {{ .Values.serving.deviceGroupId | int64 }}
+{{- end }}
 jobEnv: {{ .Values.jobs.env | default list | toJson }}
 jobResources: {{ .Values.jobs.resources | default dict | toJson }}
 rngdJobResources: {{ .Values.rngd.jobResources | default dict | toJson }}

@@ -131,6 +131,7 @@ def test_a_scratch_volume_takes_the_weights_off_the_nodes_disk():
     [
         ({"resource": LEGACY_RESOURCE, "labels": {"furiosa.ai/npu.family": "rngd"}}, True),
         ({"resource": LEGACY_RESOURCE, "labels": {"beta.furiosa.ai/npu.family": "Rngd"}}, True),
+        ({"resource": LEGACY_RESOURCE, "labels": {"beta.furiosa.ai/npu.family": "renegade"}}, True),
         ({"resource": LEGACY_RESOURCE, "labels": {"beta.furiosa.ai/npu.family": "Warboy"}}, False),
         ({"resource": LEGACY_RESOURCE}, False),
         ({"resource": "furiosa.ai/rngd-4core.24gb"}, False),

@@ -99,6 +99,42 @@ def test_the_node_cache_is_per_namespace_and_a_model_can_do_without():
     assert pod_of({"node_cache_path": "/var/cache/models"}, nodeCache=False) == pod_of()
 
 
+def test_npu_pods_join_the_devices_group_and_a_resource_may_name_another():
+    def groups(*arguments, **options):
+        return pod_of(*arguments, **options)["securityContext"].get("supplementalGroups")
+
+    assert groups() is None
+    assert groups({"device_group_id": 995}) == [995]
+    assert groups({"device_group_id": 995}, target="CPU") is None
+    world = World()
+    world.serving["devices"] = {"groupId": 0}
+    world.settings = SETTINGS.model_copy(update={"device_group_id": 995})
+    pod = world.deliver("good-1").run(2).object("Deployment")["spec"]["template"]["spec"]
+    assert pod["securityContext"]["supplementalGroups"] == [0]
+
+
+@pytest.mark.parametrize(
+    ("resource", "elements", "copies"),
+    [
+        ("furiosa.ai/warboy", 2, 3),
+        ("furiosa.ai/warboy", 1, 6),
+        ("beta.furiosa.ai/npu", 1, 6),
+        ("furiosa.ai/warboy-1core.8gb", 1, 3),
+        ("example.test/unknown", 1, 3),
+    ],
+)
+def test_a_model_for_one_element_gets_a_copy_on_each(resource, elements, copies):
+    world = World(0)
+    world.serving["devices"] = {"perReplica": 3, "resourceName": resource}
+    world.change_node("n0", resource=resource, devices=3)
+    workload = world.deliver("good-1", processing_elements=elements).run(2).object("Deployment")
+    pod = workload["spec"]["template"]["spec"]
+    assert (config_of(pod)["devices"], pod["containers"][0]["resources"]["limits"]) == (
+        copies,
+        {resource: "3"},
+    )
+
+
 def test_the_token_secret_is_mounted():
     pod = pod_of(server={"tokenSecretRef": {"name": "callers"}})
     assert [volume["secret"]["secretName"] for volume in pod["volumes"] if "secret" in volume] == ["callers"]

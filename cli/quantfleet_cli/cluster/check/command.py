@@ -10,7 +10,13 @@ from argparse import Namespace
 from typing import Any
 
 from quantfleet_api import API_VERSION, KIND
-from quantfleet_api.devices import FAMILY_LABELS, LEGACY_RESOURCE, RNGD_RESOURCE, WARBOY_RESOURCES
+from quantfleet_api.devices import (
+    FAMILY_LABELS,
+    LEGACY_RESOURCE,
+    RNGD_FAMILY,
+    RNGD_RESOURCE,
+    WARBOY_RESOURCES,
+)
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_cli.cluster.check import subjects
 from quantfleet_cli.cluster.kubectl import MODELS, Kubectl
@@ -49,10 +55,10 @@ def advertised_targets(nodes: list[dict[str, Any]]) -> list[str]:
     found = set()
     for node in nodes:
         names = {name for name, count in node["status"].get("allocatable", {}).items() if count != "0"}
-        families = {node["metadata"].get("labels", {}).get(label, "").lower() for label in FAMILY_LABELS}
-        if RNGD_RESOURCE in names or (LEGACY_RESOURCE in names and "rngd" in families):
+        is_rngd = any(node["metadata"].get("labels", {}).get(label) in RNGD_FAMILY for label in FAMILY_LABELS)
+        if RNGD_RESOURCE in names or (LEGACY_RESOURCE in names and is_rngd):
             found.add("RNGD")
-        if "rngd" not in families and not names.isdisjoint(WARBOY_RESOURCES):
+        if not is_rngd and not names.isdisjoint(WARBOY_RESOURCES):
             found.add("Warboy")
     if not found:
         raise Failure(

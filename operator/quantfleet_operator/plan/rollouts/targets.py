@@ -3,15 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from quantfleet_api.devices import FAMILY_LABELS, LEGACY_RESOURCE, RNGD_RESOURCE, WARBOY_RESOURCES
+from quantfleet_api.devices import (
+    FAMILY_LABELS,
+    LEGACY_RESOURCE,
+    RNGD_FAMILY,
+    RNGD_RESOURCE,
+    WARBOY_RESOURCES,
+)
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.spec.root import Spec, TargetName
 from quantfleet_api.spec.serving import Rollout
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.nodes import required_terms, with_required_terms
 from quantfleet_operator.settings import Images
-
-_RNGD_FAMILY = ["rngd", "Rngd", "RNGD"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,12 @@ def devices_per_replica(spec: Spec, summary: ArtifactSummary) -> int:
     return spec.serving.devices.per_replica or least_devices(summary)
 
 
+def usable_devices(spec: Spec, summary: ArtifactSummary, device: str | None) -> int:
+    """As the server counts them: a whole Warboy is two for a model that takes one of its elements."""
+    halved = summary.processing_elements == 1 and device in WARBOY_RESOURCES
+    return devices_per_replica(spec, summary) * (WARBOY_RESOURCES[device or ""] if halved else 1)
+
+
 def rollout_policy(spec: Spec) -> Rollout:
     policy, deadline = spec.serving.rollout, TARGETS[spec.target].deadline_seconds
     if deadline is None or policy.has("deadline_seconds"):
@@ -63,9 +73,9 @@ def avoid_other_families(pod: KubeObject, device: str | None, target: TargetName
     if device != LEGACY_RESOURCE:
         return pod
     if target == "RNGD":
-        ways = [[{"key": key, "operator": "In", "values": _RNGD_FAMILY}] for key in FAMILY_LABELS]
+        ways = [[{"key": key, "operator": "In", "values": list(RNGD_FAMILY)}] for key in FAMILY_LABELS]
     else:
-        ways = [[{"key": key, "operator": "NotIn", "values": _RNGD_FAMILY} for key in FAMILY_LABELS]]
+        ways = [[{"key": key, "operator": "NotIn", "values": list(RNGD_FAMILY)} for key in FAMILY_LABELS]]
     terms = [
         {**term, "matchExpressions": [*term.get("matchExpressions", ()), *way]}
         for term in required_terms(pod) or [{}]

@@ -22,7 +22,12 @@ from quantfleet_operator.plan.rollouts.pods import (
     probe,
     stop_after,
 )
-from quantfleet_operator.plan.rollouts.targets import TARGETS, avoid_other_families, devices_per_replica
+from quantfleet_operator.plan.rollouts.targets import (
+    TARGETS,
+    avoid_other_families,
+    devices_per_replica,
+    usable_devices,
+)
 from quantfleet_operator.plan.store_access import STORE_MOUNT, store_volume
 from quantfleet_operator.settings import Settings
 
@@ -53,6 +58,9 @@ def pod_template(
         pod["imagePullSecrets"] = [{"name": name} for name in settings.images.pull_secrets]
     if device and settings.serving_priority_class:
         pod["priorityClassName"] = settings.serving_priority_class
+    group = settings.device_group_id if serving.devices.group_id is None else serving.devices.group_id
+    if device and group is not None:
+        pod["securityContext"]["supplementalGroups"] = [group]
     if secret := serving.server.token_secret_ref:
         _mount_token(pod, secret.name)
     if folder := _cache_folder(model, settings):
@@ -92,7 +100,7 @@ def _container(
         repository=settings.repository(model.metadata.namespace),
         digest=artifact.digest,
         simulate=bool(device) and settings.simulate_npus,
-        devices=devices_per_replica(model.spec, artifact.summary),
+        devices=usable_devices(model.spec, artifact.summary, device),
         cache_dir=_CACHE_MOUNT["mountPath"] if _cache_folder(model, settings) else None,
         trusted_keys=settings.trusted_keys or None,
         self_check=serving.self_check.as_written(),

@@ -5,7 +5,6 @@ These calls follow the vendor's source and type stubs, and have not run on a dev
 
 import asyncio
 import contextlib
-import os
 import threading
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.targets.warboy.config import COMPILED, read_config
+from quantfleet_runtime.targets.warboy.devices import device_specification, what_to_check
 
 _T = TypeVar("_T")
 
@@ -32,8 +32,8 @@ class WarboyEngine:
         except (ImportError, RuntimeError) as error:  # RuntimeError: the driver's library is missing.
             raise Failure(
                 Cause.TOOL_MISSING,
-                f"Furiosa's runtime cannot be loaded ({error}); serve from the warboy image built with "
-                "Furiosa's apt key, or simulate the NPU (--simulate-npus, or the chart's simulateNPUs)",
+                f"Furiosa's runtime cannot be loaded ({error}); serve from a warboy image that "
+                "`make images` built, or simulate the NPU (--simulate-npus, or the chart's simulateNPUs)",
             ) from error
         if not (artifact / COMPILED).is_file():
             raise Failure(Cause.ARTIFACT_REFUSED, f"the artifact has no {COMPILED}; build it again")
@@ -43,9 +43,7 @@ class WarboyEngine:
 
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="warboy", daemon=True).start()
-        # An argument would override the device that the device plugin or the user chose.
-        chosen = os.environ.get("FURIOSA_DEVICES") or os.environ.get("NPU_DEVNAME")
-        device = chosen or f"warboy({processing_elements or 2})*{devices}"
+        device = device_specification(processing_elements, devices)
         self._api = ServeAPI()
         create = self._api.model("furiosart")
         try:
@@ -55,9 +53,22 @@ class WarboyEngine:
         except Exception as error:  # The vendor's errors share no narrower base.
             raise Failure(
                 Cause.DEVICE_UNAVAILABLE,
-                f"the model cannot be loaded on {device}: {error}; check the node's driver, and that "
-                "nothing else holds the device",
+                f"the model cannot be loaded on {device}: {error}; {what_to_check()}",
             ) from error
+        self._require_same("inputs", self.inputs, self._model.inputs)
+        self._require_same("outputs", self.outputs, self._model.outputs)
+
+    def _require_same(self, what: str, gated: Sequence[TensorSpec], compiled: Sequence[Any]) -> None:
+        """Tensors go by position, so a model that differs would have them mixed up without a word."""
+        grids = self._config.device_grids
+        expected = [("uint8" if spec.name in grids else spec.dtype, spec.shape) for spec in gated]
+        found = [(np.dtype(tensor.dtype.numpy).name, list(tensor.shape)) for tensor in compiled]
+        if len(expected) != len(found) or not all(map(_fits, expected, found)):
+            raise Failure(
+                Cause.ARTIFACT_REFUSED,
+                f"the compiled model's {what} are {found}, but the model that passed the gate has "
+                f"{expected}; build it again with the compiler of the release that serves it",
+            )
 
     def run(self, inputs: Tensors) -> Tensors:
         # A compiled model knows its tensors by position.
@@ -74,6 +85,12 @@ class WarboyEngine:
 
     def _call(self, call: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run_coroutine_threadsafe(_without_panics(call), self._loop).result()
+
+
+def _fits(expected: tuple[str, list[int]], found: tuple[str, list[int]]) -> bool:
+    (dtype, shape), (found_dtype, found_shape) = expected, found
+    same_kind = (dtype, len(shape)) == (found_dtype, len(found_shape))
+    return same_kind and all(size in (-1, real) for size, real in zip(shape, found_shape, strict=True))
 
 
 async def _without_panics(call: Coroutine[Any, Any, _T]) -> _T:
