@@ -1,7 +1,8 @@
 # Targets: operator, store, serve, build, warboy and rngd. `make images` builds them all.
 #
 # Dependencies come first and depend on their lock alone. Our source is the small last layer.
-# Every image runs as a numeric user, and needs no writable folder but /tmp.
+# Every image runs as any numeric user, and needs no writable folder but /tmp. USER is set because torch
+# asks for the user's name, which /etc/passwd lacks for an ID that the cluster has assigned.
 
 ARG BASE=python:3.11-slim-bookworm
 # Warboy's SDK runs on nothing newer.
@@ -26,7 +27,7 @@ RUN /uv/bin/uv pip install --system-certs ${UV_OPTIONS} --python python3 --no-de
 
 
 FROM ${BASE} AS base
-ENV PATH=/opt/venv/bin:/app/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 HOME=/tmp
+ENV PATH=/opt/venv/bin:/app/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 HOME=/tmp USER=quantfleet
 COPY locks/uv.txt hack/image/install-lock /opt/locks/
 
 
@@ -74,7 +75,7 @@ RUN sh /opt/locks/install-rngd-tools "${RNGD_TOOLS}" ${UV_OPTIONS}
 FROM ${WARBOY_BASE} AS warboy-dependencies
 ARG PIP_INDEX_URL
 ARG UV_OPTIONS=--no-cache
-ENV PATH=/opt/venv/bin:/app/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 HOME=/tmp
+ENV PATH=/opt/venv/bin:/app/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 HOME=/tmp USER=quantfleet
 COPY locks/uv.txt locks/warboy.txt hack/image/install-lock /opt/locks/
 RUN sh /opt/locks/install-lock warboy ${UV_OPTIONS}
 # The compiler and the device's libraries, which `make images` names. Without them the image can only simulate.

@@ -1603,8 +1603,8 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                     maxProperties: 64
-                    description: More labels for the pods. Those that QuantFleet or Kubernetes select pods by are
-                      left out.
+                    description: More labels for the pods, and for their Jobs. Those that QuantFleet or Kubernetes
+                      select pods by are left out.
                   annotations:
                     type: object
                     additionalProperties:
@@ -1888,8 +1888,8 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                     maxProperties: 64
-                    description: More labels for the pods. Those that QuantFleet or Kubernetes select pods by are
-                      left out.
+                    description: More labels for the pods, and for their Jobs. Those that QuantFleet or Kubernetes
+                      select pods by are left out.
                   annotations:
                     type: object
                     additionalProperties:

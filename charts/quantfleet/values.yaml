@@ -22,6 +22,9 @@ imagePullSecrets: []
 # Pods request and land on NPUs as in production, but compute a simulation on the CPU.
 simulateNPUs: false
 
+# Whether the cluster gives each pod its user and groups. When null, true on OpenShift.
+openShift: null
+
 # Confines the operator and its rights to these namespaces. Empty means all.
 watchNamespaces: []
 

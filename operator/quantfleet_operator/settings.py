@@ -46,6 +46,8 @@ class Settings(Record):
     """In place of `job_resources`, for the Jobs of an RNGD build that is not simulated."""
     allow_unconfined_seccomp: bool = False
     """Whether furiosa-llm may run as it must, with no filter on its system calls."""
+    assigned_user_ids: bool = False
+    """Whether the cluster gives each pod its user and groups, and refuses a pod that names its own."""
     max_concurrent_builds: int = Field(default=4, ge=1)
     lease: Election | None = None
     """Without one, this process must be the only operator."""

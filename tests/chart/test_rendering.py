@@ -23,13 +23,13 @@ EVERYTHING = {
 }
 
 
-def template(values, *, release="quantfleet"):
-    command = [program("helm"), "template", release, CHART, "--namespace=system", "--values=-"]
+def template(values, *options, release="quantfleet"):
+    command = [program("helm"), "template", release, CHART, "--namespace=system", "--values=-", *options]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
-def rendered(values):
-    result = template(values)
+def rendered(values, *options):
+    result = template(values, *options)
     assert result.returncode == 0, result.stderr
     return [document for document in yaml.load_all(result.stdout, yaml.CSafeLoader) if document]
 
@@ -67,6 +67,18 @@ def test_no_probe_that_restarts_the_operator_depends_on_the_api_server():
 @pytest.mark.parametrize("group", [None, 0, 995, 1_000_680_000])
 def test_the_devices_group_reaches_the_operator(tmp_path, group):
     assert settings_in(rendered({"serving": {"deviceGroupId": group}}), tmp_path).device_group_id == group
+
+
+@pytest.mark.parametrize(
+    ("value", "offered", "assigned"),
+    [(None, False, False), (None, True, True), (True, False, True), (False, True, False)],
+)
+def test_on_openshift_no_pod_names_its_user_or_groups(tmp_path, value, offered, assigned):
+    objects = rendered({"openShift": value}, *["--api-versions=security.openshift.io/v1"] * offered)
+    assert settings_in(objects, tmp_path).assigned_user_ids is assigned
+    pods = [obj["spec"]["template"]["spec"] for obj in objects if obj["kind"] == "Deployment"]
+    assert [str(pod).count("65532") for pod in pods] == ([0, 0] if assigned else [2, 3])
+    assert all(pod["securityContext"]["runAsNonRoot"] for pod in pods)
 
 
 def test_a_private_registry_supplies_every_image(tmp_path):

@@ -2,10 +2,13 @@ import re
 
 import pytest
 
-from benchmarks.operator.kubelet import request_of
+from benchmarks.operator.kubelet import digest_of, exited, request_of
+from quantfleet_api.failures import Cause
+from quantfleet_api.jobs import StageResult
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_operator.kube.naming import model_label, service_name
 from quantfleet_operator.plan.builds.job import build_id
+from quantfleet_operator.plan.builds.runs import slim_job_pod, uneventful
 from tests.support.build_world import BuildWorld
 
 
@@ -96,3 +99,46 @@ def test_any_name_gives_valid_and_distinct_children(name):
 def test_this_release_gives_a_manifest_the_build_id_that_every_earlier_one_did():
     world = BuildWorld(gate={"maxDropPoints": 1})
     assert build_id(QuantizedModel.model_validate(world.resource), world.settings) == "9a4a7c900f4223c4"
+
+
+def with_sidecar(world):
+    pod_of(world.job)["containers"].insert(0, {"name": "istio-proxy"})
+    return world
+
+
+def test_a_stage_that_a_sidecar_outlives_counts_and_its_job_is_stopped():
+    world = with_sidecar(BuildWorld())
+    first = world.job["metadata"]["name"]
+    world.set_pod({"running": {}})
+    assert (world.step().phase, list(world.jobs)) == ("Preparing", [first])
+    world.set_pod(exited(StageResult(digest=digest_of(1))))
+    assert not uneventful(slim_job_pod(world.pods["job-0"])), "nothing else would wake the build"
+    assert world.step().phase == "Calibrating"
+    assert list(world.jobs) == [world.job["metadata"]["name"]] != [first]
+
+
+def test_a_stage_that_fails_beside_a_sidecar_says_why():
+    world = with_sidecar(BuildWorld())
+    world.set_pod(exited(StageResult(cause=Cause.INVALID_SPEC, message="no such column")))
+    assert (world.step().message, world.jobs) == ("no such column", {})
+    assert world.step().holds == "Stalled"
+
+
+def test_a_job_waits_in_the_queue_that_its_label_names_and_a_wrong_name_can_be_mended():
+    queue = "kueue.x-k8s.io/queue-name"
+    world = BuildWorld(jobs={"labels": {queue: "wrong", "quantfleet.dev/stage": "mine"}})
+    assert (world.job["metadata"]["labels"][queue], world.stages) == ("wrong", ["prepare"])
+    world.job["spec"]["suspend"] = True
+    verdict = world.step(60)
+    assert (verdict.reason, verdict.troubled, world.desired.build.wants_slot) == ("Queued", False, False)
+    world.spec["jobs"]["labels"][queue] = "right"
+    world.step()
+    assert [job["metadata"]["labels"][queue] for job in world.jobs.values()] == ["right"]
+
+
+@pytest.mark.parametrize("assigned", [False, True])
+def test_a_job_names_no_user_or_group_where_the_cluster_assigns_them(assigned):
+    pod = pod_of(BuildWorld(settings={"assigned_user_ids": assigned}, jobs={"scratch": {"size": "1Gi"}}).job)
+    assert pod["securityContext"]["runAsNonRoot"]
+    named = pod["securityContext"].keys() & {"runAsUser", "runAsGroup", "fsGroup"}
+    assert len(named) == (0 if assigned else 3)

@@ -24,10 +24,18 @@ app.kubernetes.io/component: operator
 {{ get .root.Values.images .name | default (trimPrefix "/" $reference) }}
 {{- end }}
 
+{{/* Empty unless the cluster gives pods their user and groups. */}}
+{{- define "quantfleet.assignedUserIds" -}}
+{{- $detected := .Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
+{{ if ternary $detected .Values.openShift (kindIs "invalid" .Values.openShift) }}true{{ end }}
+{{- end }}
+
 {{- define "quantfleet.podSecurityContext" -}}
 runAsNonRoot: true
+{{- if not (include "quantfleet.assignedUserIds" .) }}
 runAsUser: 65532
 runAsGroup: 65532
+{{- end }}
 seccompProfile:
   type: RuntimeDefault
 {{- end }}
@@ -93,6 +101,9 @@ jobEnv: {{ .Values.jobs.env | default list | toJson }}
 jobResources: {{ .Values.jobs.resources | default dict | toJson }}
 rngdJobResources: {{ .Values.rngd.jobResources | default dict | toJson }}
 allowUnconfinedSeccomp: {{ .Values.rngd.allowUnconfinedSeccomp }}
+{{- if include "quantfleet.assignedUserIds" . }}
+assignedUserIds: true
+{{- end }}
 maxConcurrentBuilds: {{ .Values.jobs.maxConcurrent | int }}
 lease: {namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}-operator}
 httpHost: ""

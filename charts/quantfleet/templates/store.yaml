@@ -19,10 +19,16 @@ spec:
   template:
     metadata:
       labels: {{- toYaml $labels | nindent 8 }}
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: tmp
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      securityContext: {{- merge (include "quantfleet.podSecurityContext" . | fromYaml) (dict "fsGroup" 65532 "fsGroupChangePolicy" "OnRootMismatch") | toYaml | nindent 8 }}
+      securityContext: {{- include "quantfleet.podSecurityContext" . | nindent 8 }}
+        fsGroupChangePolicy: OnRootMismatch
+        {{- if not (include "quantfleet.assignedUserIds" .) }}
+        fsGroup: 65532
+        {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}

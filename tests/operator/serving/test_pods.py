@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from quantfleet_api.server import CONFIG_VARIABLE, DRAIN_SECONDS
 from quantfleet_api.spec.pods import PodOptions
 from quantfleet_api.spec.serving import Serving
+from quantfleet_operator.plan.rollouts import revisions
 from quantfleet_operator.plan.rollouts.health import trouble_of
 from quantfleet_operator.plan.rollouts.pods import apply_pod_options
 from quantfleet_operator.plan.rollouts.slim import slim_node, slim_pod
@@ -133,6 +134,39 @@ def test_a_model_for_one_element_gets_a_copy_on_each(resource, elements, copies)
         copies,
         {resource: "3"},
     )
+
+
+@pytest.mark.parametrize(("target", "rngds"), [("CPU", None), ("Warboy", None), ("RNGD", 1)])
+def test_no_container_names_a_user_or_group_where_the_cluster_assigns_them(target, rngds):
+    def template(assigned):
+        world = World(target=target, scratch={"size": "1Gi"})
+        chosen = {"assigned_user_ids": assigned, "allow_unconfined_seccomp": True}
+        world.settings = SETTINGS.model_copy(update=chosen)
+        return str(world.deliver("good-1", rngds=rngds).run(2).object("Deployment")["spec"]["template"])
+
+    for field in ("runAsUser", "runAsGroup", "fsGroup"):
+        assert field in template(False)
+        assert field not in template(True)
+    assert "'runAsNonRoot': True" in template(True)
+
+
+def annotations_of(world):
+    return world.object("Deployment")["spec"]["template"]["metadata"].get("annotations", {})
+
+
+def test_the_autoscaler_may_take_a_servers_node_unless_the_user_says_otherwise():
+    key = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+    assert annotations_of(planned({"node_cache_path": "/var/cache/models"}))[key] == "tmp,node-cache"
+    assert annotations_of(planned(annotations={key: "none"}))[key] == "none"
+
+
+def test_a_revision_from_before_that_annotation_keeps_its_pods(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(revisions, "evictable", lambda template: template)
+        world = World().deliver("good-1").run(60)
+    created = world.created
+    world.serving["replicas"] = 2
+    assert (world.run(60).created, annotations_of(world)) == (created + 1, {})
 
 
 def test_the_token_secret_is_mounted():

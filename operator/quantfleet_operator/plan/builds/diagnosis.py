@@ -31,7 +31,7 @@ class Problem:
 def outcome_of(
     stage: Stage, job: KubeObject, pod: KubeObject | None, now: float
 ) -> StageResult | Problem | None:
-    """For a Job that has ended. A result has a digest, and None means that the pod's end is not seen yet."""
+    """For a stage that has ended. A result has a digest, and None means that the pod's end is not seen yet."""
     exited = pod.get("exited") if pod else None
     result = _result_in(exited["message"]) if exited else None
     if exited and exited["exitCode"] == 0:
@@ -54,8 +54,14 @@ def outcome_of(
     return _interrupted(stage, "it is gone, and its result with it")
 
 
-def blocker_of(stage: Stage, pod: KubeObject | None, warnings: Sequence[KubeObject]) -> Problem | None:
+def blocker_of(
+    stage: Stage, job: KubeObject, pod: KubeObject | None, warnings: Sequence[KubeObject]
+) -> Problem | None:
     """Why a Job's pod has not started. `warnings` are the Events of the pod, or of a Job without one."""
+    if job["suspended"]:
+        return Problem(
+            Reason.QUEUED, f"the {stage} Job is suspended until a queue, such as Kueue's, admits it"
+        )
     latest = {warning["reason"]: warning["message"] for warning in warnings}
     if pod is None:
         if refusal := latest.get("FailedCreate"):

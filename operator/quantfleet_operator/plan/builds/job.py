@@ -24,7 +24,12 @@ from quantfleet_operator.kube.naming import (
 )
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.builds.baseline import Served
-from quantfleet_operator.plan.containers import container_security_context, literal_env, pod_security_context
+from quantfleet_operator.plan.containers import (
+    container_security_context,
+    literal_env,
+    pod_security_context,
+    without_our_ids,
+)
 from quantfleet_operator.plan.ledger import Build
 from quantfleet_operator.plan.memo import remembered
 from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, apply_pod_options
@@ -84,6 +89,8 @@ def stage_job(
     template["metadata"]["labels"] = {**template["metadata"].get("labels", {}), **labels}
     container = template["spec"]["containers"][0]
     container["env"] = _environment(settings, container.get("env", []), request)
+    if settings.assigned_user_ids:
+        template["spec"] = without_our_ids(template["spec"])
     spec = {
         # Only the operator can tell a transient error from bad input, so it does the retrying.
         "backoffLimit": 0,
@@ -92,7 +99,8 @@ def stage_job(
         "template": template,
     }
     metadata = child_metadata(model, job_name(model, build, stage)) | {
-        "labels": labels,
+        # A queue, such as Kueue's, reads its label from the Job.
+        "labels": template["metadata"]["labels"],
         "annotations": {
             OPTIONS_ANNOTATION: options_hash(model.spec),
             TEMPLATE_ANNOTATION: short_hash(spec),

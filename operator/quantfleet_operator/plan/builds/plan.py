@@ -102,7 +102,7 @@ def plan_build(build: Build, inputs: BuildInputs) -> BuildPlan:
     if job is None:
         return _start(build, stage, inputs)
     pod = _pod_of(job, inputs.pods)
-    if not job["ended"]:
+    if not (job["ended"] or (pod and "outlived" in pod)):
         return (
             _running(build, stage, name) if pod and "started" in pod else _starting(build, stage, job, inputs)
         )
@@ -157,7 +157,7 @@ def _start(build: Build, stage: Stage, inputs: BuildInputs) -> BuildPlan:
 def _starting(build: Build, stage: Stage, job: KubeObject, inputs: BuildInputs) -> BuildPlan:
     age = inputs.now - seconds_of(job["created"])
     plan = replace(_running(build, stage, job["name"]), wake_after=min(max(age / 2, START_SECONDS), 60))
-    blocker = blocker_of(stage, _pod_of(job, inputs.pods), inputs.warnings)
+    blocker = blocker_of(stage, job, _pod_of(job, inputs.pods), inputs.warnings)
     if blocker is None:
         return plan
     wanted = _job_for(build, stage, inputs)["metadata"]["annotations"]
@@ -168,7 +168,7 @@ def _starting(build: Build, stage: Stage, job: KubeObject, inputs: BuildInputs) 
         plan,
         reason=blocker.reason.value,
         message=blocker.message,
-        troubled=True,
+        troubled=blocker.reason is not Reason.QUEUED,
         follows_pod=True,
         # A pod that cannot start must not keep other builds waiting.
         wants_slot=blocker.reason is Reason.JOB_UNSCHEDULABLE and age < _SCHEDULING_SECONDS,

@@ -22,6 +22,7 @@ def slim_job(job: KubeObject) -> KubeObject:
         "options": annotations.get(OPTIONS_ANNOTATION),
         "template": annotations.get(TEMPLATE_ANNOTATION),
         "baseline": annotations.get(BASELINE_ANNOTATION),
+        "suspended": job["spec"].get("suspend", False),
         "ended": ending and ending.get("lastTransitionTime", metadata["creationTimestamp"]),
         "timedOut": bool(ending and ending.get("reason") == "DeadlineExceeded"),
     }
@@ -30,7 +31,7 @@ def slim_job(job: KubeObject) -> KubeObject:
 def uneventful(pod: KubeObject) -> bool:
     """Whether a slim pod is on its usual way. Its Job's end, or a timer, then wakes the build in time."""
     waits_for = pod.get("waiting", {}).get("reason")
-    return waits_for in _USUAL_WAITS and pod.keys().isdisjoint(("unschedulable", "disrupted"))
+    return waits_for in _USUAL_WAITS and pod.keys().isdisjoint(("unschedulable", "disrupted", "outlived"))
 
 
 def slim_job_pod(pod: KubeObject) -> KubeObject:
@@ -54,6 +55,8 @@ def slim_job_pod(pod: KubeObject) -> KubeObject:
         and scheduled.get("message", "no node fits"),
         "waiting": {key: waiting[key] for key in waiting.keys() & {"reason", "message"}},
         "exited": exited and {key: exited.get(key) for key in ("exitCode", "reason", "message")},
+        # A mesh's sidecar runs on after the stage, and so the Job never ends by itself.
+        "outlived": exited is not None and len(pod["spec"]["containers"]) > 1,
         # The kubelet gives a reason to a pod that it evicts or turns away.
         "disrupted": (status.get("reason") and (status.get("message") or status["reason"]))
         or (disrupted.get("status") == "True" and disrupted.get("message", "it was evicted"))

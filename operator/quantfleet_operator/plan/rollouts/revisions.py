@@ -10,7 +10,7 @@ from quantfleet_operator.plan.memo import remembered
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact, ServingInputs
 from quantfleet_operator.plan.rollouts.node_list import advertised, eligible
 from quantfleet_operator.plan.rollouts.targets import TARGETS
-from quantfleet_operator.plan.rollouts.template import pod_template, trusted_keys_of
+from quantfleet_operator.plan.rollouts.template import evictable, pod_template, trusted_keys_of
 from quantfleet_operator.settings import Settings
 
 _NO_PART_OF_A_POD = ("replicas", "service", "route", "rollout", "disruptionBudget", "revisionHistoryLimit")
@@ -60,7 +60,8 @@ def _revision(
 ) -> Revision:
     every_node = model.spec.serving.placement == "EveryNode"
     name = short_hash([pod_template(model, artifact, settings, device, ""), every_node])
-    template = pod_template(model, artifact, settings, device, name)
+    # No part of the name, since it is not worth a rollout to a revision that was made without it.
+    template = evictable(pod_template(model, artifact, settings, device, name))
     return Revision(
         name=name,
         artifact=artifact.digest,

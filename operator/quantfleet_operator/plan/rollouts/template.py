@@ -12,6 +12,7 @@ from quantfleet_operator.plan.containers import (
     container_security_context,
     literal_env,
     pod_security_context,
+    without_our_ids,
 )
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.plan.rollouts.llm_pod import with_engine, with_sidecar
@@ -34,6 +35,8 @@ from quantfleet_operator.settings import Settings
 _START_SECONDS = 1800
 _CACHE_MOUNT = {"name": "node-cache", "mountPath": "/var/cache/quantfleet"}
 _HOSTNAME = "kubernetes.io/hostname"
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_LOCAL_VOLUMES = {"emptyDir", "hostPath"}
 _ZONE = "topology.kubernetes.io/zone"
 
 
@@ -79,7 +82,17 @@ def pod_template(
             resources[device] = str(devices_per_replica(model.spec, artifact.summary))
     if serving.placement == "Replicas":
         _spread(template["spec"], serving.topology_spread_constraints, {"matchLabels": labels})
-    return {**template, "spec": avoid_other_families(template["spec"], device, model.spec.target)}
+    pod = avoid_other_families(template["spec"], device, model.spec.target)
+    return {**template, "spec": without_our_ids(pod) if settings.assigned_user_ids else pod}
+
+
+def evictable(template: KubeObject) -> KubeObject:
+    """Cluster Autoscaler keeps a node for a pod's local volumes, unless it is told that they may go."""
+    local = [volume["name"] for volume in template["spec"]["volumes"] if volume.keys() & _LOCAL_VOLUMES]
+    if not local:
+        return template
+    annotations = {_SAFE_TO_EVICT: ",".join(local), **template["metadata"].get("annotations", {})}
+    return {**template, "metadata": {**template["metadata"], "annotations": annotations}}
 
 
 def trusted_keys_of(template: KubeObject) -> list[str]:
