@@ -23,7 +23,13 @@ MOUNT_ROOT = "/mnt/quantfleet"
 """Holds pvc/NAME, configmap/NAME and secret/NAME, for each that a source names."""
 
 STORE_CREDENTIALS = "/var/run/quantfleet/store"
-"""Holds `token` (a bearer token, read anew for each request) or `.dockerconfigjson`, or nothing."""
+"""Holds `token` (a bearer token, read anew for each request) or `.dockerconfigjson`, or nothing.
+
+A `ca.crt` beside them is trusted too.
+"""
+
+STORE_CA_VARIABLE = "QUANTFLEET_STORE_CA"
+"""Certificates in PEM, which the client of registries trusts besides the public authorities."""
 
 STORE_READ_AUDIENCE = "store.quantfleet.dev/read"
 STORE_WRITE_AUDIENCE = "store.quantfleet.dev/write"

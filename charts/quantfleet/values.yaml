@@ -77,6 +77,8 @@ store:
   url: ""
   # With url: a dockerconfigjson Secret of this name in each model's namespace.
   secretName: ""
+  # With url: the certificates of the registry's private CA in PEM, as with --set-file.
+  caBundle: ""
   persistence:
     enabled: true
     size: 50Gi

@@ -29,6 +29,8 @@ class Settings(Record):
     store_bundled: bool = True
     store_secret: str | None = None
     """For the user's own registry: a dockerconfigjson Secret of this name in each model's namespace."""
+    store_ca_bundle: str | None = None
+    """For the user's own registry: the certificates of its private CA, in PEM."""
     signing_secret: str | None = None
     """A Secret of this name in each model's namespace holds the key that signs what passes its gate."""
     trusted_keys: list[str] = Field(default_factory=list)

@@ -14,7 +14,9 @@ from quantfleet_api.crd import crd_yaml
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import STORE_READ_AUDIENCE, STORE_WRITE_AUDIENCE, signature_tag
 from quantfleet_runtime.store import open_store
+from quantfleet_runtime.store.cache import StoreCache
 from quantfleet_runtime.store.manifest import describe, digest_of
+from tests.support import registry_quirks as quirks
 from tests.support.folders import FILES, contents, damage, refusal, write
 from tests.support.programs import program
 from tests.support.registry import free_port, wait_for_port
@@ -128,6 +130,26 @@ class TestTenants:
         greedy.pull(digest, tmp_path / "out")
         store.client(teams[1]).push(second, "second")
 
+    def test_pieces_and_resumed_transfers_pass_the_proxy_and_count_against_the_quota(
+        self, control_plane, store, pauses, tmp_path
+    ):
+        team, files = control_plane.new_namespace("pieces"), {"weights": os.urandom(11 << 20)}
+        secret = write(tmp_path / "secret", {"token": store.token(team, STORE_WRITE_AUDIENCE).encode()})
+        obstacles = (
+            quirks.size_cap(4 << 20),
+            quirks.at(lambda call: call.method == "PATCH", {2}, quirks.DROP),
+            quirks.at(
+                lambda call: call.method == "GET" and "/blobs/sha" in call.path, {1}, quirks.cut_download
+            ),
+        )
+        with quirks.with_quirks(store.url.removeprefix("http://"), *obstacles) as front:
+            client = open_store(f"{front.url}/{team.namespace}", secret)
+            client.pull(client.push(write(tmp_path / "in", files), "model"), tmp_path / "out")
+            assert contents(tmp_path / "out") == files
+            assert len(pauses) == 2
+            more = write(tmp_path / "more", {"weights": os.urandom(11 << 20)})
+            assert "raise the chart's store.quota" in refusal(client.push, more, "more").message
+
     def test_a_corrupt_blob_is_mended_by_the_next_push(self, store, teams, digest, tmp_path):
         client = store.client(teams[0])
         damage(store.folder / "data", digest_of(FILES["model.onnx"]))
@@ -163,7 +185,7 @@ def test_cleanup_drops_what_no_model_needs_and_never_during_a_push(control_plane
         signature = client.push(
             write(tmp_path / "signature", {"by": b"a key"}), signature_tag(describe(kept).digest)
         )
-        client.push(write(tmp_path / "old", {"model": b"old", "task": b"shared"}), "old")
+        StoreCache(client).save("old", write(tmp_path / "old", {"model": b"old", "task": b"shared"}))
         other.push(write(tmp_path / "lost", {"model": b"its status is lost"}), "lost")
 
         # A push that lasts through several rounds of clean-up, with a blob that no manifest names yet.

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from quantfleet_api.failures import Cause
-from quantfleet_runtime.store import open_store, pull_artifact, pull_reference, registry, split_reference
+from quantfleet_runtime.store import open_store, pull_artifact, pull_reference, retries, split_reference
 from quantfleet_runtime.store.cache import StoreCache
 from quantfleet_runtime.store.layout import Layout
 from quantfleet_runtime.store.manifest import Manifest, describe, digest_of
@@ -15,7 +15,7 @@ from tests.support.registry import docker_config, free_port, running_registry
 
 @pytest.fixture(autouse=True)
 def _no_pauses_and_no_docker_login(monkeypatch, tmp_path):
-    monkeypatch.setattr(registry, "_PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "_PAUSES", (0, 0))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
 
 

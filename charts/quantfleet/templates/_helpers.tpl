@@ -70,6 +70,21 @@ storeBundled: {{ not .Values.store.url }}
 {{- with .Values.store.secretName }}
 storeSecret: {{ . | quote }}
 {{- end }}
+{{- with .Values.store.caBundle }}
+{{- if not (regexMatch "^(oci|https)://" $.Values.store.url) }}
+{{- fail "store.caBundle applies only with a store.url that starts with oci:// or https://" }}
+{{- end }}
+{{- /* Only the certificates, so that neither a comment nor a line ending makes every model a new revision. */}}
+{{- $lines := regexReplaceAll "\\s*\n\\s*" . "\n" }}
+{{- $pem := regexFindAll "-----BEGIN CERTIFICATE-----\n[A-Za-z0-9+/=\n]+\n-----END CERTIFICATE-----" $lines -1 | join "\n" }}
+{{- if or (not $pem) (contains "PRIVATE KEY" .) }}
+{{- fail "store.caBundle must hold certificates in PEM and no key; give the text of a ca.crt, as with --set-file" }}
+{{- end }}
+{{- if gt (len $pem) 16384 }}
+{{- fail "store.caBundle is over 16 KiB, and every pod carries it; give your own CA alone, as the public ones are trusted already" }}
+{{- end }}
+storeCaBundle: {{ toJson $pem }}
+{{- end }}
 {{- with (.Values.signing).secretName }}
 {{- if eq . $.Values.store.secretName }}
 {{- fail "signing.secretName must differ from store.secretName, which every Job and server mounts" }}

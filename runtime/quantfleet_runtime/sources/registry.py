@@ -22,7 +22,7 @@ def open_artifact(request: Request) -> Tree:
         digest = pull_reference(request.uri, folder, secret, request.source.plain_http)
     except Failure as failure:
         if "CERTIFICATE_VERIFY_FAILED" in failure.message:
-            raise untrusted(request, "REQUESTS_CA_BUNDLE") from None
+            raise untrusted(request) from None
         raise request.failure(_CAUSES.get(failure.cause, failure.cause), failure.message) from None
     tree = LocalTree(request, folder, folder)
     tree.version = digest

@@ -40,6 +40,6 @@ def private_ca(request: Request) -> Iterator[None]:
         os.environ.update(before)
 
 
-def untrusted(request: Request, variable: str = "SSL_CERT_FILE") -> Failure:
-    fix = request.where_to_set("ca.crt" if request.access.mounts else variable)
+def untrusted(request: Request) -> Failure:
+    fix = request.where_to_set("ca.crt" if request.access.mounts else "SSL_CERT_FILE")
     return request.failure(Cause.SOURCE_DENIED, f"the certificate of {request.uri} is not trusted; {fix}")

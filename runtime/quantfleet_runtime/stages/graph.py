@@ -25,7 +25,7 @@ class GraphStages(Stages):
         output = run.new_folder("output")
         prepare(run.context, output)
         # Never restored, so nothing has checked the store's copy of the samples: send it again.
-        return run.cache.store.push(output, cache_tag("prepare", run.request.spec), overwrite=True)
+        return run.cache.save(cache_tag("prepare", run.request.spec), output, overwrite=True)
 
     def calibrate(self, run: Run) -> str:
         context, prepared, output = run.context, Prepared(run.pull("prepare")), run.new_folder("output")

@@ -46,7 +46,7 @@ def _quantize(run: Run) -> StageResult:
         digest = run.cache.save(f"rejected-{tag}", output)
         return StageResult(cause=Cause.GATE_FAILED, message=info.verdict, digest=digest, summary=info.summary)
     # Once this artifact serves, the same inputs must give it again, or each rebuild would be a rollout.
-    run.cache.alias(_verdict_tag(request, digest), digest)
+    run.cache.keep_artifact(_verdict_tag(request, digest), digest)
     return StageResult(digest=digest, summary=info.summary)
 
 

@@ -14,8 +14,15 @@ from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.store.manifest import EMPTY, Blob, Manifest, describe, digest_of, is_digest, parse
 
 
+class TagTaken(Failure):
+    """The tag names another manifest, and the store will not move it."""
+
+
 class Store(ABC):
     location: str
+
+    def expect_writes(self) -> None:  # noqa: B027
+        """Call it before the first read: Quay lets nobody but a writer look into a new repository."""
 
     @abstractmethod
     def read_manifest(self, reference: str) -> bytes | None:
@@ -49,6 +56,13 @@ class Store(ABC):
 
     def push(self, folder: Path, tag: str | None, *, overwrite: bool = False) -> str:
         """`overwrite` sends blobs that the store claims to have, which mends corrupt ones."""
+        manifest = self.upload_files(folder, overwrite=overwrite)
+        self.write_manifest(manifest, tag)
+        return manifest.digest
+
+    def upload_files(self, folder: Path, *, overwrite: bool) -> Manifest:
+        """Leaves the manifest to be written."""
+        self.expect_writes()
         manifest = describe(folder)
         with scratch_folder() as scratch:
             empty = scratch / "empty"
@@ -56,8 +70,7 @@ class Store(ABC):
             for blob in manifest.blobs:
                 if overwrite or not self.has_blob(blob):
                     self.upload(blob, folder / blob.path if blob.path else empty)
-        self.write_manifest(manifest, tag)
-        return manifest.digest
+        return manifest
 
     def pull(self, reference: str, folder: Path, only: Collection[str] | None = None) -> str:
         manifest = self.manifest(reference)
@@ -69,6 +82,7 @@ class Store(ABC):
 
     def copy(self, reference: str, destination: "Store", tag: str | None) -> str:
         """Keeps the manifest byte for byte, and so the digest."""
+        destination.expect_writes()
         manifest = self.manifest(reference)
         with scratch_folder() as scratch:
             for blob in manifest.blobs:

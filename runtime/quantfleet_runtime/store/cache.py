@@ -15,7 +15,8 @@ import quantfleet_api
 import quantfleet_runtime
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.store import Store
-from quantfleet_runtime.store.manifest import file_digest
+from quantfleet_runtime.store.base import TagTaken
+from quantfleet_runtime.store.manifest import Manifest, file_digest
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ class Cache(Protocol):
 class StoreCache:
     def __init__(self, store: Store) -> None:
         self.store = store
+        store.expect_writes()
         self._damaged = False
 
     def __call__(
@@ -118,8 +120,19 @@ class StoreCache:
         log.info("%s: found in the cache", tag.partition("-")[0])
         return digest
 
-    def save(self, tag: str, output: Path) -> str:
-        return self.store.push(output, tag, overwrite=self._damaged)
+    def save(self, tag: str, output: Path, *, overwrite: bool = False) -> str:
+        manifest = self.store.upload_files(output, overwrite=overwrite or self._damaged)
+        self._tag(manifest, "content", tag)
+        return manifest.digest
 
-    def alias(self, tag: str, digest: str) -> None:
-        self.store.write_manifest(self.store.manifest(digest), tag)
+    def keep_artifact(self, tag: str, digest: str) -> None:
+        """Also under a prefix by which a registry's retention rule can tell it from the cache."""
+        self._tag(self.store.manifest(digest), "artifact", tag)
+
+    def _tag(self, manifest: Manifest, kind: str, tag: str) -> None:
+        # `tag` may move later, or be immutable and taken, and registries delete what has no tag.
+        self.store.write_manifest(manifest, f"{kind}-{manifest.digest.removeprefix('sha256:')}")
+        try:
+            self.store.write_manifest(manifest, tag)
+        except TagTaken:
+            log.info("%s: the store keeps an earlier result under this tag", tag.partition("-")[0])

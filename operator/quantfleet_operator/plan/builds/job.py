@@ -33,7 +33,7 @@ from quantfleet_operator.plan.containers import (
 from quantfleet_operator.plan.ledger import Build
 from quantfleet_operator.plan.memo import remembered
 from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, apply_pod_options
-from quantfleet_operator.plan.store_access import STORE_MOUNT, store_volume
+from quantfleet_operator.plan.store_access import STORE_MOUNT, store_env, store_volume
 from quantfleet_operator.settings import Settings
 
 OPTIONS_ANNOTATION = f"{GROUP}/options"
@@ -129,7 +129,8 @@ def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
 def _environment(settings: Settings, chosen: list[KubeObject], request: JobRequest) -> list[KubeObject]:
     """Of two variables with one name, the later wins."""
     scratch = [{"name": name, "value": "/tmp"} for name in ("HOME", "TMPDIR")]
-    variables = (*scratch, *settings.job_env, *chosen, literal_env(REQUEST_VARIABLE, request.as_json()))
+    ours = (*store_env(settings), literal_env(REQUEST_VARIABLE, request.as_json()))
+    variables = (*scratch, *settings.job_env, *chosen, *ours)
     return list({variable["name"]: variable for variable in variables}.values())
 
 

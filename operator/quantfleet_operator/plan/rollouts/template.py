@@ -29,7 +29,7 @@ from quantfleet_operator.plan.rollouts.targets import (
     devices_per_replica,
     usable_devices,
 )
-from quantfleet_operator.plan.store_access import STORE_MOUNT, store_volume
+from quantfleet_operator.plan.store_access import STORE_MOUNT, store_env, store_volume
 from quantfleet_operator.settings import Settings
 
 _START_SECONDS = 1800
@@ -130,6 +130,7 @@ def _container(
             literal_env(server.CONFIG_VARIABLE, config.as_json()),
             literal_env("HOME", "/tmp"),
             literal_env("TMPDIR", "/tmp"),
+            *store_env(settings),
         ],
         "ports": [
             {"name": "http", "containerPort": server.HTTP_PORT, "protocol": "TCP"},
