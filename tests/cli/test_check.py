@@ -9,6 +9,7 @@ from quantfleet_api.failures import Failure
 from quantfleet_api.spec.root import Spec
 from quantfleet_cli.cluster.check import subjects
 from quantfleet_cli.cluster.check.command import advertised_targets
+from quantfleet_cli.cluster.check.findings import npu_nodes
 
 
 def node(resource, count="1", family=None):
@@ -44,3 +45,16 @@ def test_real_devices_get_a_listed_size_and_every_subject_fits_a_config_map():
 
 def test_the_kept_model_is_the_one_that_its_script_writes():
     assert onnx.printer.to_text(onnx.load(colours.FILE)) == onnx.printer.to_text(colours.model())
+
+
+def test_like_nodes_share_a_line_of_the_report_and_none_is_named():
+    nodes = [node(LEGACY_RESOURCE, family="warboy") for _ in range(3)] + [node("nvidia.com/gpu")]
+    for number, each in enumerate(nodes):
+        each["metadata"]["labels"]["kubernetes.io/hostname"] = f"host-{number}"
+        each["status"]["nodeInfo"] = {"kernelVersion": "6.8.0", "machineID": str(number)}
+    nodes[2]["metadata"]["labels"]["beta.furiosa.ai/driver.version"] = "1.9.2"
+    assert npu_nodes(nodes) == [
+        "2 with beta.furiosa.ai/npu=1, beta.furiosa.ai/npu.family=warboy, 6.8.0",
+        "1 with beta.furiosa.ai/driver.version=1.9.2, beta.furiosa.ai/npu=1, "
+        "beta.furiosa.ai/npu.family=warboy, 6.8.0",
+    ]

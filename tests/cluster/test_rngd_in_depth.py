@@ -181,6 +181,7 @@ def test_the_check_covers_both_npus_says_that_it_only_simulated_and_cleans_up(cl
     print(said)
     assert "were called red, green, blue" in said
     assert "'The capital of France is' went on" in said
+    assert f"Nodes: 1 with {WARBOY}=1" in said.partition("```text")[2]
     assert said.splitlines()[-1].startswith("SIMULATION ONLY")
     assert cluster.items("qm,jobs,deployments,services") == []
 

@@ -29,7 +29,7 @@ from quantfleet_operator.kube.kinds import (
     Kind,
 )
 from quantfleet_operator.kube.naming import STAGE_LABEL
-from tests.support.cluster import Kube
+from tests.support.cluster import Kube, quantfleet
 from tests.support.gateway import gateway_api
 from tests.support.operator_rig import holding, message, running_rig, settle
 
@@ -361,3 +361,12 @@ def test_a_suspended_model_stays_ready_and_an_edit_waits(team):
     team.edit(suspend=False)
     team.until("Serving")
     assert team.runs == BUILD * 2
+
+
+def test_check_finds_a_namespace_that_forbids_furiosa_llm_before_it_builds_and_gives_a_report(rig, team):
+    said = quantfleet(Kube(rig.instance, team.namespace), "check", "--target=RNGD", expect=1)
+    report = said.partition("```text")[2]
+    assert "Kubernetes: v1." in report
+    assert "Nodes: none shows an NPU" in report
+    assert f"Pod Security level restricted of {team.namespace} forbids" in report
+    assert (team.runs, team.items(MODEL)) == ([], [])

@@ -19,6 +19,7 @@ from quantfleet_api.devices import (
 )
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_cli.cluster.check import subjects
+from quantfleet_cli.cluster.check.findings import Findings
 from quantfleet_cli.cluster.kubectl import MODELS, Kubectl
 from quantfleet_cli.cluster.predict import served
 from quantfleet_cli.cluster.status import current_condition, holds, state_line, status_of
@@ -26,6 +27,7 @@ from quantfleet_cli.cluster.status import current_condition, holds, state_line, 
 ONLY_SIMULATED = 3
 
 _OPERATOR_SECONDS = 60
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 _SIMULATION_NOTICE = (
     "SIMULATION ONLY: NO NPU IS CHECKED. This installation has simulateNPUs=true, so its pods compute on "
     "the CPU. Set it to false and run this again to check the devices."
@@ -37,11 +39,19 @@ def check(args: Namespace) -> int:
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # Unwinds, so the model is removed.
     kubectl = Kubectl(args)
-    targets = [args.target] if args.target else advertised_targets(kubectl.get("nodes")["items"])
+    findings = Findings(kubectl)
+    try:
+        targets = [args.target] if args.target else advertised_targets(kubectl.get("nodes")["items"])
+    except Failure:
+        print(findings.report(), flush=True)
+        raise
     if "RNGD" not in targets and (args.model or args.data or args.kernels):
         raise Failure(Cause.INVALID_SPEC, "--model, --data and --kernels apply only to RNGD; remove them")
-    checks = [_Check(kubectl, target, args) for target in targets]
-    outcomes = [each.run() for each in checks]
+    checks = [_Check(kubectl, target, args, findings) for target in targets]
+    try:
+        outcomes = [each.run() for each in checks]
+    finally:  # Also when the user stops a check that waits.
+        print(findings.report(), flush=True)
     if not all(outcomes):
         return 1
     if any(each.simulated for each in checks):
@@ -70,22 +80,23 @@ def advertised_targets(nodes: list[dict[str, Any]]) -> list[str]:
 
 
 class _Check:
-    def __init__(self, kubectl: Kubectl, target: str, args: Namespace) -> None:
+    def __init__(self, kubectl: Kubectl, target: str, args: Namespace, findings: Findings) -> None:
         self.simulated = False
+        self._note = findings.note
         self._kubectl, self._target, self._args = kubectl, target, args
         self._name = f"check-{target.lower()}-{secrets.token_hex(3)}"
         self._deadline = 0.0
 
     def run(self) -> bool:
-        print(f"Checking {self._target} with the model {self._name}", flush=True)
+        self._note(f"Checking {self._target} with the model {self._name}")
         self._deadline = time.monotonic() + 60 * (self._args.minutes or float("inf"))
         # Suspended, it runs nothing, but its status already tells whether NPUs are simulated.
         created = self._create(self._manifest(self._subject(), suspend=True))
         try:
-            self._prove(created["metadata"]["uid"])
+            self._prove(created)
         except Failure as failure:
             hint = "" if self._args.keep else ". With --keep, `quantfleet logs` can show more"
-            print(f"FAILED  {failure.message.rstrip('.')}{hint}")
+            self._note(f"FAILED  {failure.message.rstrip('.')}{hint}")
             return False
         finally:
             if self._args.keep:
@@ -94,13 +105,20 @@ class _Check:
                 self._kubectl.run("delete", MODELS, self._name, "--ignore-not-found", "--cascade=foreground")
         return True
 
-    def _prove(self, uid: str) -> None:
+    def _prove(self, created: dict[str, Any]) -> None:
         self.simulated = "Simulated" in (status_of(self._await_operator()).target or "")
         self._passed("the operator runs")
         if self.simulated:
-            print(_SIMULATION_NOTICE, flush=True)
+            self._note(_SIMULATION_NOTICE)
+        elif self._target == "RNGD":
+            self._require_unconfined_pods(created["metadata"]["namespace"])
         subject = self._subject()
-        owner = {"apiVersion": API_VERSION, "kind": KIND, "name": self._name, "uid": uid}
+        owner = {
+            "apiVersion": API_VERSION,
+            "kind": KIND,
+            "name": self._name,
+            "uid": created["metadata"]["uid"],
+        }
         self._create(
             {
                 "apiVersion": "v1",
@@ -113,9 +131,24 @@ class _Check:
         self._kubectl.run("patch", MODELS, self._name, "--type=json", f"--patch={json.dumps(patch)}")
         model = self._await_ready()
         where = "in simulation" if self.simulated else f"on a real {self._target}"
-        self._passed(f"a pod reproduced the self-check {where}")
+        self._passed(f"a pod pulled it from the store, and reproduced the self-check {where}")
         with served(self._kubectl, model) as server:
             self._passed(subject.question(server))
+
+    def _require_unconfined_pods(self, namespace: str) -> None:
+        """Before the build, since the first serving pod would tell only after it."""
+        try:
+            labels = self._kubectl.get("namespace", namespace)["metadata"].get("labels", {})
+        except Failure as failure:
+            self._note(f"unknown the namespace's Pod Security level: {failure.message}")
+            return
+        if (level := labels.get(_POD_SECURITY, "privileged")) != "privileged":
+            raise Failure(
+                Cause.INVALID_SPEC,
+                f"furiosa-llm needs the seccomp profile Unconfined, which the Pod Security level {level} of "
+                f"{namespace} forbids; use a namespace labelled {_POD_SECURITY}=privileged",
+            )
+        self._passed("no Pod Security label of the namespace forbids furiosa-llm")
 
     def _subject(self) -> subjects.Subject:
         args, config_map = self._args, f"{self._name}-data"
@@ -158,7 +191,7 @@ class _Check:
                 gated = True
                 built = "was built" if self.simulated else "was built for the device"
                 self._passed(
-                    f"the model {built} and passed its gate ({gate.metric} {gate.float_score:.2f} float, "
+                    f"the model {built}, was pushed to the store and passed its gate ({gate.metric} {gate.float_score:.2f} float, "
                     f"{gate.quantized:.2f} quantized)"
                 )
             if holds(model, "Ready"):
@@ -170,9 +203,9 @@ class _Check:
                     Cause.SOURCE_UNAVAILABLE, f"not ready after {self._args.minutes:g} minutes: {line}"
                 )
             if line != shown:
-                print(f"        {time.strftime('%H:%M:%S')} {line}", flush=True)
+                self._note(f"        {time.strftime('%H:%M:%S')} {line}")
                 shown = line
             time.sleep(2)
 
     def _passed(self, what: str) -> None:
-        print(f"passed  {what}", flush=True)
+        self._note(f"passed  {what}")
