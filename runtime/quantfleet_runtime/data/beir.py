@@ -12,7 +12,7 @@ from quantfleet_runtime.data.repeats import identity
 from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.scan import Skipped
 from quantfleet_runtime.data.slices import EMPTY, slice_columns, slice_value
-from quantfleet_runtime.data.table import Reading, Row, Table, Unreadable, listed, simplified
+from quantfleet_runtime.data.table import Reading, Row, Table, Unreadable, first_named, listed, simplified
 from quantfleet_runtime.sources.fetching import Files
 
 _PART = re.compile(r"(?P<root>(?:.*?/)??)(?P<kind>corpus|queries|qrels)(?:[-_.][^/]*|/[^/]+)", re.IGNORECASE)
@@ -78,8 +78,7 @@ def read_beir(reading: Reading, files: Files, found: Layout, count: int, seed: i
         passages,
         all_passages=is_all,
         rows=len(judged),
-        unreadable=reader.unreadable,
-        examples=reader.examples,
+        skipped=reader.skipped,
         columns=reader.columns,
     )
 
@@ -87,28 +86,25 @@ def read_beir(reading: Reading, files: Files, found: Layout, count: int, seed: i
 class _Reader:
     def __init__(self, reading: Reading, files: Files) -> None:
         self._reading, self._files = reading, files
-        self.unreadable = 0
-        self.examples: list[str] = []
+        self.skipped = Skipped()
         self.columns: list[str] = []
         """Those of the queries."""
 
     def count(self, skipped: Skipped, examined: int, what: str) -> None:
         skipped.refuse_if_many(self._reading, examined, what)
-        self.unreadable += skipped.count
-        self.examples += skipped.examples
+        self.skipped += skipped
 
     def _tables(self, names: Sequence[str], *, formatted: bool = True) -> Iterator[Table]:
         """The manifest's `format` is that of the texts, which the judgements seldom share."""
         # So that the reader of CSV knows a header when it sees one.
         reading = replace(self._reading, slices=[*_ID, *(n for names in _QRELS.values() for n in names)])
         if not formatted:
-            reading = replace(reading, source=reading.source.model_copy(update={"format": None}))
+            reading = reading.with_source(format=None)
         tables = (open_table(reading, name, path) for name, path in self._files.get(names).items())
         return (table for table in tables if not table.is_empty())
 
     def _column(self, table: Table, usual: str, names: Sequence[str]) -> str:
-        columns = {simplified(column): column for column in table.columns}
-        if found := next((columns[name] for name in names if name in columns), None):
+        if found := first_named(table.columns, names):
             return found
         raise self._reading.invalid(
             f'{table.name} has no column "{usual}" (it has: {listed(table.columns)}); name it as BEIR does'

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from quantfleet_runtime.data import cells
-from quantfleet_runtime.data.table import ABSENT, Table, Unreadable, simplified
+from quantfleet_runtime.data.table import Table, Unreadable, is_blank, simplified
 
 _TURNS = ("messages", "conversations", "conversation", "chat", "dialog", "dialogue", "turns")
 _EXCHANGES = (
@@ -112,8 +112,7 @@ def _calls(calls: Any) -> list[Message]:
 
 
 def _optional(cell: Any) -> str:
-    is_empty = cell is None or cell is ABSENT or cell != cell or (isinstance(cell, str) and not cell.strip())
-    return "" if is_empty else cells.text(cell)
+    return "" if is_blank(cell) else cells.text(cell)
 
 
 def _as_json(value: Any) -> str:

@@ -11,7 +11,7 @@ from quantfleet_runtime.data.classes import NOT_AVAILABLE, ClassNames
 from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.table import Reading, Table, listed, simplified
 
-IMAGE_SUFFIXES = (
+_IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm"),
     *(".heic", ".heif", ".jp2", ".jxl"),  # Not decoded, but counted as unreadable rather than overlooked.
@@ -56,6 +56,10 @@ def is_known_name(reading: Reading, cell: str) -> bool:
     return name in _KNOWN or (not name.isdecimal() and name in map(simplified, written))
 
 
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
 def is_label_name(name: str) -> bool:
     return simplified(name) in (*_NAMES["class"].split(), "targets")
 
@@ -72,6 +76,19 @@ def label_array(reading: Reading, names: Sequence[str]) -> str | None:
     reserved = _reserved(reading, others)
     found = [name for name in others if is_label_name(name) and name not in reserved]
     return min(found, key=lambda name: not simplified(name).startswith("label"), default=None)
+
+
+def mention_guess(reading: Reading, table: Table, column: str) -> None:
+    if reading.wants_labels and table.named:
+        reading.warn(f'the column "{column}" of {table.name} is taken for the label')
+
+
+def mention_no_label(reading: Reading, table: Table, others: Sequence[str]) -> None:
+    if reading.wants_labels and others:
+        reading.warn(
+            f"{table.name} is read as unlabelled; if one of its other columns ({listed(others)}) is the "
+            "label, set columns.label"
+        )
 
 
 def _reserved(reading: Reading, columns: Sequence[str]) -> set[str]:
@@ -207,15 +224,13 @@ class _Finder:
                 self.found.update(text=free[first], textPair=free[second])
 
     def _could_hold(self, role: str, column: str) -> bool:
-        if _BOOKKEEPING.fullmatch(simplified(column)):
+        if is_bookkeeping(column):
             return False
         if self._reading.needs.several and simplified(column) in _NAMES["several"].split():
             return False  # A list of labels looks like text.
         values = self._table.values(column)
         if role == "image":
-            fitting = [
-                v for v in values if isinstance(v, bytes | dict) or str(v).lower().endswith(IMAGE_SUFFIXES)
-            ]
+            fitting = [v for v in values if isinstance(v, bytes | dict) or is_image(str(v))]
         elif role == "tokens" and not self._table.named and values and isinstance(values[0], list):
             return False
         else:
@@ -237,24 +252,18 @@ class _Finder:
             return column
         if column := self._label_lists():
             return column
-        free = [c for c in self._free() if not _BOOKKEEPING.fullmatch(simplified(c)) and table.values(c)]
+        free = [c for c in self._free() if not is_bookkeeping(c) and table.values(c)]
         if kind in ("class", "number"):
             counters = [column for column in free if self._is_counter(column)]
             free = [column for column in free if column not in counters]
             # Under a name that we do not know, numbers could be anything, unless nothing else is there.
             could_be_numbers = not table.named or len(free) == 1
             if fitting := [column for column in free if self._holds_labels(column, could_be_numbers)]:
-                if table.named:
-                    self._reading.warn(f'the column "{fitting[0]}" of {table.name} is taken for the label')
+                mention_guess(self._reading, table, fitting[0])
                 return self._only("label", fitting)
             # One row for each class looks like a row number.
             free += [c for c in counters if kind == "class" and self._holds_labels(c, could_be_numbers=True)]
-        free += sorted(filter(is_label_name, self._slices))
-        if free:
-            self._reading.warn(
-                f"{table.name} is read as unlabelled; if one of its other columns ({listed(free)}) is the "
-                "label, set columns.label"
-            )
+        mention_no_label(self._reading, table, free + sorted(filter(is_label_name, self._slices)))
         return None
 
     def _label_lists(self) -> str | None:

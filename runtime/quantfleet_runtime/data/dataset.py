@@ -21,6 +21,7 @@ from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.core.samples import DataNeeds, Sample
 from quantfleet_runtime.data import beir, cells, layout, query_rows
 from quantfleet_runtime.data.classes import ClassNames
+from quantfleet_runtime.data.columns import is_image
 from quantfleet_runtime.data.formats import open_table
 from quantfleet_runtime.data.image_folders import ImageFinder, folder_table, tables_of_images
 from quantfleet_runtime.data.queries import as_samples
@@ -84,11 +85,7 @@ def read_dataset(
         )
         sampler = _Sampler(reading, scan, images, distinct)
         kept = sampler.draw(count, labelled_from)
-        unreadable = scan.skipped.count + sampler.broken.count
-        pin = files.pin().model_copy(update={"rows": scan.rows, "unreadable_rows": unreadable})
-    if unreadable:
-        examples = (scan.skipped.examples + sampler.broken.examples)[:3]
-        reading.warn(f"unreadable rows were skipped: {unreadable} ({'; '.join(examples)})")
+        pin = _pin(reading, files, scan.rows, scan.skipped + sampler.broken)
     for doubt, origins in sampler.doubts.items():
         reading.warn(doubt.warning(len(origins), next(iter(origins.values()))))
     settled = [copies.settle(scan.resolve) for copies in kept]
@@ -110,10 +107,8 @@ def read_dataset(
 def _read_queries(
     reading: Reading, files: Files, count: int, seed: int, *, from_rows: bool
 ) -> Dataset | None:
-    with_candidates, reading = (
-        reading.needs.passages == "candidates",
-        replace(reading, needs=query_rows.NEEDS),
-    )
+    with_candidates = reading.needs.passages == "candidates"
+    reading = replace(reading, needs=query_rows.NEEDS)
     if found := beir.find_layout(reading, list(files.sizes)):
         read = beir.read_beir(reading, files, found, count, seed)
     elif from_rows:
@@ -123,8 +118,7 @@ def _read_queries(
         return None
     if not read.sampled:
         raise reading.invalid(f"{reading.request.uri} has no query with a passage; check uri")
-    if read.unreadable:
-        reading.warn(f"unreadable rows were skipped: {read.unreadable} ({'; '.join(read.examples[:3])})")
+    pin = _pin(reading, files, read.rows, read.skipped)
     if not read.all_passages and not with_candidates:
         reading.warn(
             f"only {len(read.passages)} of its passages are searched, which flatters a score on them; "
@@ -136,9 +130,15 @@ def _read_queries(
     log.info(
         "Sampled %d queries and %d passages of %s", len(samples), len(read.passages), reading.request.field
     )
-    pin = files.pin().model_copy(update={"rows": read.rows, "unreadable_rows": read.unreadable})
     warnings = list(dict.fromkeys(reading.warnings))
     return Dataset(samples, pin, warnings, [0] * len(samples), read.columns, read.passages)
+
+
+def _pin(reading: Reading, files: Files, rows: int, skipped: Skipped) -> SourcePin:
+    """Also warns of the rows that it counts as unreadable."""
+    if skipped.count:
+        reading.warn(f"unreadable rows were skipped: {skipped.count} ({'; '.join(skipped.examples)})")
+    return files.pin().model_copy(update={"rows": rows, "unreadable_rows": skipped.count})
 
 
 def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, bool]]:
@@ -146,17 +146,15 @@ def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, 
     names, declared = layout.declared_files(reading, files)
     images = []
     if "image" in reading.needs.roles:
-        named = list(filter(layout.is_image, names))
+        named = list(filter(is_image, names))
         images = named if files.tree.file else layout.image_files(reading, files, names)
     tables = names if files.tree.file else layout.data_files(reading, names)
     metadata = [name for name in tables if posixpath.basename(name).lower().startswith("metadata.")]
     if images:
         tables = metadata or tables_of_images(reading, files, tables)
         if not tables or reading.source.format == "ImageFolder":
-            yield (
-                folder_table(reading, images if declared else layout.split_of_images(reading, images)),
-                False,
-            )
+            pictures = images if declared else layout.split_of_images(reading, images)
+            yield folder_table(reading, pictures), False
             return
     if not tables or reading.source.format == "ImageFolder":
         raise reading.invalid(
@@ -266,7 +264,7 @@ def _mention_repeats(reading: Reading, kept: list[Copies], settled: list[Settled
 
 
 def _mention_no_labels(reading: Reading, column: str | None, folders: set[str]) -> None:
-    if not reading.needs.label or reading.source.ignore_labels:
+    if not reading.wants_labels:
         return
     model = ClassNames(reading.needs.classes)
     classes = sorted(folder for folder in folders if model.find(folder))

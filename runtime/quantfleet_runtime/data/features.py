@@ -1,7 +1,7 @@
 """A table's columns as the inputs of a model of tensors, such as a scikit-learn estimator."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.data import cells
 from quantfleet_runtime.data.classes import NOT_AVAILABLE, ClassNames
-from quantfleet_runtime.data.columns import is_bookkeeping, is_label_name
+from quantfleet_runtime.data.columns import is_bookkeeping, is_label_name, mention_guess, mention_no_label
 from quantfleet_runtime.data.slices import slice_columns
-from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, listed, simplified
+from quantfleet_runtime.data.table import Reading, Row, Table, Unreadable, is_blank, listed, simplified
 
 _LABELS = ("label", "labels", "target")
 """Unlike "y" or "category", these never name a feature."""
@@ -46,19 +46,15 @@ def as_tensors(reading: Reading, table: Table) -> Table:
     features = [column for columns in inputs.values() for column in columns]
     numbers = _Numbers(reading, table, features)
 
-    def converted(row: Row) -> Row | Unreadable:
-        try:
-            tensors = {s.name: _tensor(s, inputs[s.name], row, numbers) for s in reading.needs.features}
-        except Unreadable as problem:
-            return problem
+    def with_tensors(row: Row) -> Row:
+        tensors = {s.name: _tensor(s, inputs[s.name], row, numbers) for s in reading.needs.features}
         return {name: row.get(column) for name, column in kept.items()} | tensors
 
-    def rows(_: Collection[str]) -> Rows:
-        for place, row in table.rows([*features, *kept.values()]):
-            yield place, row if isinstance(row, Unreadable) else converted(row)
-
     names = {name: table.class_names[column] for name, column in kept.items() if column in table.class_names}
-    return replace(table, columns=[*inputs, *kept], rows=rows, class_names=names)
+    read = [*features, *kept.values()]
+    return replace(
+        table, columns=[*inputs, *kept], rows=lambda _: table.converted(with_tensors, read), class_names=names
+    )
 
 
 def _column(reading: Reading, table: Table, field: str, name: str) -> str:
@@ -164,16 +160,10 @@ def _label(reading: Reading, table: Table, others: list[str], *, last_resort: bo
         for column in (others if last_resort else ())
         if (values := table.values(column)) and all(model.find(str(value).strip()) for value in values)
     ]
-    is_wanted = reading.needs.label and not reading.source.ignore_labels
     if len(fitting) == 1:
-        if is_wanted and table.named:
-            reading.warn(f'the column "{fitting[0]}" of {table.name} is taken for the label')
+        mention_guess(reading, table, fitting[0])
         return fitting[0]
-    if others and is_wanted:
-        reading.warn(
-            f"{table.name} is read as unlabelled; if one of its other columns ({listed(others)}) is the "
-            "label, set columns.label"
-        )
+    mention_no_label(reading, table, others)
     return None
 
 
@@ -209,14 +199,10 @@ class _Numbers:
             with suppress(ValueError):
                 return int(cell)  # A float would round a long one.
         if (value := cells.number(float(cell) if isinstance(cell, Decimal) else cell)) is None:
-            if self.takes_missing and (_is_empty(cell) or str(cell).lower() in NOT_AVAILABLE):
+            if self.takes_missing and (is_blank(cell) or str(cell).lower() in NOT_AVAILABLE):
                 return np.nan
-            raise Unreadable("is empty" if _is_empty(cell) else f'is "{str(cell)[:40]}", not a number')
+            raise Unreadable("is empty" if is_blank(cell) else f'is "{str(cell)[:40]}", not a number')
         return value
-
-
-def _is_empty(cell: Any) -> bool:
-    return cell is None or cell is ABSENT or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
 def _tensor(spec: TensorSpec, columns: Sequence[str], row: Row, numbers: _Numbers) -> NDArray[Any]:
@@ -225,7 +211,7 @@ def _tensor(spec: TensorSpec, columns: Sequence[str], row: Row, numbers: _Number
         cell = row.get(column)
         try:
             if spec.dtype == "object":
-                values.append("" if numbers.takes_missing and _is_empty(cell) else cells.text(cell))
+                values.append("" if numbers.takes_missing and is_blank(cell) else cells.text(cell))
             else:
                 cell = cells.structured(cell)
                 values += [numbers.read(column, one) for one in (cell if isinstance(cell, list) else [cell])]

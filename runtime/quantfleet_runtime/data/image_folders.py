@@ -77,13 +77,7 @@ def folder_table(reading: Reading, names: list[str]) -> Table:
 
 def _go_by_order(reading: Reading, model: ClassNames, folders: list[str]) -> bool:
     """torchvision's convention, which is safe only when every class has its folder."""
-    source = reading.source
-    if (
-        len(folders) != len(model.names)
-        or source.label_map
-        or source.ignore_labels
-        or not reading.needs.label
-    ):
+    if len(folders) != len(model.names) or reading.source.label_map or not reading.wants_labels:
         return False
     if any(folder.isdecimal() or model.find(folder) for folder in folders):
         return False

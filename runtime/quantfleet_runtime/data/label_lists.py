@@ -13,7 +13,7 @@ from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.data import cells
 from quantfleet_runtime.data.classes import NOT_AVAILABLE, UNLABELLED, ClassNames, spelled
 from quantfleet_runtime.data.labels import ClassLabels, Labels, NumberLabels
-from quantfleet_runtime.data.table import ABSENT, Reading, Rows, Table, Unreadable, listed, simplified
+from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, listed, simplified
 
 _JOINED = "labels"
 _YES = ("1", "true", "yes", "y", "x")
@@ -58,12 +58,12 @@ def with_label_column(reading: Reading, table: Table) -> Table:
             )
         return table
 
+    def with_label(row: Row) -> Row:
+        return {**row, _JOINED: _ByColumn({index: row.get(name) for name, index in joined.items()})}
+
     def rows(columns: Collection[str]) -> Rows:
         wanted = {*columns, *(joined if _JOINED in columns else ())}
-        for place, row in table.rows([column for column in table.columns if column in wanted]):
-            if not isinstance(row, Unreadable):
-                row = {**row, _JOINED: _ByColumn({index: row.get(name) for name, index in joined.items()})}
-            yield place, row
+        return table.converted(with_label, [column for column in table.columns if column in wanted])
 
     slices = set(map(simplified, reading.slices))
     kept = [column for column in table.columns if column not in joined or simplified(column) in slices]

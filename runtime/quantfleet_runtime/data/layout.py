@@ -13,7 +13,7 @@ import yaml
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.images import decode_image
-from quantfleet_runtime.data.columns import IMAGE_SUFFIXES
+from quantfleet_runtime.data.columns import is_image
 from quantfleet_runtime.data.formats import format_of
 from quantfleet_runtime.data.sampling import sampling_key
 from quantfleet_runtime.data.table import Reading, listed
@@ -37,10 +37,6 @@ _FILES_TO_TRY = 4
 _EXTENSION = re.compile(r"\.\d?[a-z][a-z\d]{0,10}$", re.IGNORECASE)
 _VERSION = re.compile(r"v\d+(\.\d+)*|(?!\d\d\.\d\d\.\d{2,4}$)\d{1,3}(\.\d+)+", re.IGNORECASE)
 """Not a date such as 24.01.05."""
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def image_files(reading: Reading, files: Files, names: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from quantfleet_runtime.core.samples import PASSAGES, Sample, Value
+from quantfleet_runtime.data.scan import Skipped
 from quantfleet_runtime.data.word_search import WordSearch
 
 _CANDIDATES = 16
@@ -26,9 +27,7 @@ class Queries:
     """By ID: those of the sampled queries, and a sample of the source's others."""
     all_passages: bool
     rows: int
-    unreadable: int
-    examples: Sequence[str]
-    """Of unreadable rows."""
+    skipped: Skipped
     columns: Sequence[str]
 
 

@@ -1,7 +1,7 @@
 """Rows of a query and its passage. Rows of one query are joined, and may grade their passages."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from quantfleet_runtime.data.queries import Queries, Query
 from quantfleet_runtime.data.repeats import identity
 from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.scan import Part, Scan, Skipped
-from quantfleet_runtime.data.table import Reading, Rows, Table, Unreadable, listed, numbered, simplified
+from quantfleet_runtime.data.table import Reading, Row, Table, first_named, listed, numbered, simplified
 
 NEEDS = DataNeeds(("text", "textPair"), label="number")
 
@@ -26,12 +26,7 @@ _TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 def names_query_and_passage(columns: Sequence[str]) -> bool:
-    return all(_named(columns, names) for names in (_QUERY, _PASSAGE))
-
-
-def _named(columns: Iterable[str], names: Sequence[str]) -> str | None:
-    by_name = {simplified(column): column for column in columns}
-    return next((by_name[name] for name in names if name in by_name), None)
+    return all(first_named(columns, names) for names in (_QUERY, _PASSAGE))
 
 
 def read_query_rows(
@@ -45,8 +40,7 @@ def read_query_rows(
         return (_part(reading, table, by_column) for table, by_column in tables() if not table.is_empty())
 
     # Without its grades, a passage that was judged wrong would pass for the right one.
-    graded = replace(reading, source=reading.source.model_copy(update={"ignore_labels": False}))
-    scan = Scan(graded, parts, images, seed=seed, distinct=True)
+    scan = Scan(reading.with_source(ignore_labels=False), parts, images, seed=seed, distinct=True)
     queries: Reservoir[tuple[Query, dict[str, str]]] = Reservoir(count)
     others: Reservoir[tuple[str, str]] = Reservoir(count)
     ungraded = Skipped()
@@ -58,9 +52,7 @@ def read_query_rows(
             *((text, grade) for text in inputs[PASSAGES]),
             *((t, 0.0) for t in inputs.get("negatives", ())),
         ]
-        slices = {
-            name: value for name, value in row.slices.items() if _named(scan.columns, [simplified(name)])
-        }
+        slices = {name: v for name, v in row.slices.items() if first_named(scan.columns, [simplified(name)])}
         key = sampling_key(identity({"text": inputs["text"]}), seed)
         kept = queries.offer(key, (Query(inputs["text"], row.origin, slices), {}))
         for text, given in judged:
@@ -77,8 +69,7 @@ def read_query_rows(
         dict(others.in_order()) | {name: text for _, texts in sampled for name, text in texts.items()},
         all_passages=not others.overflowed,
         rows=scan.rows,
-        unreadable=scan.skipped.count,
-        examples=scan.skipped.examples,
+        skipped=scan.skipped,
         columns=list(scan.columns),
     )
 
@@ -88,7 +79,7 @@ def _part(reading: Reading, table: Table, by_column: bool) -> Part:
 
     def take(field: str, given: str | None, names: Sequence[str]) -> str | None:
         positions = dict(zip(numbered(len(table.columns)), table.columns, strict=True))
-        found = _named(free, [simplified(given)]) or positions.get(given) if given else _named(free, names)
+        found = first_named(free, [simplified(given)] if given else names) or positions.get(given or "")
         if given and found is None:
             raise reading.invalid(
                 f'{table.name} has no column "{given}" (it has: {listed(table.columns)}); set columns.{field}'
@@ -132,10 +123,7 @@ def _could_be_grades(table: Table, column: str) -> bool:
 
 
 def _with_truths_as_grades(table: Table, column: str) -> Table:
-    def rows(columns: Collection[str]) -> Rows:
-        for place, row in table.rows(columns):
-            if not isinstance(row, Unreadable) and column in row:
-                row = {**row, column: _as_grade(row[column])}
-            yield place, row
+    def graded(row: Row) -> Row:
+        return {**row, column: _as_grade(row[column])} if column in row else row
 
-    return replace(table, rows=rows)
+    return replace(table, rows=lambda columns: table.converted(graded, columns))

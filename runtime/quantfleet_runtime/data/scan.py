@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -20,6 +20,8 @@ from quantfleet_runtime.data.slices import EMPTY, slice_columns, slice_value
 from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, simplified
 
 log = logging.getLogger(__name__)
+
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,19 @@ def _rows(table: Table, columns: Collection[str | None]) -> Rows:
     return table.rows([column for column in table.columns if column in columns])
 
 
+@dataclass
 class Skipped:
     """Unreadable rows: how many, and the first few."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.examples: list[str] = []
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Skipped") -> "Skipped":
+        return Skipped(self.count + other.count, (self.examples + other.examples)[:_EXAMPLES])
 
     def add(self, origin: str, problem: str) -> None:
         self.count += 1
-        if len(self.examples) < 3:
+        if len(self.examples) < _EXAMPLES:
             self.examples.append(f"{origin}: {problem}")
 
     def refuse_if_many(self, reading: Reading, examined: int, what: str) -> None:

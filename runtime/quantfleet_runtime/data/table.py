@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -38,6 +38,14 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     slices: Sequence[str] = ()
     """Further columns to read, as the manifest names them."""
+
+    @property
+    def wants_labels(self) -> bool:
+        return bool(self.needs.label) and not self.source.ignore_labels
+
+    def with_source(self, **fields: Any) -> "Reading":
+        """As if the manifest had set these. The warnings stay shared."""
+        return replace(self, source=self.source.model_copy(update=fields))
 
     def warn(self, message: str) -> None:
         self.warnings.append(f"{self.request.field}: {message}")
@@ -76,6 +84,14 @@ class Table:
     def is_empty(self) -> bool:
         return next(self.rows(self.columns[:1]), None) is None
 
+    def converted(self, convert: Callable[[Row], Row], columns: Collection[str]) -> Rows:
+        """A pass over the rows as `convert` changes them. It may raise `Unreadable`."""
+        for place, row in self.rows(columns):
+            try:
+                yield place, row if isinstance(row, Unreadable) else convert(row)
+            except Unreadable as problem:
+                yield place, problem
+
     @cached_property
     def _preview(self) -> tuple[dict[str, list[Any]], Counter[str]]:
         """A pass of its own, made only where the columns' names do not settle what they hold."""
@@ -84,9 +100,7 @@ class Table:
         known = set(self.columns)
         for _, row in self.rows(self.columns):
             if not isinstance(row, Unreadable):
-                filled = {
-                    name: cell for name, cell in row.items() if name in known and _holds_something(cell)
-                }
+                filled = {name: cell for name, cell in row.items() if name in known and not is_blank(cell)}
                 key = sampling_key(_print_row(filled))
                 for column, cell in filled.items():
                     drawn[column].offer(key, cell)
@@ -102,10 +116,10 @@ class Table:
         return self._preview[1][column]
 
 
-def _holds_something(cell: Any) -> bool:
+def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
-        return bool(cell.strip())
-    return cell is not None and cell is not ABSENT and cell == cell
+        return not cell.strip()
+    return cell is None or cell is ABSENT or cell != cell
 
 
 def numbered(width: int) -> list[str]:
@@ -115,6 +129,12 @@ def numbered(width: int) -> list[str]:
 def simplified(name: str) -> str:
     """Equal for "Text Pair", "text_pair" and "textPair"."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def first_named(columns: Iterable[str], names: Iterable[str]) -> str | None:
+    """The column that has the earliest of these simplified names."""
+    by_name = {simplified(column): column for column in columns}
+    return next((by_name[name] for name in names if name in by_name), None)
 
 
 def listed(names: Iterable[object], limit: int = 12) -> str:

@@ -30,7 +30,7 @@ def read(reading: Reading, name: str, path: Path) -> Table:
     others = [key for key in paths if key not in (*keys, *keys.values())]
     if not reading.source.ignore_labels:
         _mention_unused(reading, label, [key for key in others if key not in slices])
-    scored = label if reading.needs.label and not reading.source.ignore_labels else None
+    scored = label if reading.wants_labels else None
     count = min(map(len, arrays.values()), default=0)
     for key in others:
         if key == scored or key in slices:

@@ -14,6 +14,8 @@ from quantfleet_runtime.data.table import PREVIEW_ROWS, Reading, Rows, Table, Un
 _COMMENT = re.compile(r"# (?:[\w .]+ ?[=:] ?\S|id |newdoc|newpar)")
 _MAX_WORDS = 100_000
 _TAG = re.compile(r"[BIESLU][-_]\S+")
+_WORD_NAMES = ("token", "tokens", "word", "words")
+_TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags")
 
 
 def _sentences(file: TextFile) -> Iterator[tuple[int, list[list[str]]]]:
@@ -63,17 +65,7 @@ def table_of(reading: Reading, file: TextFile) -> Table:
     words = [word for sentence in head for word in sentence if len(word) == width]
     is_numbered = width > 1 and all(re.fullmatch(r"\d+([-.]\d+)?", word[0]) for word in words)
     top = next((word for _, sentence in _sentences(file) for word in sentence if len(word) == width), None)
-    header = top if top and simplified(top[0]) in ("token", "tokens", "word", "words") else None
-    if header and simplified(header[-1]) not in (
-        "tag",
-        "tags",
-        "label",
-        "labels",
-        "ner",
-        "nertag",
-        "nertags",
-    ):
-        header = None
+    header = top if top and simplified(top[0]) in _WORD_NAMES and simplified(top[-1]) in _TAG_NAMES else None
     columns = numbered(width)
     columns[is_numbered] = "tokens"
     if (tags := _tag_column(reading, words, range(is_numbered + 1, width))) is not None:

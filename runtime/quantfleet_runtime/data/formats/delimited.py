@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from quantfleet_runtime.data.cells import number
-from quantfleet_runtime.data.columns import IMAGE_SUFFIXES, LabelShape, is_known_name
+from quantfleet_runtime.data.columns import LabelShape, is_image, is_known_name
 from quantfleet_runtime.data.formats import conll
 from quantfleet_runtime.data.formats.records import records, uses_quoting
 from quantfleet_runtime.data.formats.text_file import TextFile
@@ -58,10 +58,10 @@ def read(reading: Reading, name: str, path: Path) -> Table:
     file = TextFile(reading, name, path)
     if "tokens" in reading.needs.roles and reading.source.format is None and conll.has_tagged_words(file):
         return conll.table_of(reading, file)
-    return table_of(reading, file, detect(reading, file, _DELIMITERS))
+    return table_of(reading, file, detect(reading, file))
 
 
-def detect(reading: Reading, file: TextFile, delimiters: str) -> Shape:
+def detect(reading: Reading, file: TextFile, delimiters: str = _DELIMITERS) -> Shape:
     """A header of known names settles it. Otherwise every row has a say, at the cost of a pass."""
     head = list(islice(file.lines(), PREVIEW_ROWS * 2))
     declared = re.fullmatch(r'"?sep=(.)"?\n', head[0]) if head else None
@@ -110,7 +110,7 @@ def _body(file: TextFile, delimiter: str) -> _Body | None:
 
 def _mention_some_labels(reading: Reading, file: TextFile, bodies: Iterable[_Body | None]) -> None:
     """Where most lines lack even the separator, the others' labels would become part of their texts."""
-    if not reading.needs.label or reading.source.ignore_labels:
+    if not reading.wants_labels:
         return
     shape = LabelShape(reading)
     for body in filter(None, bodies):
@@ -196,7 +196,7 @@ def _unknown_header(reading: Reading, rows: list[list[str]], width: int, body: _
     shape = LabelShape(reading)
 
     def is_typed(cell: str) -> bool:
-        return shape.fits(cell) or cell.strip().lower().endswith(IMAGE_SUFFIXES)
+        return shape.fits(cell) or is_image(cell.strip())
 
     def is_whole(cells: list[str]) -> bool:
         return len(cells) == width and _filled(cells) >= min(width, 2)
@@ -266,11 +266,7 @@ def table_of(reading: Reading, file: TextFile, shape: Shape) -> Table:
             elif width == 1:
                 yield line, {columns[0]: delimiter.join(cells)}
             else:
-                yield (
-                    line,
-                    Unreadable(
-                        f"it has {len(cells)} cells, not {width}; quote text that holds {delimiter!r}"
-                    ),
-                )
+                problem = f"it has {len(cells)} cells, not {width}; quote text that holds {delimiter!r}"
+                yield line, Unreadable(problem)
 
     return Table(file.name, columns, rows, named=header is not None, unit="line")

@@ -6,6 +6,7 @@ Arrays are decoded a row at a time, so their length costs no memory.
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -88,8 +89,7 @@ def read(reading: Reading, name: str, path: Path) -> Table:
 
 def _has_value_per_line(file: TextFile) -> bool:
     """Hugging Face and Spark call JSON Lines .json."""
-    chunks = file.chunks()
-    start = "".join(chunk for _, chunk in zip(range(16), chunks, strict=False)).lstrip()
+    start = "".join(islice(file.chunks(), 16)).lstrip()
     first, _, rest = start.partition("\n")
     try:
         json.loads(first, strict=False)
@@ -132,7 +132,7 @@ def _rows_of_object(reading: Reading, file: TextFile, cursor: _Cursor) -> Iterat
 
 def _mention_labels_apart(reading: Reading, file: TextFile, document: dict[str, Any], rows: int) -> None:
     """As in scikit-learn's {"data": [...], "target": [...]}."""
-    if reading.needs.label and not reading.source.ignore_labels:
+    if reading.wants_labels:
         for key, value in document.items():
             if is_label_name(key) and isinstance(value, list) and len(value) == rows:
                 reading.warn(f'"{key}" in {file.name} is not read; if it holds labels, save each in its row')

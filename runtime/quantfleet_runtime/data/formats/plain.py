@@ -23,7 +23,7 @@ def read(reading: Reading, name: str, path: Path) -> Table:
     if source.format is None:
         if "tokens" in roles and conll.is_conll(file):
             return conll.table_of(reading, file)
-        shape = delimited.detect(reading, file, "\t;|,")
+        shape = delimited.detect(reading, file)
         # A sentence has commas and semicolons too, so those need a header to be believed.
         is_marked = shape.header_is_known or shape.delimiter == "\t" or reading.source.delimiter
         if (shape.width > 1 and is_marked) or len(roles) > 1:

@@ -18,9 +18,7 @@ _LINE_BREAK = "\x1e"
 
 
 def read(reading: Reading, name: str, path: Path) -> Table:
-    as_csv = replace(
-        reading, source=reading.source.model_copy(update={"delimiter": ",", "encoding": "utf-8"})
-    )
+    as_csv = reading.with_source(delimiter=",", encoding="utf-8")
     files = {sheet: TextFile(as_csv, name, saved) for sheet, saved in _sheets(reading, name, path).items()}
     if not files:
         raise reading.request.failure(Cause.TOO_FEW_SAMPLES, f"{name} has no rows; check uri")
