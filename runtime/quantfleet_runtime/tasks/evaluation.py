@@ -1,7 +1,8 @@
 """Running many samples through an engine, batched and padded as the server does."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.engine import Engine
 from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
+
+_T = TypeVar("_T")
 
 _BATCH_ROWS = 8
 _WINDOW = 64
@@ -73,16 +76,23 @@ def _batches(window: Sequence[Encoded], task: Task, limit: int) -> Iterator[list
         rigid = tuple(t.shape[2 if name in task.pad_values else 1 :] for name, t in sample.tensors.items())
         groups.setdefault(rigid, []).append(index)
     for group in groups.values():
-        batch: list[int] = []
-        rows = 0
-        for index in sorted(group, key=lambda i: sum(t.size for t in window[i].tensors.values())):
-            more = rows_of(window[index].tensors)
-            if batch and rows + more > limit:
-                yield batch
-                batch, rows = [], 0
-            batch.append(index)
-            rows += more
-        yield batch
+        group.sort(key=lambda i: sum(t.size for t in window[i].tensors.values()))
+        yield from packed(group, lambda i: rows_of(window[i].tensors), limit)
+
+
+def packed(items: Iterable[_T], size_of: Callable[[_T], int], limit: int) -> Iterator[list[_T]]:
+    """In order, in groups whose sizes add up to at most `limit`. A larger item is a group by itself."""
+    group: list[_T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if group and total + size > limit:
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size
+    if group:
+        yield group
 
 
 def _run_together(

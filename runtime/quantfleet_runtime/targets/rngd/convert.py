@@ -15,6 +15,7 @@ from quantfleet_runtime.targets.rngd import fp8
 from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint, shard_name, write_shard
 from quantfleet_runtime.targets.rngd.families import Format
 from quantfleet_runtime.targets.rngd.fp8 import BLOCK
+from quantfleet_runtime.tasks.evaluation import packed
 
 log = logging.getLogger(__name__)
 
@@ -55,20 +56,13 @@ def convert(source: Checkpoint, kind: Format, output: Path, *, already_quantized
 
 def _parts(source: Checkpoint, weights: set[str]) -> Iterator[tuple[Path, list[str]]]:
     """The tensors of each shard to write, and the shard that they come from."""
+
+    def written_bytes(name: str) -> int:
+        return math.prod(source.entries[name].shape) * (1 if name in weights else 2)
+
     for shard in source.shards:
-        names: list[str] = []
-        total = 0
-        for name, entry in source.entries.items():
-            if entry.shard != shard or source.is_redundant(name):
-                continue
-            size = math.prod(entry.shape) * (1 if name in weights else 2)
-            if names and total + size > _LARGEST_SHARD_BYTES:
-                yield shard, names
-                names, total = [], 0
-            names.append(name)
-            total += size
-        if names:
-            yield shard, names
+        held = (n for n, e in source.entries.items() if e.shard == shard and not source.is_redundant(n))
+        yield from ((shard, names) for names in packed(held, written_bytes, _LARGEST_SHARD_BYTES))
 
 
 def weight_scale(kind: Format, weight: Tensor) -> Tensor:

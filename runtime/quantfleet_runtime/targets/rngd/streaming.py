@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from quantfleet_runtime.targets.rngd import fp8
 from quantfleet_runtime.targets.rngd.checkpoint import EMBEDDING, Checkpoint
 from quantfleet_runtime.targets.rngd.sequences import Passage
 from quantfleet_runtime.targets.rngd.simulation import Loader, Precision
+from quantfleet_runtime.tasks.evaluation import packed
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,8 @@ def final_states(
     layers, norm = list(body.layers), loader.fill(body.norm, "model.norm")
     body.layers, body.norm = torch.nn.ModuleList(_Skip() for _ in layers), _Skip()
     final = torch.empty(sum(len(p.scored) for p in passages), body.config.hidden_size)
-    groups, done, reported = list(_groups(passages)), 0, time.monotonic()
+    groups = list(packed(passages, lambda passage: len(passage.tokens), _TOKENS_AT_ONCE))
+    done, reported = 0, time.monotonic()
     with torch.no_grad():
         for turn, group in enumerate(groups, 1):
             states = _embedded(checkpoint, group)
@@ -60,18 +62,6 @@ def final_states(
                 final[done : done + len(passage.scored)] = norm(state[passage.scored])
                 done += len(passage.scored)
     return final
-
-
-def _groups(passages: Sequence[Passage]) -> Iterator[list[Passage]]:
-    group: list[Passage] = []
-    size = 0
-    for passage in passages:
-        if group and size + len(passage.tokens) > _TOKENS_AT_ONCE:
-            yield group
-            group, size = [], 0
-        group.append(passage)
-        size += len(passage.tokens)
-    yield group
 
 
 def _embedded(checkpoint: Checkpoint, passages: Sequence[Passage]) -> Sequence[Tensor]:
