@@ -1,6 +1,7 @@
 """Any ONNX model: tensors in, tensors out, judged by how far its outputs move."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.core.samples import DataNeeds, Value
+from quantfleet_runtime.core.samples import DataNeeds, Label, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
-from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Task
+from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Rows, Task
+from quantfleet_runtime.tasks.metrics import of_classes
 from quantfleet_runtime.tasks.scores import bounded
 from quantfleet_runtime.tasks.settings import TaskSettings
-from quantfleet_runtime.tasks.tensor_classes import class_metrics
 
 
 class TensorsTask(Task):
@@ -24,10 +25,10 @@ class TensorsTask(Task):
     classes_need_labels = True
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
-        self.settings = settings
-        self.name = settings.task
-        self.fixed_batch_size = settings.fixed_batch_size
-        self.metrics = class_metrics(len(settings.labels))
+        super().__init__(settings, folder)
+        # These go by the order of the scores, so logits will do.
+        offered = of_classes(len(settings.labels), only=("accuracy", "top5", "macroF1"))
+        self.metrics = {name: _of_output(metric) for name, metric in offered.items() if settings.labels}
         self.classes = settings.labels
         self.needs = DataNeeds(
             (),
@@ -63,6 +64,16 @@ class TensorsTask(Task):
 
     def describe(self, answer: Answer) -> str:
         return "".join(f"largest: {self.classes[c]}" for c, _ in self.findings(answer))
+
+
+def _of_output(metric: Metric) -> Metric:
+    """For a model whose one output may be a score for each class."""
+
+    def rows(answers: Sequence[Answer], labels: Sequence[Label]) -> Rows:
+        scores = (next(iter(answer.detail.values())) for answer in answers)
+        return metric.rows([Answer({}, row.reshape(-1).astype(float)) for row in scores], labels)
+
+    return replace(metric, rows=rows)
 
 
 def _error(expected: NDArray[Any], actual: NDArray[Any]) -> float:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from quantfleet_runtime.core.samples import DataNeeds, Label, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
+from quantfleet_runtime.tasks.settings import TaskSettings
 
 Rows = NDArray[np.float64]
 
@@ -68,7 +70,6 @@ class Task(ABC):
     replaces: ClassVar[tuple[str, ...]] = ()
     """Tasks whose artifacts it can read too, so that they serve as a baseline."""
 
-    name: str
     needs: DataNeeds
     inputs: Sequence[TensorSpec]
     """The raw inputs that the server takes (text, image); empty for a model of bare tensors. Those in
@@ -93,8 +94,11 @@ class Task(ABC):
     """Whether only labels in the data show that the output is a score for each class."""
     multi_label: bool = False
     """Whether an answer names any number of classes. A row's label may give only one of them."""
-    fixed_batch_size: int | None = None
-    """1 for a graph that takes one row at a time, which its input shapes show too."""
+
+    def __init__(self, settings: TaskSettings, folder: Path) -> None:
+        self.settings, self.folder, self.name = settings, folder, settings.task
+        self.fixed_batch_size = settings.fixed_batch_size
+        """1 for a graph that takes one row at a time, which its input shapes show too."""
 
     def load(self) -> None:  # noqa: B027
         """Reads the files that `encode` and `decode` would otherwise read on first use."""

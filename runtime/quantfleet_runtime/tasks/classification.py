@@ -1,6 +1,7 @@
 """What text and image classifiers share: a label and its probability, several labels, or numbers."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from quantfleet_runtime.core.samples import DataNeeds
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks import metrics, several_labels
-from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Task
+from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Task
 from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.several_labels import THRESHOLD
@@ -25,12 +26,15 @@ _SMALLEST_SCALE = 0.1
 
 
 class Classifier(Task):
-    def __init__(self, settings: TaskSettings) -> None:
-        self.settings = settings
-        self.name = settings.task
-        self.fixed_batch_size = settings.fixed_batch_size
-        self.outputs = [_LABEL, _SCORE] if settings.labels else [_SCORE]
-        self.metrics = _metrics(len(settings.labels))
+    roles: ClassVar[tuple[str, ...]]
+    optional_roles: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, settings: TaskSettings, folder: Path) -> None:
+        super().__init__(settings, folder)
+        if settings.labels:
+            self.outputs, self.metrics = [_LABEL, _SCORE], metrics.of_classes(len(settings.labels))
+        else:
+            self.outputs, self.metrics = [_SCORE], metrics.correlations(lambda answer: float(answer.detail))
         self.classes = settings.labels
         self.multi_label = settings.multi_label
         if settings.multi_label:
@@ -40,12 +44,9 @@ class Classifier(Task):
             self.metrics_by_label = {list: of_sets}
         elif settings.quantities:
             self.outputs, self.metrics = _LISTS, several_labels.mean_correlations(len(settings.quantities))
-
-    def needing(self, roles: tuple[str, ...], optional: tuple[str, ...] = ()) -> DataNeeds:
-        settings = self.settings
-        return DataNeeds(
-            roles,
-            optional,
+        self.needs = DataNeeds(
+            self.roles,
+            self.optional_roles,
             label="class" if settings.labels else "number",
             classes=tuple(settings.labels or settings.quantities),
             several=settings.multi_label or bool(settings.quantities),
@@ -105,16 +106,3 @@ class Classifier(Task):
         return (
             ", ".join(f"{self.classes[index]} ({answer.detail[index]:.2f})" for index in named) or "no label"
         )
-
-
-def _metrics(classes: int) -> dict[str, Metric]:
-    if not classes:
-        return metrics.correlations(lambda answer: float(answer.detail))
-    return {
-        "accuracy": metrics.top_k(1),
-        "top1": metrics.top_k(1),
-        **({"top5": metrics.top_k(5)} if classes > 5 else {}),
-        "f1": metrics.of_predictions(metrics.binary_f1 if classes == 2 else metrics.macro_f1),
-        "macroF1": metrics.of_predictions(metrics.macro_f1),
-        "matthews": metrics.of_predictions(metrics.matthews),
-    }

@@ -20,12 +20,7 @@ class ClassifierTask(TensorsTask):
         super().__init__(settings, folder)
         self.needs = replace(self.needs, labels_are_names=True)
         self._indices = {name: index for index, name in enumerate(settings.labels)}
-        self.metrics = {
-            "accuracy": metrics.top_k(1),
-            "f1": metrics.of_predictions(metrics.binary_f1 if len(self.classes) == 2 else metrics.macro_f1),
-            "macroF1": metrics.of_predictions(metrics.macro_f1),
-            "matthews": metrics.of_predictions(metrics.matthews),
-        }
+        self.metrics = metrics.of_classes(len(self.classes), only=("accuracy", "f1", "macroF1", "matthews"))
 
     def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
         label, *scores = (outputs[name].reshape(-1) for name in self.settings.outputs)

@@ -1,7 +1,6 @@
 """A label or a number for a picture."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.images import decode_image
@@ -10,17 +9,14 @@ from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.classification import Classifier
 from quantfleet_runtime.tasks.pixels import to_tensor
-from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
+from quantfleet_runtime.tasks.settings import ImageSettings
 
 
 class ImageClassificationTask(Classifier):
     auto_class = "AutoModelForImageClassification"
     model_fields = ("labels", "image", "output")
     inputs = (TensorSpec(name="image", dtype="object", shape=[-1]),)
-
-    def __init__(self, settings: TaskSettings, folder: Path) -> None:
-        super().__init__(settings)
-        self.needs = self.needing(("image",))
+    roles = ("image",)
 
     @property
     def image(self) -> ImageSettings:

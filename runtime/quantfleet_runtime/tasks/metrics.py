@@ -1,7 +1,7 @@
 """Scores in percent, each from per-sample rows so that the gate can resample them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -79,6 +79,19 @@ def of_predictions(score: Callable[[Rows], float]) -> Metric:
         return max(score(np.stack([guessed, expected], axis=1)), 0.0) if len(set(expected)) > 1 else 0.0
 
     return Metric(_predictions, score, chance)
+
+
+def of_classes(count: int, only: Collection[str] | None = None) -> dict[str, Metric]:
+    """For a model that names one of `count` classes."""
+    offered = {
+        "accuracy": top_k(1),
+        "top1": top_k(1),
+        **({"top5": top_k(5)} if count > 5 else {}),
+        "f1": of_predictions(binary_f1 if count == 2 else macro_f1),
+        "macroF1": of_predictions(macro_f1),
+        "matthews": of_predictions(matthews),
+    }
+    return {name: metric for name, metric in offered.items() if only is None or name in only}
 
 
 def pearson(rows: Rows) -> float:

@@ -158,10 +158,7 @@ class TextTask(Task):
     """Whether a long text is cut off, rather than covered by several rows."""
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
-        self.settings = settings
-        self.folder = folder
-        self.name = settings.task
-        self.fixed_batch_size = settings.fixed_batch_size
+        super().__init__(settings, folder)
         if text := settings.text:
             self.mask_input = next((spec.name for spec in text.inputs if spec.holds == "mask"), None)
             if text.paddable:

@@ -1,13 +1,11 @@
 """A label or a number for a text, or for a pair of texts."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import ClassVar
 
 from quantfleet_runtime.core.samples import Value
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.classification import Classifier
-from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.text import TextTask, text_input, text_of
 
 
@@ -15,11 +13,7 @@ class TextClassificationTask(TextTask, Classifier):
     auto_class = "AutoModelForSequenceClassification"
     model_fields: ClassVar[tuple[str, ...]] = ("labels", "maxLength", "output")
     inputs = (text_input("text"), text_input("textPair"))
-
-    def __init__(self, settings: TaskSettings, folder: Path) -> None:
-        TextTask.__init__(self, settings, folder)
-        Classifier.__init__(self, settings)
-        self.needs = self.needing(("text",), ("textPair",))
+    roles, optional_roles = ("text",), ("textPair",)
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
         text = text_of(inputs, "text")
