@@ -20,7 +20,6 @@ from quantfleet_runtime.gate.comparison import (
     not_compared,
 )
 from quantfleet_runtime.gate.criterion import Criterion
-from quantfleet_runtime.gate.interval import paired_interval
 from quantfleet_runtime.gate.old_index import judge_old_index
 from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import ROUNDING
@@ -90,7 +89,7 @@ def _decide(gate: Gate, baseline: Baseline, paired: Paired, rows: int) -> Compar
         serving=old,
         quantized=new,
         drop=old - new,
-        interval=paired_interval(paired.before, paired.after, paired.score, gate.confidence_percent),
+        interval=paired.interval(gate.confidence_percent),
         samples=len(paired),
         extent=f"{len(paired)} rows" + ("" if len(paired) == rows else " of the classes that both have"),
     )

@@ -34,7 +34,11 @@ def check_gate(gate: Gate, task: Task, *, labelled: bool, example: Label | None 
 
     `example` is any row's label, whose kind decides which metrics there are.
     """
-    _check_parts(gate, task)
+    if gate.has("min_neighbors_percent") and task.name != "Embedding":
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"gate.minNeighborsPercent: a {task.name} model has no neighbors; remove it",
+        )
     agreement_names = dict.fromkeys((AGREEMENT, task.agreement_name))
     metrics = task.metrics_for(example)
     offered = {n: m for kind in (task.metrics, *task.metrics_by_label.values()) for n, m in kind.items()}
@@ -79,14 +83,6 @@ def labels_are_a_guess(spec: BuildSpec, task: Task, source: DataSource | None = 
     asked = source is own and spec.gate.has("metric", "max_drop_points")
     asked = asked or bool(source.columns.label) or source.has("label_map", "first_class_index")
     return task.classes_need_labels and not asked
-
-
-def _check_parts(gate: Gate, task: Task) -> None:
-    if gate.has("min_neighbors_percent") and task.name != "Embedding":
-        raise Failure(
-            Cause.INVALID_SPEC,
-            f"gate.minNeighborsPercent: a {task.name} model has no neighbors; remove it",
-        )
 
 
 def _known_metric(gate: Gate, task: Task, names: list[str]) -> str | None:

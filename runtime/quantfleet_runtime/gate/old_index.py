@@ -11,7 +11,6 @@ import numpy as np
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.comparison import OldIndex, allowed_drop
 from quantfleet_runtime.gate.criterion import Criterion
-from quantfleet_runtime.gate.interval import paired_interval
 from quantfleet_runtime.gate.neighbors import judge_neighbors
 from quantfleet_runtime.gate.part import ROUNDING
 from quantfleet_runtime.gate.parts import Answered
@@ -44,7 +43,7 @@ def _searched(gate: Gate, criterion: Criterion, both: Answered) -> OldIndex:
     ]
     paired = replace(both, answers=mixed).scored_by(criterion)
     scores = paired.scores()
-    interval = paired_interval(paired.before, paired.after, paired.score, gate.confidence_percent)
+    interval = paired.interval(gate.confidence_percent)
     worst = max(scores.drop, interval.high) if gate.require_confidence else scores.drop
     rebuild = worst > allowed_drop(gate) + ROUNDING
     why = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from quantfleet_runtime.core.samples import Label
+from quantfleet_runtime.gate.interval import Interval, paired_interval
 from quantfleet_runtime.gate.part import Scores
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows, Task
 from quantfleet_runtime.tasks.metrics import mean_percent
@@ -44,6 +45,9 @@ class Paired:
 
     def is_finite(self) -> bool:
         return math.isfinite(self.score(self.before) + self.score(self.after))
+
+    def interval(self, percent: float) -> Interval:
+        return paired_interval(self.before, self.after, self.score, percent)
 
     def scores(self) -> Scores:
         """Zero where a score is undefined, because JSON has no NaN."""

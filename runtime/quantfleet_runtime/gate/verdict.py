@@ -11,7 +11,7 @@ from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.comparison import Comparison
 from quantfleet_runtime.gate.criterion import Criterion
-from quantfleet_runtime.gate.interval import Interval, paired_interval
+from quantfleet_runtime.gate.interval import Interval
 from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import ROUNDING, Scores, listed
 from quantfleet_runtime.gate.parts import Answered, Parts, judge_parts
@@ -63,14 +63,11 @@ def judge(
     if same_model or not finite:
         interval = Interval(low=scores.drop, high=scores.drop, confidence_percent=level, method="none")
     else:
-        interval = paired_interval(paired.before, paired.after, paired.score, level)
+        interval = paired.interval(level)
 
     agreement = at_worst = agreed.scores().quantized
     if gate.require_confidence and finite and not same_model:
-        own = (
-            paired_interval(agreed.before, agreed.after, agreed.score, level) if paired.labelled else interval
-        )
-        at_worst = 100 - own.high
+        at_worst = 100 - (agreed.interval(level) if paired.labelled else interval).high
 
     figures, allowed = _figures(gate, criterion, scores, len(paired))
     limit = criterion.max_drop_points + ROUNDING
