@@ -23,7 +23,7 @@ def advise(spec: RngdSpec, facts: Facts, verdict: LanguageModelGate) -> list[Adv
 
 def _own_limits(spec: RngdSpec, facts: Facts, verdict: LanguageModelGate) -> Iterator[Advice]:
     missed = [check for check in verdict.checks if not check.within(check.value)]
-    if missed and facts.calibrates and spec.calibration:
+    if missed and facts.plan.calibrates and spec.calibration:
         yield paste(
             "Calibrate on more text of the kind that the gate scores, because the activation scales come "
             "from it.",

@@ -8,7 +8,7 @@ from quantfleet_runtime.targets.run import Run
 
 def calibrate(run: Run) -> str:
     prepared, output = Prepared(run), run.new_folder("output")
-    if not prepared.facts.calibrates:
+    if not prepared.facts.plan.calibrates:
         return run.cache("calibrate", {}, output, lambda: None)
 
     def measure() -> None:

@@ -111,10 +111,6 @@ class ModelFiles:
         return {listing.request.field: listing.pin() for listing in self._listings}
 
     @property
-    def pin(self) -> SourcePin:
-        return next(iter(self.pins.values()))
-
-    @property
     def identity(self) -> list[str]:
         """For cache keys. A commit names a whole repository, whose folders may hold different models."""
         both = zip(self.pins.values(), self._listings, strict=True)

@@ -48,6 +48,10 @@ class Plan(Record):
     def devices(self) -> int:
         return -(-self.tensor_parallel_size // ELEMENTS_PER_DEVICE)
 
+    @property
+    def calibrates(self) -> bool:
+        return self.format == "static" and not self.already_quantized
+
     def build_options(self) -> list[str]:
         """For `fxb build`."""
         shortest = min(_SHORTEST_KERNELS, self.config["max_position_embeddings"])

@@ -22,14 +22,7 @@ from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, Checkpoint, load_
 from quantfleet_runtime.targets.rngd.config import SHAPE_KEYS
 from quantfleet_runtime.targets.rngd.model_files import ModelFiles
 from quantfleet_runtime.targets.rngd.preflight import Plan, preflight
-from quantfleet_runtime.targets.rngd.prepared import (
-    CALIBRATION,
-    FACTS,
-    GATE,
-    REFERENCE_FOLDER,
-    Facts,
-    calibrates,
-)
+from quantfleet_runtime.targets.rngd.prepared import CALIBRATION, FACTS, GATE, REFERENCE_FOLDER, Facts
 from quantfleet_runtime.targets.rngd.scoring import record_reference
 from quantfleet_runtime.targets.rngd.sequences import Texts, read_texts, write_passages
 from quantfleet_runtime.targets.run import Run
@@ -74,7 +67,7 @@ def inspect(spec: RngdSpec, simulate: bool, access: Access) -> Inspected:
             f"model: its tokenizer has {highest + 1} tokens, but vocab_size is {plan.config['vocab_size']}; "
             "use the model's own tokenizer, or resize its embeddings",
         )
-    texts = read_texts(spec, tokenizer, access, limit=plan.max_model_length, calibrates=calibrates(plan))
+    texts = read_texts(spec, tokenizer, access, limit=plan.max_model_length, calibrates=plan.calibrates)
     return Inspected(model, original, plan, texts)
 
 

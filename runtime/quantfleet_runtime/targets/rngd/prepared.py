@@ -23,14 +23,6 @@ class Facts(Record):
     sources: dict[str, SourcePin]
     warnings: list[str]
 
-    @property
-    def calibrates(self) -> bool:
-        return calibrates(self.plan)
-
-
-def calibrates(plan: Plan) -> bool:
-    return plan.format == "static" and not plan.already_quantized
-
 
 class Prepared:
     """Pulls only the files that a stage turns out to need."""

@@ -101,34 +101,15 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
         return found.model_copy(update={"passed": passed})
 
     rise = perplexity_rise(before, after, lengths, gate.confidence_percent)
+    diverged = interval(divergence, float)
     agreed = interval(scores.choices[:, 0] == scores.original_choice, lambda mean: 100 * mean)
-    checks = (
-        check(
-            "the rise in perplexity",
-            "%",
-            "gate.maxPerplexityIncreasePercent",
-            gate.max_perplexity_increase_percent,
-            rise,
-        ),
-        check(
-            "KL divergence",
-            "nats",
-            "gate.maxKLDivergence",
-            gate.max_kl_divergence,
-            interval(divergence, float),
-        ),
-        check(
-            "top-1 agreement",
-            "%",
-            "gate.minTop1AgreementPercent",
-            gate.min_top1_agreement_percent,
-            agreed,
-            True,
-        ),
-    )
+    most, least = gate.max_perplexity_increase_percent, gate.min_top1_agreement_percent
+    increase = check("the rise in perplexity", "%", "gate.maxPerplexityIncreasePercent", most, rise)
+    kl = check("KL divergence", "nats", "gate.maxKLDivergence", gate.max_kl_divergence, diverged)
+    top1 = check("top-1 agreement", "%", "gate.minTop1AgreementPercent", least, agreed, floor=True)
     original, quantized = perplexity_of(before.mean()), perplexity_of(after.mean())
     ceiling = gate.max_perplexity or math.sqrt(vocabulary)
-    problems = [check.against_limit() for check in checks if not check.passed]
+    problems = [check.against_limit() for check in (increase, kl, top1) if not check.passed]
     finite = all(np.isfinite(column).all() for column in raw)
     if not finite:
         which = "quantized" if np.isfinite(raw[0]).all() else "original"
@@ -143,7 +124,7 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
         ]
     held = (
         f"perplexity went from {original:.2f} to {quantized:.2f}, with a KL divergence of "
-        f"{checks[1].value:.4f} and top-1 agreement of {agreed[0]:.2f}%"
+        f"{kl.value:.4f} and top-1 agreement of {top1.value:.2f}%"
     )
     return LanguageModelGate(
         passed=not problems,
@@ -154,9 +135,9 @@ def judge(gate: Gate, scores: Scores, lengths: Sequence[int], vocabulary: int) -
         tokens=len(after),
         samples=len(lengths),
         confidence_percent=gate.confidence_percent,
-        perplexity_increase=checks[0],
-        kl_divergence=checks[1],
-        top1_agreement=checks[2],
+        perplexity_increase=increase,
+        kl_divergence=kl,
+        top1_agreement=top1,
         kl_percentiles={f"{p:g}": float(np.percentile(divergence, p)) for p in (50, 90, 99, 99.9, 100)},
         finite=finite,
     )
