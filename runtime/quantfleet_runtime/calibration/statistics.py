@@ -1,6 +1,5 @@
 """What calibration learned about each tensor, and the file that holds it."""
 
-import io
 import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -78,9 +77,8 @@ class Statistics:
             arrays |= {f"{index}-{field}": array for field, array in vars(tensor).items()}
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in arrays.items():
-                buffer = io.BytesIO()
-                np.save(buffer, array, allow_pickle=False)
-                archive.writestr(zipfile.ZipInfo(f"{name}.npy"), buffer.getvalue())
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as file:
+                    np.save(file, array, allow_pickle=False)
 
     @classmethod
     def load(cls, path: Path) -> "Statistics":

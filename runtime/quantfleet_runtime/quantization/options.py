@@ -15,6 +15,7 @@ DYNAMIC_TYPES = (
     "EmbedLayerNormalization",
     "Transpose",
 )
+_STATIC_ONLY = ("format", "activationType", "overrides", "forceQuantize")
 _EIGHT_BITS = (None, "Int8", "UInt8")
 
 
@@ -28,10 +29,8 @@ def approaches(spec: BuildSpec) -> list[str]:
     """Static, Dynamic, both or neither. Refuses options that leave no way to quantize."""
     options = spec.quantization
     if options.approach == "None":
-        if ignored := [
-            *(f"quantization.{name}" for name in options.cpu_options()),
-            *_calibration_choices(spec),
-        ]:
+        written = [f"quantization.{name}" for name in options.cpu_options()]
+        if ignored := written + _calibration_choices(spec):
             raise _refusal(
                 f"{ignored[0]}: has no effect with quantization.approach: None; remove one of them"
             )
@@ -90,12 +89,7 @@ def _against_static(spec: BuildSpec) -> str:
 
 def _against_dynamic(spec: BuildSpec) -> str:
     options = spec.quantization
-    static_only = [
-        f"quantization.{name}" for name in ("format", "activationType", "overrides", "forceQuantize")
-    ]
-    written = [
-        *(f"quantization.{name}" for name in options.cpu_options() if f"quantization.{name}" in static_only)
-    ]
+    written = [f"quantization.{name}" for name in options.cpu_options() if name in _STATIC_ONLY]
     if unused := [*_calibration_choices(spec), *written]:
         return f"{unused[0]}: applies only to static quantization; remove it, or use approach: Static"
     blockwise = options.weight_type in FOUR_BITS

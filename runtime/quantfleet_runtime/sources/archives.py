@@ -89,7 +89,7 @@ class _Output:
         self._links: dict[str, str] = {}
         self.admit(0, size)
 
-    def refusal(self, cause: Cause, problem: str) -> Failure:
+    def refusal(self, problem: str, cause: Cause = Cause.INVALID_DATA) -> Failure:
         return self._request.failure(cause, f"{self._name} {problem}")
 
     @contextmanager
@@ -97,35 +97,31 @@ class _Output:
         try:
             yield
         except (FileExistsError, NotADirectoryError, IsADirectoryError):
-            raise self.refusal(
-                Cause.INVALID_DATA, "uses one name for a file and a folder; pack it again"
-            ) from None
+            raise self.refusal("uses one name for a file and a folder; pack it again") from None
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
-            raise self.refusal(
-                Cause.INVALID_DATA, f"is damaged or cut short ({error}); upload it again"
-            ) from None
+            raise self.refusal(f"is damaged or cut short ({error}); upload it again") from None
         except RuntimeError:
             problem = "is encrypted or uses an unusual compression; pack it again as a plain zip or tar"
-            raise self.refusal(Cause.INVALID_DATA, problem) from None
+            raise self.refusal(problem) from None
 
     def admit(self, entries: int, size: int) -> None:
         if entries > MAX_ENTRIES:
             problem = f"has more than {MAX_ENTRIES:,} entries; pack a sample, or use a folder"
-            raise self.refusal(Cause.LIMIT_EXCEEDED, problem)
+            raise self.refusal(problem, Cause.LIMIT_EXCEEDED)
         if size > self._allowed:
             raise self.refusal(
-                Cause.LIMIT_EXCEEDED,
                 f"unpacks to more than {self._allowed // 10**6:,} MB (the limits are {MAX_EXPANSION} times "
                 f"its size and {MAX_BYTES // 10**9} GB); store it unpacked",
+                Cause.LIMIT_EXCEEDED,
             )
 
     def checked(self, name: str) -> str:
         clean = posixpath.normpath(name.replace("\\", "/"))
         if clean.startswith("/") or clean.split("/")[0] == "..":
             problem = f"has an entry that leads outside it ({name}); pack it again with relative paths"
-            raise self.refusal(Cause.INVALID_DATA, problem)
+            raise self.refusal(problem)
         return clean
 
     def write(self, name: str, stream: IO[bytes]) -> None:
@@ -150,7 +146,7 @@ class _Output:
                 target = self._links.get(target, target)
             if target in self._links or not (self.folder / target).is_file():
                 problem = f"has a link ({name}) to something other than a file in it; pack it with tar -h"
-                raise self.refusal(Cause.INVALID_DATA, problem)
+                raise self.refusal(problem)
             with (self.folder / target).open("rb") as stream:
                 self.write(name, stream)
 

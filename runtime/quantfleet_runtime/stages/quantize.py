@@ -21,7 +21,7 @@ from quantfleet_runtime.core.artifact import (
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
-from quantfleet_runtime.gate.scoring import Scored, score_rows
+from quantfleet_runtime.gate.scoring import score_rows
 from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
 from quantfleet_runtime.gate.verdict import doubts
 from quantfleet_runtime.quantization.outcome import Quantized
@@ -60,11 +60,8 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
             raise
         warnings.append("the labels are not scored, because the model's output does not predict them")
         spec = spec.model_copy(update={"gate": spec.gate.model_copy(update={"metric": AGREEMENT})})
-        context, labels, criterion = (
-            replace(context, spec=spec),
-            [],
-            check_gate(spec.gate, task, labelled=False),
-        )
+        context, labels = replace(context, spec=spec), []
+        criterion = check_gate(spec.gate, task, labelled=False)
 
     staged = context.scratch / "artifact"
     shutil.copytree(prepared.task_folder, staged / TASK_FOLDER)
@@ -83,7 +80,9 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
 
     if verdict.passed:
-        _record_self_check(staged, served_task, prepared, engine, execution, reference, candidate)
+        chosen = self_check.choose(served_task, reference.answers, candidate.answers)
+        samples = [sample for row, sample in enumerate(rows) if row in chosen]
+        self_check.record(staged, served_task, partial(run_rows, engine, execution=execution), samples)
         distribution.record(staged, served_task, candidate.answers, prepared.calibration())
         target.compile(context, staged)
     del engine
@@ -114,20 +113,6 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     )
     publish(info, staged, output)
     return info
-
-
-def _record_self_check(
-    staged: Path,
-    task: Task,
-    prepared: Prepared,
-    engine: OnnxEngine,
-    execution: Execution,
-    reference: Scored,
-    candidate: Scored,
-) -> None:
-    chosen = self_check.choose(task, reference.answers, candidate.answers)
-    samples = [sample for row, sample in enumerate(prepared.gate()) if row in chosen]
-    self_check.record(staged, task, partial(run_rows, engine, execution=execution), samples)
 
 
 def _report(

@@ -127,8 +127,7 @@ def _dataset(context: Context, task: Task, field: str, source: DataSource, count
                 raise
 
     def unlabelled(why: str) -> Dataset:
-        ignoring = source.model_copy(update={"ignore_labels": True})
-        dataset = read(source=ignoring)
+        dataset = read(source=source.model_copy(update={"ignore_labels": True}))
         return replace(
             dataset, warnings=[*dataset.warnings, f"{field}: its labels were left out, because {why}"]
         )

@@ -86,15 +86,8 @@ def split(
     if len(tuning) < _FEW_TUNING_ROWS:
         tuning += [row for row in calibration if row.content not in scored][: TUNING_ROWS - len(tuning)]
     tuning = tuning or list(calibration[:TUNING_ROWS])
-    positions = ([row.position for row in part] for part in (calibration, tuning, gate))
-    return Splits(
-        next(positions),
-        next(positions),
-        next(positions),
-        labelled,
-        all(row.labelled for row in tuning),
-        warnings,
-    )
+    to_calibrate, to_tune, to_score = ([row.position for row in part] for part in (calibration, tuning, gate))
+    return Splits(to_calibrate, to_tune, to_score, labelled, all(row.labelled for row in tuning), warnings)
 
 
 def _counted(rows: Sequence[Row]) -> str:
