@@ -1289,8 +1289,8 @@ spec:
                     - O3
                     type: string
                     description: 'How many of Furiosa''s batch and context sizes get a kernel of their own: from
-                      O0, the fewest that can serve, to O3, all. Fewer compile sooner and serve more slowly. Default:
-                      O3.'
+                      O0, the fewest that can serve, to O3, all. Fewer compile sooner and serve more slowly. Furiosa
+                      publishes only O3. Default: O3.'
                   kernels:
                     type: object
                     properties:
@@ -1340,7 +1340,8 @@ spec:
                     - rule: '!has(self.plainHttp) || !self.plainHttp || self.uri.startsWith(''oci://'')'
                       message: applies only to oci://
                       fieldPath: .plainHttp
-                    description: A bundle (.fxb) for the model's architecture. When unset, the build compiles one.
+                    description: A bundle (.fxb) for the model's architecture. When unset, the build takes the one
+                      that Furiosa publishes if it fits, and otherwise compiles one.
                 description: Options of the RNGD target.
               artifact:
                 type: object

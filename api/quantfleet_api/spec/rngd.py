@@ -21,9 +21,10 @@ class Rngd(Section):
     does. Such kernels may be slow, or may not compile."""
     optimization_level: Literal["O0", "O1", "O2", "O3"] = "O3"
     """How many of Furiosa's batch and context sizes get a kernel of their own: from O0, the fewest that can
-    serve, to O3, all. Fewer compile sooner and serve more slowly."""
+    serve, to O3, all. Fewer compile sooner and serve more slowly. Furiosa publishes only O3."""
     kernels: Source | None = None
-    """A bundle (.fxb) for the model's architecture. When unset, the build compiles one."""
+    """A bundle (.fxb) for the model's architecture. When unset, the build takes the one that Furiosa
+    publishes if it fits, and otherwise compiles one."""
 
 
 def _is_set(spec: Any, path: str) -> bool:

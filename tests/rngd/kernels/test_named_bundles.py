@@ -71,6 +71,7 @@ def test_a_damaged_bundle_is_refused(take, plan, tmp_path, damage):
         ("add", "echo 'error: unsupported format_version 3'; exit 1", "format_version 3"),
         ("check", "echo 'No compatible cached FXB'; exit 1", "another model"),
         ("check", "echo 'local  1 MiB  2026.3.0 (0a1b2c) — stale  x.fxb'", r"compiler 2026\.3\.0"),
+        ("check", "echo 'local  1 MiB  -  x.fxb'", "does not say that it comes from the compiler"),
         ("inspect", "echo '[0] size=512  dtype=bf16'", "bfloat16 weights"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A bundle of kernels (.fxb) that the user names, and whether it fits the model."""
+"""A bundle of kernels (.fxb) that we did not compile, and whether it fits the model."""
 
 import json
 import logging
@@ -17,7 +17,11 @@ from quantfleet_runtime.targets.rngd.preflight import Plan
 
 log = logging.getLogger(__name__)
 
-_FIX = "Name a bundle that fits, or remove rngd.kernels to have one compiled"
+_FIX = "Name a bundle that fits, or remove rngd.kernels to have one found or compiled"
+
+
+class Unsuitable(Exception):
+    """Why no bundle can be taken."""
 
 
 @dataclass(frozen=True)
@@ -52,20 +56,30 @@ def read_bundle(file: Path) -> Bundle:
         raise ValueError(f"it has no manifest.json that we can read ({error})") from error
 
 
+def bundle_names(names: list[str]) -> list[str]:
+    return [name for name in names if name.endswith(".fxb")]
+
+
 def take_bundle(fetched: Path, plan: Plan, scratch: Path, output: Path) -> None:
     """`fetched` is a bundle, or a folder of them, of which the first that fits is copied to `output`."""
     files = sorted(fetched.rglob("*.fxb")) if fetched.is_dir() else [fetched]
     if not files:
         raise Failure(Cause.SOURCE_NOT_FOUND, f"rngd.kernels holds no .fxb file. {_FIX}")
+    try:
+        shutil.copyfile(first_fitting(files, plan, scratch), output)
+    except Unsuitable as why:
+        raise Failure(Cause.UNSUPPORTED_OPTIONS, f"rngd.kernels: {why}. {_FIX}") from None
+
+
+def first_fitting(files: list[Path], plan: Plan, scratch: Path) -> Path:
     fxb, refusals = find_fxb(), []
     for file in files:
         objection = _objection(file, plan) or (fxb and _objection_of_fxb(fxb, file, plan, scratch))
         if not objection:
             log.info("Taking the kernels from %s", file.name)
-            shutil.copyfile(file, output)
-            return
+            return file
         refusals.append(f"{file.name} {objection}")
-    raise Failure(Cause.UNSUPPORTED_OPTIONS, f"rngd.kernels: {'. '.join(refusals[:3])}. {_FIX}")
+    raise Unsuitable(". ".join(refusals[:3]) or "there is no .fxb file")
 
 
 def _objection(file: Path, plan: Plan) -> str | None:
@@ -118,6 +132,8 @@ def _objection_of_fxb(fxb: Fxb, file: Path, plan: Plan, scratch: Path) -> str | 
             return f"cannot be checked by fxb: {checked.error()}"
         if stale := re.search(r"(\S+ \(\w+\)) — stale", checked.output):
             return f"comes from the compiler {stale[1]}, which is not that of fxb {fxb.version(folder)}"
+        if "— match" not in checked.output:
+            return f"does not say that it comes from the compiler of fxb {fxb.version(folder)}"
         if not re.search(r"dtype=\S*f8", fxb.run("inspect", "named.fxb", folder=folder).output):
             return "has kernels for bfloat16 weights, not for FP8"
     return None

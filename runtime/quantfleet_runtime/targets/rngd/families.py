@@ -25,6 +25,8 @@ class Size:
     intermediate_size: int
     tensor_parallel_sizes: tuple[int, ...]
     """Those that its kernels are written for and that hold its weights. The first is the default."""
+    published: str
+    """The repository on the Hugging Face Hub that holds its kernels, under a tag for each release."""
     storage_format: str | None = None
     """Where Furiosa's reference model has another name for the same format. A bundle records that name."""
 
@@ -107,7 +109,11 @@ QWEN3 = Family(
         "weight_block_size": [128, 128],
     },
     is_in_format=lambda found: _is_plain_fp8(found, "dynamic", [128, 128]),
-    sizes=(Size("4B", 2560, 9728, (8,)), Size("8B", 4096, 12288, (8,)), Size("32B", 5120, 25600, (32,))),
+    sizes=(
+        Size("4B", 2560, 9728, (8,), "furiosa-ai/Qwen3-4B-FP8"),
+        Size("8B", 4096, 12288, (8,), "furiosa-ai/Qwen3-8B-FP8"),
+        Size("32B", 5120, 25600, (32,), "furiosa-ai/Qwen3-32B-FP8"),
+    ),
     longest_context=40_960,
     own_keys=frozenset(
         {
@@ -143,7 +149,17 @@ LLAMA = Family(
         },
     },
     is_in_format=_is_per_channel,
-    sizes=(Size("8B", 4096, 14336, (8,)), Size("70B", 8192, 28672, (32, 16, 64), "float-quantized")),
+    sizes=(
+        Size("8B", 4096, 14336, (8,), "furiosa-ai/Meta-Llama-3.1-8B-Instruct-FP8-dynamic"),
+        Size(
+            "70B",
+            8192,
+            28672,
+            (32, 16, 64),
+            "furiosa-ai/Llama-3.3-70B-Instruct-FP8-dynamic",
+            "float-quantized",
+        ),
+    ),
     longest_context=131_072,
     own_keys=frozenset({"attention_bias", "mlp_bias", "pretraining_tp", "rope_scaling"}),
 )
@@ -156,7 +172,7 @@ MISTRAL_NEMO = Family(
     format_name="FP8 per tensor with static activations",
     quantization_config={"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]},
     is_in_format=lambda found: _is_plain_fp8(found, "static", None),
-    sizes=(Size("12B", 5120, 14336, (16,)),),
+    sizes=(Size("12B", 5120, 14336, (16,), "furiosa-ai/Mistral-Nemo-Instruct-2407-FP8"),),
     longest_context=131_072,
     own_keys=frozenset({"head_dim", "sliding_window"}),
     fp8_kv_cache=True,

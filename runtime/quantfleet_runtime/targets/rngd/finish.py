@@ -59,7 +59,7 @@ def finish(run: Run, output: Path) -> ArtifactInfo:
 
     staged = run.new_folder("artifact")
     if verdict.passed:
-        if not run.request.simulate and spec.rngd.kernels:
+        if not run.request.simulate and prepared.digests(KERNELS):
             prepared.pull(KERNELS).rename(staged / KERNELS)
         elif not run.request.simulate:
             compile_kernels(plan, run.cache, run.new_folder("kernels"), staged / KERNELS)

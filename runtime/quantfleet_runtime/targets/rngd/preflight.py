@@ -52,6 +52,9 @@ class Plan(Record):
     def calibrates(self) -> bool:
         return self.format == "static" and not self.already_quantized
 
+    def warned(self, warning: str) -> "Plan":
+        return self.model_copy(update={"warnings": (*self.warnings, warning)})
+
     def build_options(self) -> list[str]:
         """For `fxb build`."""
         shortest = min(_SHORTEST_KERNELS, self.config["max_position_embeddings"])
@@ -70,7 +73,7 @@ def preflight(config: Any, options: Rngd, simulate: bool, scratch: Path) -> Plan
     plan = _from_table(config, options)
     if fxb := find_fxb() if simulate else require_fxb():
         return _dry_run(fxb, plan, options, simulate, scratch)
-    return _warned(plan, f"Furiosa's dry run did not run, because fxb is not installed. {HOW_TO_GET_IT}")
+    return plan.warned(f"Furiosa's dry run did not run, because fxb is not installed. {HOW_TO_GET_IT}")
 
 
 def _from_table(original: Config, options: Rngd) -> Plan:
@@ -127,11 +130,7 @@ def _unlisted(plan: Plan, options: Rngd) -> Plan:
     if not options.allow_nearest_entry:
         raise unsupported(f"{fact}; set rngd.allowNearestEntry to try the nearest entry's settings")
     warning = f"{fact}, so the nearest entry's settings are used. Its kernels may be slow, or may not compile"
-    return _warned(plan.model_copy(update={"size": None}), warning)
-
-
-def _warned(plan: Plan, warning: str) -> Plan:
-    return plan.model_copy(update={"warnings": (*plan.warnings, warning)})
+    return plan.model_copy(update={"size": None}).warned(warning)
 
 
 def _dry_run(fxb: Fxb, plan: Plan, options: Rngd, simulate: bool, scratch: Path) -> Plan:
@@ -153,7 +152,7 @@ def _dry_run(fxb: Fxb, plan: Plan, options: Rngd, simulate: bool, scratch: Path)
         fact = f"fxb {version} would compile {misfit}"
         if not simulate:
             raise unsupported(fact)
-        plan = _warned(plan, f"{fact}. The model can be simulated, but not built for a device")
+        plan = plan.warned(f"{fact}. The model can be simulated, but not built for a device")
     return plan.model_copy(update={"tools": version})
 
 

@@ -17,7 +17,8 @@ from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, KERNELS
 from quantfleet_runtime.sources import fetch
 from quantfleet_runtime.store.cache import cache_tag
 from quantfleet_runtime.store.manifest import describe, file_digest
-from quantfleet_runtime.targets.rngd.bundle import take_bundle
+from quantfleet_runtime.targets.rngd import published
+from quantfleet_runtime.targets.rngd.bundle import Unsuitable, bundle_names, take_bundle
 from quantfleet_runtime.targets.rngd.checkpoint import CONFIG, Checkpoint, load_tokenizer
 from quantfleet_runtime.targets.rngd.config import SHAPE_KEYS
 from quantfleet_runtime.targets.rngd.model_files import ModelFiles
@@ -93,9 +94,17 @@ def prepare_language_model(run: Run) -> str:
     model, plan, texts, store = found.model, found.plan, found.texts, run.cache.store
     sources = dict(texts.pins)
     if spec.rngd.kernels:
-        bundle = fetch(spec.rngd.kernels, "rngd.kernels", run.access, _bundles)
+        bundle = fetch(spec.rngd.kernels, "rngd.kernels", run.access, bundle_names)
         take_bundle(bundle.path, plan, run.access.scratch, output / KERNELS)
         sources["rngd.kernels"] = bundle.pin
+    elif not run.request.simulate:
+        try:
+            sources[published.FIELD] = published.take_published(
+                plan, spec.model, run.access, run.cache, output / KERNELS
+            )
+        except Unsuitable as why:
+            log.info("No published kernels are taken: %s", why)
+            plan = plan.warned(f"the kernels must be compiled, which takes hours the first time: {why}")
 
     checkpoint = output / CHECKPOINT_FOLDER
     for name, path in model.companions.items():
@@ -135,10 +144,6 @@ def prepare_language_model(run: Run) -> str:
     for name, blob in unchecked.items():
         store.upload(blob, output / name)
     return run.cache.save(cache_tag("prepare", run.request.spec), output)
-
-
-def _bundles(names: list[str]) -> list[str]:
-    return [name for name in names if name.endswith(".fxb")]
 
 
 def _convert(model: ModelFiles, plan: Plan, output: Path) -> None:
