@@ -127,6 +127,8 @@ class LanguageModel(Record):
     tensor_parallel_size: int
     """In processing elements."""
     max_model_length: int
+    release: str | None = Field(default=None, pattern=r"^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$")
+    """Of the furiosa-llm that its kernels are for, such as 2026.4.0."""
 
 
 class Origin(Record):

@@ -13,7 +13,7 @@ images:
   serve: ""
   warboy: ""
   rngd: ""
-  # Furiosa's own, which serves on RNGD. Its release must be that of the tools in the rngd image.
+  # Furiosa's own, which serves on RNGD. A model that another release compiled gets that release's tag.
   furiosaLLM: docker.io/furiosaai/furiosa-llm:2026.4.0
 
 # Such as [{name: registry}]. Jobs and servers look for these Secrets in their model's namespace.

@@ -13,7 +13,7 @@ class Images(Record):
     warboy: str
     rngd: str
     furiosa_llm: str = "docker.io/furiosaai/furiosa-llm:2026.4.0"
-    """Of the same release as the tools in `rngd`, which compile the kernels that it runs."""
+    """An artifact of another release is served by that tag of the same repository."""
     pull_policy: str = "IfNotPresent"
     pull_secrets: list[str] = Field(default_factory=list)
 

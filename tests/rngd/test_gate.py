@@ -267,6 +267,7 @@ def test_a_retried_compile_runs_neither_model_again(for_devices, tmp_path, monke
     monkeypatch.delattr("quantfleet_runtime.targets.rngd.scoring.final_states")
     result = run()
     assert (result.cause, result.summary.simulation_only) == (None, False)
+    assert result.summary.language_model.release == "2026.4.0"
     assert (tmp_path / "artifact/kernels.fxb").read_bytes() == bundle.read_bytes()
 
 

@@ -26,7 +26,7 @@ EXITS = {
 BAD = (*EXITS, "hanging", "erring", "slow")
 
 
-def artifact(name, processing_elements=2, rngds=None):
+def artifact(name, processing_elements=2, rngds=None, release=None):
     """Its pods behave as the first word of its name says. With `rngds` it is a language model."""
     gate = GateFigures(
         passed=True, metric="top1", float_score=90, quantized=90, samples=500, scored_on="Simulation"
@@ -35,7 +35,9 @@ def artifact(name, processing_elements=2, rngds=None):
         task="ImageClassification", recipe="static", gate=gate, processing_elements=processing_elements
     )
     if rngds:
-        facts = LanguageModel(devices=rngds, tensor_parallel_size=8 * rngds, max_model_length=4096)
+        facts = LanguageModel(
+            devices=rngds, tensor_parallel_size=8 * rngds, max_model_length=4096, release=release
+        )
         summary = summary.model_copy(update={"language_model": facts, "size_bytes": rngds * 9 * 2**30})
     return GatedArtifact(f"sha256:{name}", summary)
 

@@ -73,6 +73,13 @@ def test_a_job_compiles_on_the_cpus_that_it_requested(compiled, stand_in, monkey
     assert f"--concurrency={workers}" in stand_in.calls("build")[0]
 
 
+def test_an_upgrade_in_the_middle_of_a_build_mislabels_no_kernels(plan_for, stand_in, tmp_path):
+    plan, store = plan_for(LLAMA), cache.StoreCache(open_store(str(tmp_path / "store")))
+    stand_in.on("version", "echo 'fxb v2026.5.0 (0123456)'")
+    with pytest.raises(Failure, match=r"changed from 2026\.4\.0.*rebuild"):
+        kernels.compile_kernels(plan, store, tmp_path, tmp_path / "kernels.fxb")
+
+
 def test_progress_is_logged_when_it_changes(compiled, caplog):
     with caplog.at_level(logging.INFO, "quantfleet_runtime"):
         compiled()

@@ -6,6 +6,7 @@ from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.serving import Serving
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.containers import USER_ID, container_security_context, literal_env
+from quantfleet_operator.plan.rollouts.llm_release import engine_image
 from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, UNROUTE_SECONDS, probe, stop_after
 from quantfleet_operator.plan.rollouts.targets import devices_per_replica
 from quantfleet_operator.settings import Settings
@@ -85,7 +86,7 @@ def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings)
         # The simulation computes in float32, which is four bytes for each of FP8.
         requests = {"cpu": "250m", "memory": f"{512 + 4 * weights}Mi"}
     else:
-        image, command = settings.images.furiosa_llm, llm_server.ENGINE_COMMAND
+        image, command = engine_image(summary, settings), llm_server.ENGINE_COMMAND
         security = {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},

@@ -9,6 +9,7 @@ from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import Seen, awaits_device
 from quantfleet_operator.plan.rollouts.health import state_of, unready_since
+from quantfleet_operator.plan.rollouts.llm_release import DRIVER_LABEL, least_driver
 from quantfleet_operator.plan.rollouts.memory import Memory
 from quantfleet_operator.plan.rollouts.moves import State
 from quantfleet_operator.plan.rollouts.revisions import device_choices
@@ -76,6 +77,8 @@ def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, 
 
 def _no_node(seen: Seen, inputs: ServingInputs) -> str:
     waiting = "serving starts by itself when one appears"
+    if inputs.artifact and (least := least_driver(inputs.artifact.summary, inputs.settings)):
+        waiting += f". Its driver must be {least[0]}.{least[1]} or later, by the label {DRIVER_LABEL}"
     if seen.nodes.cordoned:
         return (
             f"{_cordoned(seen)}, and no other node fits; serving resumes by itself after `kubectl uncordon`"

@@ -16,6 +16,7 @@ from quantfleet_operator.plan.containers import (
 )
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.plan.rollouts.llm_pod import with_engine, with_sidecar
+from quantfleet_operator.plan.rollouts.llm_release import avoid_old_drivers
 from quantfleet_operator.plan.rollouts.pods import (
     SCRATCH_VOLUME,
     UNROUTE_SECONDS,
@@ -76,6 +77,7 @@ def pod_template(
     template = apply_pod_options({"metadata": {"labels": labels}, "spec": pod}, serving)
     if language_model:
         with_sidecar(template["spec"], container, serving)
+        template["spec"] = avoid_old_drivers(template["spec"], artifact.summary, settings)
     if device:
         for amounts in ("requests", "limits"):
             resources = template["spec"]["containers"][0]["resources"].setdefault(amounts, {})

@@ -100,6 +100,7 @@ def _summary(report: Report, plan: Plan, simulate: bool) -> ArtifactSummary:
             devices=plan.devices,
             tensor_parallel_size=plan.tensor_parallel_size,
             max_model_length=plan.max_model_length,
+            release=None if simulate else plan.release,
         ),
         warnings=brief_warnings(report.warnings),
         advice=report.advice[0].text if report.advice else None,

@@ -38,6 +38,12 @@ def compile_kernels(plan: Plan, cache: Cache, scratch: Path, output: Path) -> No
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         work, cached = Path(name), Path(name, "cached")
         inputs = {**architecture(plan), "fxb": fxb.version(work)}
+        # The artifact names the release that the prepare stage saw.
+        if inputs["fxb"] != plan.tools:
+            raise Failure(
+                Cause.COMPILE_FAILED,
+                f"fxb changed from {plan.tools} to {inputs['fxb']} during the build; run `quantfleet rebuild`",
+            )
         cache("kernels", inputs, cached, lambda: _compile(fxb, plan, work, cached / KERNELS))
         shutil.copyfile(cached / KERNELS, output)
 

@@ -52,6 +52,11 @@ class Plan(Record):
     def calibrates(self) -> bool:
         return self.format == "static" and not self.already_quantized
 
+    @property
+    def release(self) -> str | None:
+        found = re.match(r"\d+\.\d+\.\d+", self.tools or "")
+        return found[0] if found else None
+
     def warned(self, warning: str) -> "Plan":
         return self.model_copy(update={"warnings": (*self.warnings, warning)})
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -54,9 +53,9 @@ def _address(plan: Plan) -> str:
         )
     if plan.optimization_level != "O3":
         raise Unsuitable("Furiosa's have the level O3; remove rngd.optimizationLevel to take them")
-    if not (release := re.match(r"\d+\.\d+", plan.tools or "")):
+    if not plan.release:
         raise Unsuitable(f"fxb {plan.tools} is of no release that Furiosa publishes for")
-    return f"hf://{size.published}@v{release[0]}"
+    return f"hf://{size.published}@v{plan.release.rpartition('.')[0]}"
 
 
 def _download(source: Source, plan: Plan, access: Access, folder: Path) -> None:
