@@ -2261,6 +2261,18 @@ spec:
                         type: string
                         description: 'For RNGD: how the model marks its reasoning, which is then returned apart
                           from the answer.'
+                      chatTemplateKwargs:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: 'For RNGD: arguments of the chat template, such as `enable_thinking: false`.
+                          A request''s own win.'
+                      pipelineParallelSize:
+                        type: integer
+                        maximum: 16
+                        minimum: 1
+                        description: 'For RNGD: into how many stages the layers are split, which leaves more memory
+                          for long contexts. Each stage takes the devices of `rngd.tensorParallelSize`. Default:
+                          1.'
                     description: The server's batching, limits and authentication.
                 description: Where and how the model is served. A change here rebuilds nothing.
                 default: {}
@@ -2341,6 +2353,10 @@ spec:
             - rule: self.target == 'RNGD' || !(has(self.serving) && has(self.serving.server) && (has(self.serving.server.toolCallParser)
                 || has(self.serving.server.reasoningParser)))
               message: only RNGD serves language models; remove toolCallParser, reasoningParser
+              fieldPath: .serving.server
+            - rule: self.target == 'RNGD' || !(has(self.serving) && has(self.serving.server) && (has(self.serving.server.chatTemplateKwargs)
+                || has(self.serving.server.pipelineParallelSize)))
+              message: only RNGD has furiosa-llm's options; remove chatTemplateKwargs, pipelineParallelSize
               fieldPath: .serving.server
             - rule: self.target != 'RNGD' || !(has(self.calibration) && has(self.calibration.data) && (has(self.calibration.data.labelMap)
                 || has(self.calibration.data.firstClassIndex) || has(self.calibration.data.ignoreLabels)))

@@ -4,6 +4,8 @@ The engine is furiosa-llm or our simulation of it, and listens on loopback alone
 the pod's traffic, and passes it on only while the engine has passed its self-check.
 """
 
+import json
+
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.spec.server import Server
 
@@ -46,7 +48,12 @@ def drain_seconds(options: Server) -> int:
 
 
 def engine_arguments(
-    artifact: str, name: str, summary: ArtifactSummary, options: Server, port: int = ENGINE_PORT
+    artifact: str,
+    name: str,
+    summary: ArtifactSummary,
+    options: Server,
+    port: int = ENGINE_PORT,
+    copies: int | None = None,
 ) -> list[str]:
     """For either engine. Each value is joined to its flag, so that none can be read as another flag."""
     arguments = [
@@ -67,4 +74,12 @@ def engine_arguments(
         arguments += ["--enable-auto-tool-choice", f"--tool-call-parser={options.tool_call_parser}"]
     if options.reasoning_parser:
         arguments.append(f"--reasoning-parser={options.reasoning_parser}")
+    if options.chat_template_kwargs:
+        # The kubelet would expand $(NAME), so the dollar is written as JSON's escape.
+        text = json.dumps(options.chat_template_kwargs, sort_keys=True).replace("$", r"\u0024")
+        arguments.append(f"--default-chat-template-kwargs={text}")
+    if options.has("pipeline_parallel_size"):
+        arguments.append(f"--pipeline-parallel-size={options.pipeline_parallel_size}")
+        if copies:  # Otherwise the engine fills whatever devices it has with copies.
+            arguments.append(f"--data-parallel-size={copies}")
     return arguments

@@ -31,6 +31,10 @@ def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: 
         raise Failure(
             Cause.INVALID_SPEC, "toolCallParser and reasoningParser apply only to RNGD; remove them"
         )
+    if not language_model and options.has("chat_template_kwargs", "pipeline_parallel_size"):
+        raise Failure(
+            Cause.INVALID_SPEC, "chatTemplateKwargs and pipelineParallelSize apply only to RNGD; remove them"
+        )
     # Each is slow to import, and needs nothing of the other's.
     if language_model:
         from quantfleet_runtime.llm_serving.local import serve as run

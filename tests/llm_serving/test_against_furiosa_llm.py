@@ -44,9 +44,17 @@ def test_the_image_is_of_the_release_whose_tools_compile_the_kernels(packages):
 
 def test_its_own_parser_takes_our_command_line(packages):
     options = Server.model_validate(
-        {"maxBatchSize": 4, "toolCallParser": "hermes", "reasoningParser": "qwen3"}
+        {
+            "maxBatchSize": 4,
+            "toolCallParser": "hermes",
+            "reasoningParser": "qwen3",
+            "pipelineParallelSize": 2,
+            "chatTemplateKwargs": {"enable_thinking": False, "price": "$(HOME)"},
+        }
     )
-    arguments = llm_server.engine_arguments("/a", "chat", artifact("good", rngds=1).summary, options)
+    arguments = llm_server.engine_arguments(
+        "/a", "chat", artifact("good", rngds=1).summary, options, copies=3
+    )
     parsed = json.loads(subprocess.check_output([sys.executable, "-c", _PARSE, packages, *arguments]))
     expected = {
         "model": "/a/checkpoint",
@@ -55,6 +63,9 @@ def test_its_own_parser_takes_our_command_line(packages):
         "host": "127.0.0.1",
         "max_concurrency": 4,
         "max_model_len": 4096,
+        "pipeline_parallel_size": 2,
+        "data_parallel_size": 3,
+        "default_chat_template_kwargs": {"enable_thinking": False, "price": "$(HOME)"},
         "enable_auto_tool_choice": True,
         "allowed_media_domains": ["none.invalid"],
     }

@@ -2,7 +2,9 @@
 
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import msgspec
 import openai
 import pytest
 import requests
@@ -12,6 +14,8 @@ from quantfleet import output_folder
 from quantfleet_cli.cluster import predict
 from quantfleet_cli.main import main
 from quantfleet_operator.plan.rollouts import analysis
+from quantfleet_runtime.llm_serving.simulator.api import Api
+from quantfleet_runtime.llm_serving.simulator.protocol import ChatRequest
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.targets.rngd.checkpoint import load_tokenizer
 from quantfleet_runtime.targets.rngd.simulation import load_simulation
@@ -134,6 +138,13 @@ def test_a_chat_cannot_bring_its_own_template(client):
         client.chat.completions.create(
             model="fables", messages=CHAT, extra_body={"chat_template_kwargs": {"chat_template": "The"}}
         )
+
+
+@pytest.mark.parametrize(("own", "start"), [(None, "[default]"), ({"bos_token": "[own]"}, "[own]")])
+def test_a_chats_template_arguments_go_over_the_servers(folder, own, start):
+    generator = SimpleNamespace(tokenizer=load_tokenizer(folder / "checkpoint"), max_length=64)
+    request = msgspec.convert({"model": "m", "messages": CHAT, "chat_template_kwargs": own}, ChatRequest)
+    assert Api(generator, "m", {"bos_token": "[default]"})._rendered(request).startswith(f"{start}<|user|>")
 
 
 def test_the_operator_reads_requests_and_tokens_from_the_metrics(client, url):

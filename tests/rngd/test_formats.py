@@ -46,6 +46,8 @@ def float_model(folder, **options):
 )
 def test_tensors_have_the_names_shapes_and_types_of_furiosas_kernels(built, family, beside_each_weight):
     written, original = tensors_in(built[family] / "checkpoint"), tensors_in(built[family].parent / "model")
+    assert ("lm_head.weight" in original) == (family != "qwen3")  # Whose embeddings are tied.
+    original.setdefault("lm_head.weight", original["model.embed_tokens.weight"])
     linears = [name.removesuffix(".weight") for name in original if name.endswith("_proj.weight")]
     assert len(linears) == 14
     assert written.keys() == {*original, *(f"{n}.{scale}" for n in linears for scale in beside_each_weight)}

@@ -114,6 +114,12 @@ RULES = (
         "only RNGD serves language models",
         with_rngd=False,
     ),
+    _refused(
+        "serving.server",
+        "chatTemplateKwargs pipelineParallelSize",
+        "only RNGD has furiosa-llm's options",
+        with_rngd=False,
+    ),
     *_data_rules("calibration.data"),
     *_data_rules("gate.data"),
 )

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from quantfleet_api.schema import Section
 from quantfleet_api.spec.data import SecretRef
+from quantfleet_api.spec.pods import KubernetesValue
 
 
 class SelfCheck(Section):
@@ -38,3 +39,8 @@ class Server(Section):
     """For RNGD: how the model writes tool calls. Requests with `tool_choice: auto` need it."""
     reasoning_parser: Literal["qwen3", "deepseek_r1"] | None = None
     """For RNGD: how the model marks its reasoning, which is then returned apart from the answer."""
+    chat_template_kwargs: KubernetesValue = Field(default_factory=dict)
+    """For RNGD: arguments of the chat template, such as `enable_thinking: false`. A request's own win."""
+    pipeline_parallel_size: int = Field(default=1, ge=1, le=16)
+    """For RNGD: into how many stages the layers are split, which leaves more memory for long contexts.
+    Each stage takes the devices of `rngd.tensorParallelSize`."""

@@ -69,6 +69,28 @@ def test_furiosa_llm_serves_offline_on_loopback_with_the_devices_that_its_kernel
     assert [port["name"] for port in world.object("Service")["spec"]["ports"]] == ["http"]
 
 
+@pytest.mark.parametrize(("asked", "devices", "copies"), [({}, 4, 1), ({"perReplica": 8}, 8, 2)])
+def test_pipeline_stages_take_devices_and_the_rest_hold_copies(asked, devices, copies):
+    world = fleet(devices=8, rngds=2, server={"pipelineParallelSize": 2})
+    world.spec["serving"]["devices"] = asked
+    world.settle()
+    engine = pod_of(world)[1]["engine"]
+    assert engine["resources"]["limits"] == {RNGD_RESOURCE: str(devices)}
+    assert {"--pipeline-parallel-size=2", f"--data-parallel-size={copies}"} <= set(engine["args"])
+    world.spec["serving"]["devices"] = {"perReplica": 6}
+    assert "set a multiple of 4" in world.run(60).plan.message
+    assert world.ready() == {"good-1": 1}
+
+
+def test_the_kubelet_finds_nothing_to_expand_in_the_chat_templates_arguments():
+    given = {"enable_thinking": False, "note": "$(HOME) $$"}
+    flag, _, text = pod_of(fleet(server={"chatTemplateKwargs": given}))[1]["engine"]["args"][-1].partition(
+        "="
+    )
+    assert (flag, json.loads(text)) == ("--default-chat-template-kwargs", given)
+    assert "$" not in text
+
+
 def test_only_the_engine_is_unconfined_and_it_gets_no_credential():
     settings = REAL.model_copy(update={"node_cache_path": "/cache"})
     pod, containers = pod_of(fleet(settings=settings, server={"tokenSecretRef": {"name": "key"}}))

@@ -8,7 +8,7 @@ from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.containers import USER_ID, container_security_context, literal_env
 from quantfleet_operator.plan.rollouts.llm_release import engine_image
 from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, UNROUTE_SECONDS, probe, stop_after
-from quantfleet_operator.plan.rollouts.targets import devices_per_replica
+from quantfleet_operator.plan.rollouts.targets import devices_per_copy, devices_per_replica
 from quantfleet_operator.settings import Settings
 
 _START_SECONDS = 7200
@@ -76,6 +76,7 @@ def with_sidecar(pod: KubeObject, ours: KubeObject, serving: Serving) -> None:
 
 def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings) -> KubeObject:
     options = model.spec.serving.server
+    copies = devices_per_replica(model.spec, summary) // devices_per_copy(model.spec, summary)
     weights = summary.size_bytes // _MIB
     variables = {**llm_server.ENGINE_ENVIRONMENT, "TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/cache"}
     command: tuple[str, ...]
@@ -104,7 +105,7 @@ def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings)
         "imagePullPolicy": settings.images.pull_policy,
         "command": list(command),
         "args": llm_server.engine_arguments(
-            llm_server.ARTIFACT_FOLDER, model.metadata.name, summary, options
+            llm_server.ARTIFACT_FOLDER, model.metadata.name, summary, options, copies=copies
         ),
         "env": [literal_env(name, value) for name, value in variables.items()],
         "resources": {"requests": requests},

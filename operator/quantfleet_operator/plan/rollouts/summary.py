@@ -14,7 +14,7 @@ from quantfleet_operator.plan.rollouts.memory import Memory
 from quantfleet_operator.plan.rollouts.moves import State
 from quantfleet_operator.plan.rollouts.revisions import device_choices
 from quantfleet_operator.plan.rollouts.steps import Progress, width
-from quantfleet_operator.plan.rollouts.targets import devices_per_replica, least_devices, rollout_policy
+from quantfleet_operator.plan.rollouts.targets import devices_per_copy, devices_per_replica, rollout_policy
 
 _COARSE = 1.5
 """How many times its step a revision's share must be, to be worth a warning."""
@@ -38,7 +38,7 @@ def refusal(inputs: ServingInputs) -> Summary | None:
             "allow. Set the chart's rngd.allowUnconfinedSeccomp=true; the build goes on meanwhile",
         )
     if inputs.artifact:
-        least = least_devices(inputs.artifact.summary)
+        least = devices_per_copy(spec, inputs.artifact.summary)
         if (asked := devices_per_replica(spec, inputs.artifact.summary)) % least:
             return Summary(
                 "Failed",

@@ -51,8 +51,12 @@ def least_devices(summary: ArtifactSummary) -> int:
     return summary.language_model.devices if summary.language_model else 1
 
 
+def devices_per_copy(spec: Spec, summary: ArtifactSummary) -> int:
+    return least_devices(summary) * spec.serving.server.pipeline_parallel_size
+
+
 def devices_per_replica(spec: Spec, summary: ArtifactSummary) -> int:
-    return spec.serving.devices.per_replica or least_devices(summary)
+    return spec.serving.devices.per_replica or devices_per_copy(spec, summary)
 
 
 def usable_devices(spec: Spec, summary: ArtifactSummary, device: str | None) -> int:

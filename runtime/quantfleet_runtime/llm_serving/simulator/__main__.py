@@ -1,5 +1,6 @@
 """The simulator's command line, which is the part of furiosa-llm's that the operator uses."""
 
+import json
 import logging
 import signal
 import sys
@@ -22,6 +23,9 @@ def main() -> None:
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--max-model-len", type=int, required=True)
     parser.add_argument("--max-concurrency", type=int, default=8)
+    parser.add_argument("--default-chat-template-kwargs", type=json.loads)
+    for flag in ("--pipeline-parallel-size", "--data-parallel-size"):  # They change no answer.
+        parser.add_argument(flag, type=int)
     for flag in ("--fxb", "--allowed-media-domains", "--tool-call-parser", "--reasoning-parser"):
         parser.add_argument(flag)
     for flag in ("--disable-uvicorn-access-log", "--enable-auto-tool-choice"):
@@ -37,7 +41,7 @@ def main() -> None:
 
     torch.set_num_threads(min(torch.get_num_threads(), cpu_limit()))
     generator = Generator(args.checkpoint, args.served_model_name, args.max_model_len, args.max_concurrency)
-    application = Api(generator, args.served_model_name)
+    application = Api(generator, args.served_model_name, args.default_chat_template_kwargs)
     uvicorn.run(application, host=args.host, port=args.port, lifespan="off", ws="none", log_level="warning")
 
 

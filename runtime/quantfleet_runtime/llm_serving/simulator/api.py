@@ -30,8 +30,10 @@ _MOST_CHOICES = 128
 class Api:
     """An ASGI application. The sidecar bounds what reaches it."""
 
-    def __init__(self, generator: Generator, name: str) -> None:
-        self._generator, self._name = generator, name
+    def __init__(
+        self, generator: Generator, name: str, template_kwargs: dict[str, Any] | None = None
+    ) -> None:
+        self._generator, self._name, self._template_kwargs = generator, name, template_kwargs or {}
         self._model = {
             "id": name,
             "object": "model",
@@ -105,7 +107,7 @@ class Api:
                 chat_template=None,
                 tokenize=False,
                 add_generation_prompt=request.add_generation_prompt,
-                **request.chat_template_kwargs or {},
+                **self._template_kwargs | (request.chat_template_kwargs or {}),
             )
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             raise invalid(f"the model's chat template refuses these messages: {error}") from None

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.targets.rngd import fp8
-from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint, shard_name, write_shard
+from quantfleet_runtime.targets.rngd.checkpoint import EMBEDDING, HEAD, Checkpoint, shard_name, write_shard
 from quantfleet_runtime.targets.rngd.families import Format
 from quantfleet_runtime.targets.rngd.fp8 import BLOCK
 from quantfleet_runtime.tasks.evaluation import packed
@@ -46,7 +46,8 @@ def convert(source: Checkpoint, kind: Format, output: Path, *, already_quantized
                 tensors[name], tensors[scale] = _quantized(source, name, kind)
             else:
                 other = torch.bfloat16 if name.endswith(".weight") else fp8.SCALE_TYPE[kind]
-                tensors[name] = _as_type(source, name, fp8.E4M3 if name in weights else other)
+                given = source.head if name == HEAD else name
+                tensors[name] = _as_type(source, given, fp8.E4M3 if name in weights else other)
         stored = {name: entry.dtype for name, entry in source.entries.items() if entry.shard == shard}
         if stored == {name: tensor.dtype for name, tensor in tensors.items()}:
             (output / shard_name(number, count)).symlink_to(shard.resolve())
@@ -56,12 +57,17 @@ def convert(source: Checkpoint, kind: Format, output: Path, *, already_quantized
 
 def _parts(source: Checkpoint, weights: set[str]) -> Iterator[tuple[Path, list[str]]]:
     """The tensors of each shard to write, and the shard that they come from."""
+    # Furiosa's kernels read a head of its own, even where the model's is its embeddings.
+    entries = {
+        name: entry for name, entry in source.entries.items() if name == HEAD or not source.is_redundant(name)
+    }
+    entries.setdefault(HEAD, source.entries[EMBEDDING])
 
     def written_bytes(name: str) -> int:
-        return math.prod(source.entries[name].shape) * (1 if name in weights else 2)
+        return math.prod(entries[name].shape) * (1 if name in weights else 2)
 
     for shard in source.shards:
-        held = (n for n, e in source.entries.items() if e.shard == shard and not source.is_redundant(n))
+        held = (name for name, entry in entries.items() if entry.shard == shard)
         yield from ((shard, names) for names in packed(held, written_bytes, _LARGEST_SHARD_BYTES))
 
 
