@@ -1291,6 +1291,13 @@ spec:
                     description: 'How many of Furiosa''s batch and context sizes get a kernel of their own: from
                       O0, the fewest that can serve, to O3, all. Fewer compile sooner and serve more slowly. Furiosa
                       publishes only O3. Default: O3.'
+                  precision:
+                    enum:
+                    - FP8
+                    - BF16
+                    type: string
+                    description: 'BF16 leaves a Llama''s weights in bfloat16: it loses next to nothing, and takes
+                      twice the memory. Default: FP8.'
                   kernels:
                     type: object
                     properties:
@@ -2258,6 +2265,7 @@ spec:
                         enum:
                         - qwen3
                         - deepseek_r1
+                        - exaone4
                         type: string
                         description: 'For RNGD: how the model marks its reasoning, which is then returned apart
                           from the answer.'

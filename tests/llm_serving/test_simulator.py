@@ -36,7 +36,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(folder):
-    with simulated(folder, "fables") as url:
+    # The simulation takes these flags of furiosa-llm too. Neither changes this model's answers.
+    options = ("--set=pipelineParallelSize=2", '--set=chatTemplateKwargs={"enable_thinking": false}')
+    with simulated(folder, "fables", *options) as url:
         yield url
 
 

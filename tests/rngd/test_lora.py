@@ -93,6 +93,7 @@ def test_another_base_is_another_model_to_the_cache(tmp_path):
     [
         ("adapter/adapter_config.json", {"init_lora_weights": "pissa"}, "sets init_lora_weights"),
         ("base/config.json", {"quantization_config": {"quant_method": "fp8"}}, "use the float base model"),
+        ("base/config.json", {"model_type": "qwen3_moe"}, "mixture of experts"),
     ],
 )
 def test_what_cannot_be_merged_while_streaming_is_refused(tmp_path, name, change, words):

@@ -26,7 +26,7 @@ def write_bundle(path, config, *, elements=8, context=None, **model):
         "format_version": 2,
         "model": {
             "architecture": config["architectures"][0],
-            "quant_method": config["quantization_config"]["quant_method"],
+            "quant_method": config.get("quantization_config", {}).get("quant_method"),
             **{key: config[key] for key in keys},
             **model,
         },

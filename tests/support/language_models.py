@@ -1,4 +1,4 @@
-"""Tiny Llama, Qwen3 and Mistral models that have learnt a toy language, so that a gate means something."""
+"""Tiny models of each family that have learnt a toy language, so that a gate means something."""
 
 import json
 import random
@@ -33,6 +33,18 @@ _CONFIGS = {
     "llama": transformers.LlamaConfig,
     "qwen3": transformers.Qwen3Config,
     "mistral": transformers.MistralConfig,
+    "exaone4": transformers.Exaone4Config,
+    "qwen3_moe": transformers.Qwen3MoeConfig,
+}
+_OWN_KEYS = {
+    "mistral": {"sliding_window": None},
+    "exaone4": {"sliding_window": 8},
+    "qwen3_moe": {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+        "norm_topk_prob": True,
+    },
 }
 
 
@@ -84,15 +96,15 @@ def _trained(family):
         vocab_size=len(tokenizer),
         hidden_size=128,
         intermediate_size=256,
-        num_hidden_layers=2,
+        num_hidden_layers=4 if family == "exaone4" else 2,
         num_attention_heads=4,
         num_key_value_heads=2,
-        head_dim=64 if family == "qwen3" else 32,
+        head_dim=32 if family in ("llama", "mistral") else 64,
         max_position_embeddings=1024,
         bos_token_id=0,
         eos_token_id=1,
         tie_word_embeddings=family == "qwen3",
-        **({"sliding_window": None} if family == "mistral" else {}),
+        **_OWN_KEYS.get(family, {}),
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     steps, optimizer = 60, torch.optim.AdamW(model.parameters(), 3e-3)

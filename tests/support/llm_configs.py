@@ -57,6 +57,28 @@ _MISTRAL = {
     "sliding_window": None,
     "vocab_size": 131072,
 }
+_EXAONE = {
+    **_LLAMA,
+    "architectures": ["Exaone4ForCausalLM"],
+    "model_type": "exaone4",
+    "head_dim": 128,
+    "layer_types": (["sliding_attention"] * 3 + ["full_attention"]) * 16,
+    "rope_scaling": {**_LLAMA["rope_scaling"], "factor": 16.0},
+    "rope_theta": 1000000,
+    "sliding_window": 4096,
+    "sliding_window_pattern": "LLLG",
+    "vocab_size": 102400,
+}
+_QWEN3_MOE = {
+    **_QWEN3,
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "num_key_value_heads": 4,
+}
 
 CONFIGS = {
     "Qwen3 4B": _sized(_QWEN3, 2560, 9728, 32, 36, tie_word_embeddings=True),
@@ -65,7 +87,10 @@ CONFIGS = {
     "Llama 8B": _sized(_LLAMA, 4096, 14336, 32, 32),
     "Llama 70B": _sized(_LLAMA, 8192, 28672, 64, 80, head_dim=128),
     "Mistral NeMo 12B": _sized(_MISTRAL, 5120, 14336, 32, 40),
+    "EXAONE 4.0 32B": _sized(_EXAONE, 5120, 27392, 40, 64),
+    "Qwen3 MoE 30B-A3B": _sized(_QWEN3_MOE, 2048, 6144, 32, 48),
 }
+EXAONE, QWEN3_MOE = CONFIGS["EXAONE 4.0 32B"], CONFIGS["Qwen3 MoE 30B-A3B"]
 QWEN3, LLAMA, MISTRAL = CONFIGS["Qwen3 8B"], CONFIGS["Llama 8B"], CONFIGS["Mistral NeMo 12B"]
 
 

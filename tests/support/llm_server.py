@@ -10,10 +10,19 @@ from tests.serving.running import eventually
 
 
 @contextmanager
-def simulated(folder, name):
+def simulated(folder, name, *options):
     """Gives its URL once it has passed its self-check."""
     log = folder.parent / "log"
-    command = [sys.executable, "-m", "quantfleet_cli", "serve", folder, "--port=0", "--simulate-npus"]
+    command = [
+        sys.executable,
+        "-m",
+        "quantfleet_cli",
+        "serve",
+        folder,
+        "--port=0",
+        "--simulate-npus",
+        *options,
+    ]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
 
         def announced():

@@ -22,6 +22,8 @@ class Rngd(Section):
     optimization_level: Literal["O0", "O1", "O2", "O3"] = "O3"
     """How many of Furiosa's batch and context sizes get a kernel of their own: from O0, the fewest that can
     serve, to O3, all. Fewer compile sooner and serve more slowly. Furiosa publishes only O3."""
+    precision: Literal["FP8", "BF16"] = "FP8"
+    """BF16 leaves a Llama's weights in bfloat16: it loses next to nothing, and takes twice the memory."""
     kernels: Source | None = None
     """A bundle (.fxb) for the model's architecture. When unset, the build takes the one that Furiosa
     publishes if it fits, and otherwise compiles one."""

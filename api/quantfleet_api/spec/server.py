@@ -37,7 +37,7 @@ class Server(Section):
     """How many batches run at once. By default the CPU limit divided by `threads`, or 4 for each NPU."""
     tool_call_parser: Literal["hermes", "llama3_json", "qwen3_coder", "qwen3_xml"] | None = None
     """For RNGD: how the model writes tool calls. Requests with `tool_choice: auto` need it."""
-    reasoning_parser: Literal["qwen3", "deepseek_r1"] | None = None
+    reasoning_parser: Literal["qwen3", "deepseek_r1", "exaone4"] | None = None
     """For RNGD: how the model marks its reasoning, which is then returned apart from the answer."""
     chat_template_kwargs: KubernetesValue = Field(default_factory=dict)
     """For RNGD: arguments of the chat template, such as `enable_thinking: false`. A request's own win."""

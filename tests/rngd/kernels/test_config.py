@@ -74,7 +74,7 @@ def test_a_default_is_stated_because_the_kernels_have_another():
     ("config", "named"),
     [
         ({"model_type": "bert"}, "'bert'"),
-        ({**QWEN3, "model_type": "qwen3_moe"}, "'qwen3_moe'"),
+        ({**QWEN3, "model_type": "qwen2_moe"}, "'qwen2_moe'"),
         (without(LLAMA, "model_type"), "no model_type"),
         ({**LLAMA, "architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({**LLAMA, "hidden_act": "gelu"}, "gelu"),

@@ -1,8 +1,9 @@
 import pytest
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.targets.rngd.config import patched_config
 from quantfleet_runtime.targets.rngd.preflight import Plan
-from tests.support.llm_configs import CONFIGS, LLAMA, MISTRAL, QWEN3
+from tests.support.llm_configs import CONFIGS, EXAONE, LLAMA, MISTRAL, QWEN3, QWEN3_MOE
 
 UNLISTED = {**QWEN3, "intermediate_size": 8192}
 
@@ -107,3 +108,21 @@ def test_a_broken_fxb_stops_even_a_simulation(plan_for, stand_in, monkeypatch):
     monkeypatch.setenv("QUANTFLEET_FXB", "/nowhere/fxb")
     with pytest.raises(Failure, match="QUANTFLEET_FXB names /nowhere/fxb"):
         plan_for(QWEN3, simulate=True)
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "message"),
+    [
+        (QWEN3, {"precision": "BF16"}, "only Llama is built in BF16"),
+        (patched_config(LLAMA), {"precision": "BF16"}, "already quantized.*as rngd.precision says"),
+        (LLAMA, {"precision": "BF16"}, "FP8 kernels for this size"),
+        ({**EXAONE, "layer_types": ["full_attention"] * 64}, {}, "layer_types other than"),
+        ({**EXAONE, "sliding_window": None}, {}, "layer_types other than"),
+        ({**QWEN3_MOE, "norm_topk_prob": False}, {}, "norm_topk_prob of False"),
+        ({**QWEN3_MOE, "mlp_only_layers": [0]}, {}, "mlp_only_layers"),
+        ({**QWEN3_MOE, "num_experts": 4}, {}, "more num_experts_per_tok"),
+    ],
+)
+def test_what_the_kernels_would_compute_otherwise_is_refused(plan_for, stand_in, config, options, message):
+    with pytest.raises(Failure, match=message):
+        plan_for(config, **options)

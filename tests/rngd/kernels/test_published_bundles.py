@@ -23,7 +23,7 @@ from quantfleet_runtime.targets.rngd.published import take_published
 from tests.sources.conftest import serve  # noqa: F401
 from tests.support.fxb import write_bundle
 from tests.support.language_models import build, rngd_spec, tiny_model, write_text
-from tests.support.llm_configs import CONFIGS, QWEN3, saved_again
+from tests.support.llm_configs import CONFIGS, LLAMA, QWEN3, QWEN3_MOE, saved_again
 
 REPOSITORY = "furiosa-ai/Qwen3-8B-FP8"
 FINE_TUNE = saved_again({**QWEN3, "eos_token_id": [7, 8]})
@@ -32,10 +32,11 @@ FINE_TUNE = saved_again({**QWEN3, "eos_token_id": [7, 8]})
 class Mirror:
     def __init__(self, start, folder):
         self.files, self.status, self._folder = {}, None, folder
+        self.repository = REPOSITORY
         self.server = start(answer=self._answer)
 
-    def publish(self, config, **manifest):
-        config = patched_config(config)
+    def publish(self, config, bfloat16=False, **manifest):
+        config = patched_config(config, bfloat16)
         bundle = write_bundle(self._folder / "published.fxb", config, of_furiosa=True, **manifest)
         self.files = {
             "config.json": json.dumps(config).encode(),
@@ -53,13 +54,13 @@ class Mirror:
     def _answer(self, seen):
         if self.status:
             return self.status, {}, b""
-        if file := re.fullmatch(f"/{REPOSITORY}/resolve/{self.commit}/(.+)", seen.path):
+        if file := re.fullmatch(f"/{self.repository}/resolve/{self.commit}/(.+)", seen.path):
             content = self.files[file[1]]
             tag = hashlib.sha256(content).hexdigest()
             return 200, {"X-Repo-Commit": self.commit, "ETag": f'"{tag}"'}, content
-        if seen.path == f"/api/models/{REPOSITORY}/revision/v2026.4":
-            return 200, {}, json.dumps({"id": REPOSITORY, "sha": self.commit}).encode()
-        if seen.path == f"/api/models/{REPOSITORY}/tree/{self.commit}":
+        if seen.path == f"/api/models/{self.repository}/revision/v2026.4":
+            return 200, {}, json.dumps({"id": self.repository, "sha": self.commit}).encode()
+        if seen.path == f"/api/models/{self.repository}/tree/{self.commit}":
             entries = [{"type": "file", "path": n, "size": len(c), "oid": "0"} for n, c in self.files.items()]
             return 200, {}, json.dumps(entries).encode()
         return 404, {"X-Error-Code": "RevisionNotFound"}, b""
@@ -167,6 +168,23 @@ def test_a_damaged_mirror_is_a_reason_to_compile_and_is_not_remembered(take, mir
     assert why in take()
     mirror.publish(QWEN3)
     assert take()[1] == mirror.files["qwen3.fxb"]
+
+
+def test_each_repository_of_a_size_is_tried_and_the_experts_must_match(take, mirror):
+    later = {**QWEN3_MOE, "max_position_embeddings": 262_144}
+    mirror.repository = "furiosa-ai/Qwen3-30B-A3B-Instruct-2507-FP8"
+    mirror.publish(later, elements=16)
+    assert mirror.repository in take(saved_again(later))[0].uri
+    assert "its num_experts_per_tok is 8" in take({**later, "num_experts_per_tok": 4})
+
+
+def test_a_bfloat16_model_takes_only_bfloat16_kernels(take, mirror, stand_in):
+    mirror.repository = "furiosa-ai/Llama-3.1-8B-Instruct"
+    mirror.publish(LLAMA, bfloat16=True)
+    stand_in.on("dry-run", "true")
+    assert "has kernels for FP8 weights" in take(LLAMA, precision="BF16")
+    stand_in.on("inspect", "echo '[0] size=512  dtype=bf16'")
+    assert take(LLAMA, precision="BF16")[1] == mirror.files["qwen3.fxb"]
 
 
 def test_offline_mode_asks_no_one(take, mirror, monkeypatch):

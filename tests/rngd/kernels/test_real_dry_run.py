@@ -1,21 +1,27 @@
 """Holds our table and the config that we write against Furiosa's own fxb."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.rngd import Rngd
 from quantfleet_runtime.targets.rngd.config import patched_config
 from quantfleet_runtime.targets.rngd.families import FAMILIES, family_of
 from quantfleet_runtime.targets.rngd.fxb import Fxb
-from tests.support.llm_configs import CONFIGS, LLAMA, MISTRAL, QWEN3, saved_again
+from quantfleet_runtime.targets.rngd.kernels import architecture
+from quantfleet_runtime.targets.rngd.preflight import _from_table
+from tests.support.llm_configs import CONFIGS, EXAONE, LLAMA, MISTRAL, QWEN3, QWEN3_MOE, saved_again
 
 pytestmark = [pytest.mark.rngd, pytest.mark.usefixtures("fxb")]
 
 FEW = {"optimizationLevel": "O0"}
-FAMILY_CONFIGS = pytest.mark.parametrize("config", [QWEN3, LLAMA, MISTRAL], ids=["qwen3", "llama", "mistral"])
+FAMILY_CONFIGS = pytest.mark.parametrize(
+    "config", [QWEN3, LLAMA, MISTRAL, EXAONE, QWEN3_MOE], ids=lambda config: config["model_type"]
+)
 
 
 @pytest.fixture
@@ -45,6 +51,25 @@ def test_llama_70b_has_kernels_for_other_numbers_of_devices(plan_for, dry_run, t
     plan = plan_for(CONFIGS["Llama 70B"], tensorParallelSize=elements, **FEW)
     dry_run(plan.config, *plan.build_options(), "--dump-tc=sources")
     assert f"Dq_OUTER={plan.devices}," in (tmp_path / "sources/mid_tokenwise__tw1.tc").read_text()
+
+
+def test_llama_8b_passes_in_bfloat16(plan_for):
+    plan = plan_for(saved_again(LLAMA), precision="BF16", **FEW)
+    assert (plan.size, plan.format, plan.warnings) == ("8B", "bfloat16", ())
+
+
+def test_qwen3_moe_passes_with_the_context_of_its_later_versions(plan_for):
+    assert plan_for({**QWEN3_MOE, "max_position_embeddings": 262_144}, **FEW).warnings == ()
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if name != "Qwen3 4B"])
+def test_a_fine_tune_has_the_architecture_of_furiosas_reference_model(fxb, name):
+    """Otherwise no published bundle would ever be taken. The package holds the config.json of all but 4B."""
+    ours, found = _from_table(saved_again(CONFIGS[name]), Rngd()), []
+    for file in fxb.resolve().parents[1].glob("lib/*/site-packages/furiosa/kernels/*/common/*FP8*.json"):
+        with suppress(Failure):
+            found.append(architecture(_from_table(json.loads(file.read_text()), Rngd())))
+    assert architecture(ours) in found
 
 
 def test_the_default_options_pass(plan_for):
@@ -97,5 +122,6 @@ def test_smollm2_can_be_simulated_but_gets_no_fp8_kernels(plan_for):
     with pytest.raises(Failure, match="allowNearestEntry"):
         plan_for(config, simulate=True, **FEW)
     assert "can be simulated" in plan_for(config, simulate=True, allowNearestEntry=True, **FEW).warnings[1]
-    with pytest.raises(Failure, match="bfloat16 kernels"):
+    with pytest.raises(Failure, match=r"bfloat16 kernels.*rngd\.precision to BF16"):
         plan_for(config, allowNearestEntry=True, **FEW)
+    assert len(plan_for(config, allowNearestEntry=True, precision="BF16", **FEW).warnings) == 1

@@ -31,7 +31,7 @@ def _own_limits(spec: RngdSpec, facts: Facts, verdict: LanguageModelGate) -> Ite
         )
     if missed:
         yield paste(
-            "RNGD runs this family in one format only, so if its loss is acceptable, set "
+            "RNGD has one FP8 format for this family, so if its loss is acceptable, set "
             f"{' and '.join(check.field for check in missed)} to what the model reaches.",
             gate={check.field.removeprefix("gate."): _reached(check) for check in missed},
         )

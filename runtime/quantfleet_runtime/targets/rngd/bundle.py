@@ -92,7 +92,7 @@ def _objection(file: Path, plan: Plan) -> str | None:
         "architecture": config["architectures"][0],
         "head_dim": config["hidden_size"] // config["num_attention_heads"],
         **config,
-        **config["quantization_config"],
+        **config.get("quantization_config", {"quant_method": None}),
     }
     compiled_for = {"quant_method": None, **bundle.model}
     differences = [
@@ -134,6 +134,11 @@ def _objection_of_fxb(fxb: Fxb, file: Path, plan: Plan, scratch: Path) -> str | 
             return f"comes from the compiler {stale[1]}, which is not that of fxb {fxb.version(folder)}"
         if "— match" not in checked.output:
             return f"does not say that it comes from the compiler of fxb {fxb.version(folder)}"
-        if not re.search(r"dtype=\S*f8", fxb.run("inspect", "named.fxb", folder=folder).output):
-            return "has kernels for bfloat16 weights, not for FP8"
+        inspected = fxb.run("inspect", "named.fxb", folder=folder)
+        if inspected.status:
+            return f"cannot be inspected by fxb: {inspected.error()}"
+        in_fp8 = bool(re.search(r"dtype=\S*f8", inspected.output))
+        if in_fp8 == plan.bfloat16:
+            theirs, ours = ("FP8", "bfloat16") if in_fp8 else ("bfloat16", "FP8")
+            return f"has kernels for {theirs} weights, not for {ours}"
     return None

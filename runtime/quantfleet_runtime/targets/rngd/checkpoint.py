@@ -18,7 +18,8 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.data.table import listed
 from quantfleet_runtime.models.listing import read_json
 from quantfleet_runtime.targets.rngd import fp8
-from quantfleet_runtime.targets.rngd.families import Format
+from quantfleet_runtime.targets.rngd.experts import separate_experts
+from quantfleet_runtime.targets.rngd.families import QWEN3_MOE, Format
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
@@ -117,6 +118,8 @@ class Checkpoint:
             config = transformers.AutoConfig.for_model(**settings)
             with torch.device("meta"):
                 model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+                if config.model_type == QWEN3_MOE.model_type:
+                    separate_experts(model)
             model.model.rotary_emb = type(model.model.rotary_emb)(config=model.config)
         except Exception as error:  # A wrong value surfaces as whatever it breaks first.
             raise self.invalid(
@@ -138,7 +141,7 @@ class Checkpoint:
     def check(self, kind: Format | None) -> None:
         """That the tensors are those of the config: in float, or else in the format `kind`."""
         expected, in_fp8 = dict(self.shapes), set()
-        for linear in self.linears if kind else ():
+        for linear in self.linears if kind in fp8.WEIGHT_SCALE else ():
             assert kind
             in_fp8.add(f"{linear}.weight")
             expected[f"{linear}.{fp8.WEIGHT_SCALE[kind]}"] = fp8.scale_shape(

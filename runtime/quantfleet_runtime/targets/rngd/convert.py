@@ -34,7 +34,7 @@ def convert(source: Checkpoint, kind: Format, output: Path, *, already_quantized
     if kind == "block":
         _require_whole_blocks(source)
     output.mkdir(parents=True, exist_ok=True)
-    weights = {f"{linear}.weight" for linear in source.linears}
+    weights = {f"{linear}.weight" for linear in source.linears if kind != "bfloat16"}
     parts = list(_parts(source, weights))
     count = len(parts) + (kind == "static" and not already_quantized)
     for number, (shard, names) in enumerate(parts, 1):

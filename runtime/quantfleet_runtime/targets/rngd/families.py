@@ -1,4 +1,4 @@
-"""The language models that furiosa-llm 2026.4 has FP8 kernels for, and the one format that each must be in.
+"""The language models that furiosa-llm 2026.4 has kernels for, and the format that each must be in.
 
 `fxb build --dry-run` cannot stand in for this table: it passes formats and tensor-parallel sizes that its
 kernels do not implement. `make test-rngd` holds the table against the real tool.
@@ -6,12 +6,12 @@ kernels do not implement. `make test-rngd` holds the table against the real tool
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from quantfleet_api.failures import Cause, Failure
 
-Format = Literal["block", "channel", "static"]
+Format = Literal["block", "channel", "static", "bfloat16"]
 Config = Mapping[str, Any]
 
 ELEMENTS_PER_DEVICE = 8
@@ -25,8 +25,8 @@ class Size:
     intermediate_size: int
     tensor_parallel_sizes: tuple[int, ...]
     """Those that its kernels are written for and that hold its weights. The first is the default."""
-    published: str
-    """The repository on the Hugging Face Hub that holds its kernels, under a tag for each release."""
+    published: tuple[str, ...]
+    """The repositories on the Hugging Face Hub that hold its kernels, under a tag for each release."""
     storage_format: str | None = None
     """Where Furiosa's reference model has another name for the same format. A bundle records that name."""
 
@@ -47,6 +47,10 @@ class Family:
     """The keys of config.json that its kernels accept besides those of every family."""
     fp8_kv_cache: bool = False
     """Whether keys and values are cached as e4m3, with no scale, rather than as bfloat16."""
+    llama3_rope: bool = False
+    """Whether its kernels take, and insist on, Llama 3's RoPE scaling."""
+    kernel_keys: tuple[str, ...] = ()
+    """The keys of its own that shape its kernels."""
 
     def listed_size(self, config: Config) -> Size | None:
         widths = (config["hidden_size"], config["intermediate_size"])
@@ -110,9 +114,9 @@ QWEN3 = Family(
     },
     is_in_format=lambda found: _is_plain_fp8(found, "dynamic", [128, 128]),
     sizes=(
-        Size("4B", 2560, 9728, (8,), "furiosa-ai/Qwen3-4B-FP8"),
-        Size("8B", 4096, 12288, (8,), "furiosa-ai/Qwen3-8B-FP8"),
-        Size("32B", 5120, 25600, (32,), "furiosa-ai/Qwen3-32B-FP8"),
+        Size("4B", 2560, 9728, (8,), ("furiosa-ai/Qwen3-4B-FP8",)),
+        Size("8B", 4096, 12288, (8,), ("furiosa-ai/Qwen3-8B-FP8",)),
+        Size("32B", 5120, 25600, (32,), ("furiosa-ai/Qwen3-32B-FP8",)),
     ),
     longest_context=40_960,
     own_keys=frozenset(
@@ -150,18 +154,28 @@ LLAMA = Family(
     },
     is_in_format=_is_per_channel,
     sizes=(
-        Size("8B", 4096, 14336, (8,), "furiosa-ai/Meta-Llama-3.1-8B-Instruct-FP8-dynamic"),
+        Size("8B", 4096, 14336, (8,), ("furiosa-ai/Meta-Llama-3.1-8B-Instruct-FP8-dynamic",)),
         Size(
             "70B",
             8192,
             28672,
             (32, 16, 64),
-            "furiosa-ai/Llama-3.3-70B-Instruct-FP8-dynamic",
+            ("furiosa-ai/Llama-3.3-70B-Instruct-FP8-dynamic",),
             "float-quantized",
         ),
     ),
     longest_context=131_072,
     own_keys=frozenset({"attention_bias", "mlp_bias", "pretraining_tp", "rope_scaling"}),
+    llama3_rope=True,
+)
+
+LLAMA_BFLOAT16 = replace(
+    LLAMA,
+    format="bfloat16",
+    format_name="bfloat16, as rngd.precision says",
+    quantization_config={},
+    is_in_format=lambda _: False,
+    sizes=(Size("8B", 4096, 14336, (8,), ("furiosa-ai/Llama-3.1-8B-Instruct",)),),
 )
 
 MISTRAL_NEMO = Family(
@@ -172,13 +186,52 @@ MISTRAL_NEMO = Family(
     format_name="FP8 per tensor with static activations",
     quantization_config={"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]},
     is_in_format=lambda found: _is_plain_fp8(found, "static", None),
-    sizes=(Size("12B", 5120, 14336, (16,), "furiosa-ai/Mistral-Nemo-Instruct-2407-FP8"),),
+    sizes=(Size("12B", 5120, 14336, (16,), ("furiosa-ai/Mistral-Nemo-Instruct-2407-FP8",)),),
     longest_context=131_072,
     own_keys=frozenset({"head_dim", "sliding_window"}),
     fp8_kv_cache=True,
 )
 
-FAMILIES = (QWEN3, LLAMA, MISTRAL_NEMO)
+EXAONE4 = replace(
+    QWEN3,
+    name="EXAONE 4.0",
+    model_type="exaone4",
+    architecture="Exaone4ForCausalLM",
+    quantization_config={
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [128, 128],
+    },
+    sizes=(Size("32B", 5120, 27392, (32,), ("furiosa-ai/EXAONE-4.0-32B-FP8",)),),
+    longest_context=131_072,
+    own_keys=frozenset(
+        {"head_dim", "layer_types", "rope_scaling", "sliding_window", "sliding_window_pattern"}
+    ),
+    llama3_rope=True,
+    kernel_keys=("sliding_window",),
+)
+
+_EXPERT_KEYS = ("moe_intermediate_size", "num_experts", "num_experts_per_tok")
+QWEN3_MOE = replace(
+    QWEN3,
+    name="Qwen3 MoE",
+    model_type="qwen3_moe",
+    architecture="Qwen3MoeForCausalLM",
+    sizes=(
+        Size(
+            "30B-A3B",
+            2048,
+            6144,
+            (16,),
+            ("furiosa-ai/Qwen3-30B-A3B-FP8", "furiosa-ai/Qwen3-30B-A3B-Instruct-2507-FP8"),
+        ),
+    ),
+    longest_context=262_144,
+    own_keys=QWEN3.own_keys | {*_EXPERT_KEYS, "decoder_sparse_step", "mlp_only_layers", "norm_topk_prob"},
+    kernel_keys=_EXPERT_KEYS,
+)
+
+FAMILIES = (QWEN3, LLAMA, MISTRAL_NEMO, EXAONE4, QWEN3_MOE)
 
 
 def unsupported(why: str) -> Failure:
@@ -186,7 +239,7 @@ def unsupported(why: str) -> Failure:
     return Failure(Cause.UNSUPPORTED_MODEL, f"{why}. RNGD builds take these and their fine-tunes: {listed}")
 
 
-def family_of(config: Config) -> Family:
+def family_of(config: Config, bfloat16: bool = False) -> Family:
     model_type, architectures = config.get("model_type"), config.get("architectures")
     family = next((family for family in FAMILIES if family.model_type == model_type), None)
     if family is None:
@@ -197,4 +250,7 @@ def family_of(config: Config) -> Family:
         )
     if architectures and architectures != [family.architecture]:
         raise unsupported(f"config.json has the architectures {architectures}, not {family.architecture}")
-    return family
+    if bfloat16 and family is not LLAMA:
+        message = f"rngd.precision: only Llama is built in BF16, and this is {family.name}; remove it"
+        raise Failure(Cause.UNSUPPORTED_OPTIONS, message)
+    return LLAMA_BFLOAT16 if bfloat16 else family

@@ -40,7 +40,7 @@ def finish(run: Run, output: Path) -> ArtifactInfo:
         **prepared.digests(CHECKPOINT_FOLDER, REFERENCE_FOLDER, GATE),
         "": run.request.inputs["calibrate"],
     }
-    log.info("Scoring the FP8 simulation")
+    log.info("Scoring the simulation")
     run.cache(
         "score",
         inputs,

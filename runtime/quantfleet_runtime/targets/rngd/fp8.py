@@ -29,10 +29,12 @@ RECIPES: dict[Format, str] = {
     "block": "FP8, blocks of 128 by 128, dynamic activations",
     "channel": "FP8, per-channel weights, dynamic activations",
     "static": "FP8, per-tensor weights, static activations",
+    "bfloat16": "bfloat16, not quantized",
 }
 
 _SCALE_FLOOR: dict[Format, float] = {"block": 1e-6, "channel": 1e-12}
-"""What the kernels add to a dynamic scale. Qwen3 32B's add less, which loses less; Llama's add nothing."""
+"""What the kernels add to a dynamic scale. Qwen3 32B's, Qwen3 MoE's and EXAONE's add less, which
+loses less; Llama's add nothing."""
 _SHARED_INPUTS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
@@ -61,6 +63,8 @@ def rounded(values: Tensor) -> Tensor:
 
 
 def rounded_activations(kind: Format, inputs: Tensor, input_scale: Tensor | None = None) -> Tensor:
+    if kind == "bfloat16":
+        return inputs
     if input_scale is not None:
         return rounded(inputs / input_scale) * input_scale
     groups = inputs.unflatten(-1, (-1, BLOCK)) if kind == "block" else inputs

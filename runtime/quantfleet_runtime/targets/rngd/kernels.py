@@ -17,6 +17,7 @@ from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.store.cache import Cache
 from quantfleet_runtime.targets.rngd.bundle import read_bundle
 from quantfleet_runtime.targets.rngd.config import SHAPE_KEYS
+from quantfleet_runtime.targets.rngd.families import family_of
 from quantfleet_runtime.targets.rngd.fxb import Fxb, require_fxb
 from quantfleet_runtime.targets.rngd.preflight import Plan
 
@@ -42,7 +43,7 @@ def compile_kernels(plan: Plan, cache: Cache, scratch: Path, output: Path) -> No
         if inputs["fxb"] != plan.tools:
             raise Failure(
                 Cause.COMPILE_FAILED,
-                f"fxb changed from {plan.tools} to {inputs['fxb']} during the build; run `quantfleet rebuild`",
+                f"fxb changed from {plan.tools} to {inputs['fxb']} meanwhile; run `quantfleet rebuild`",
             )
         cache("kernels", inputs, cached, lambda: _compile(fxb, plan, work, cached / KERNELS))
         shutil.copyfile(cached / KERNELS, output)
@@ -51,8 +52,8 @@ def compile_kernels(plan: Plan, cache: Cache, scratch: Path, output: Path) -> No
 def architecture(plan: Plan) -> dict[str, Any]:
     """What two models must have in common to share a bundle."""
     return {
-        **{key: plan.config.get(key) for key in _KERNEL_KEYS},
-        "format": plan.config["quantization_config"].get("format"),
+        **{key: plan.config.get(key) for key in (*_KERNEL_KEYS, *family_of(plan.config).kernel_keys)},
+        "format": plan.format if plan.bfloat16 else plan.config["quantization_config"].get("format"),
         "options": plan.build_options(),
     }
 

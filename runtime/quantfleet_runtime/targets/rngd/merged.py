@@ -14,6 +14,7 @@ from torch import Tensor
 
 from quantfleet_runtime.models.adapter import MERGE_IT, Adapter
 from quantfleet_runtime.targets.rngd.checkpoint import EMBEDDING, HEAD, Checkpoint, row_step
+from quantfleet_runtime.targets.rngd.families import QWEN3_MOE
 
 _WHOLE_MODEL_OPTIONS = ("trainable_token_indices", "target_parameters", "lora_bias")
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
@@ -24,6 +25,10 @@ def merged_config(config: dict[str, Any], adapter: Adapter) -> dict[str, Any]:
     """config.json of the tuned model. Refuses an adapter that cannot be merged a tensor at a time."""
     if config.get("quantization_config"):
         raise adapter.refusal("cannot be merged into a quantized model; use the float base model")
+    if config.get("model_type") == QWEN3_MOE.model_type:
+        raise adapter.refusal(
+            f"is for a mixture of experts, so it cannot be merged a tensor at a time; {MERGE_IT}"
+        )
     options = [key for key in _WHOLE_MODEL_OPTIONS if adapter.config.get(key)]
     if adapter.config.get("init_lora_weights", True) not in _PLAIN_STARTS:
         options.append("init_lora_weights")

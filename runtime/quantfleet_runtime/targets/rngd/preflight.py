@@ -13,6 +13,7 @@ from quantfleet_api.spec.rngd import Rngd
 from quantfleet_runtime.targets.rngd.config import patched_config
 from quantfleet_runtime.targets.rngd.families import (
     ELEMENTS_PER_DEVICE,
+    LLAMA,
     Config,
     Family,
     Format,
@@ -53,6 +54,10 @@ class Plan(Record):
         return self.format == "static" and not self.already_quantized
 
     @property
+    def bfloat16(self) -> bool:
+        return self.format == "bfloat16"
+
+    @property
     def release(self) -> str | None:
         found = re.match(r"\d+\.\d+\.\d+", self.tools or "")
         return found[0] if found else None
@@ -82,7 +87,8 @@ def preflight(config: Any, options: Rngd, simulate: bool, scratch: Path) -> Plan
 
 
 def _from_table(original: Config, options: Rngd) -> Plan:
-    family, config = family_of(original), patched_config(original)
+    bfloat16 = options.precision == "BF16"
+    family, config = family_of(original, bfloat16), patched_config(original, bfloat16)
     size = family.listed_size(config)
     plan = Plan(
         family=family.name,
@@ -129,7 +135,8 @@ def _context_length(config: Config, family: Family, options: Rngd) -> int:
 
 def _unlisted(plan: Plan, options: Rngd) -> Plan:
     fact = (
-        f"Furiosa lists no {plan.family} model with hidden_size {plan.config['hidden_size']}, "
+        f"Furiosa lists no {'bfloat16 ' * plan.bfloat16}{plan.family} model "
+        f"with hidden_size {plan.config['hidden_size']}, "
         f"intermediate_size {plan.config['intermediate_size']} and {plan.config['num_hidden_layers']} layers"
     )
     if not options.allow_nearest_entry:
@@ -157,14 +164,17 @@ def _dry_run(fxb: Fxb, plan: Plan, options: Rngd, simulate: bool, scratch: Path)
         fact = f"fxb {version} would compile {misfit}"
         if not simulate:
             raise unsupported(fact)
-        plan = plan.warned(f"{fact}. The model can be simulated, but not built for a device")
+        plan = plan.warned(f"{fact}. As it is, the model can be simulated, but not built for a device")
     return plan.model_copy(update={"tools": version})
 
 
 def _misfit(sources: str, plan: Plan) -> str | None:
     """For an unlisted size, fxb takes another model's kernels and does not say whether they fit."""
-    if "f8_e4" not in sources:
-        return "bfloat16 kernels for this size, which cannot read FP8 weights"
+    if plan.bfloat16 and "f8_e4" in sources:
+        return "FP8 kernels for this size, which cannot read bfloat16 weights; remove rngd.precision"
+    if not plan.bfloat16 and "f8_e4" not in sources:
+        fix = "; set rngd.precision to BF16" if plan.family == LLAMA.name else ""
+        return f"bfloat16 kernels for this size, which cannot read FP8 weights{fix}"
     # The queries are split over the devices.
     if others := {int(count) for count in re.findall(r"Dq_OUTER=(\d+)", sources)} - {plan.devices}:
         return f"kernels for {max(others)} devices for this size, into a bundle for {plan.devices}"

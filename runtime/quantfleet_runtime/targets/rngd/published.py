@@ -1,4 +1,4 @@
-"""The kernels that Furiosa publishes beside its own FP8 models. They spare a fine-tune hours of compiling."""
+"""The kernels that Furiosa publishes beside its own models. They spare a fine-tune hours of compiling."""
 
 import json
 import logging
@@ -31,7 +31,16 @@ def take_published(plan: Plan, model: Source, access: Access, cache: Cache, outp
     """Writes the bundle to `output`, or raises `Unsuitable` with the reason to compile one instead."""
     # The model's Secret may name a mirror and its token. One for another kind of source is not for the Hub.
     secret = {"secretRef": model.secret_ref} if model.secret_ref and scheme_of(model.uri) == "hf" else {}
-    source = Source.model_validate({"uri": _address(plan), **secret})
+    reasons = []
+    for uri in _addresses(plan):
+        try:
+            return _take(Source.model_validate({"uri": uri, **secret}), plan, access, cache, output)
+        except Unsuitable as why:
+            reasons.append(str(why))
+    raise Unsuitable(". ".join(reasons))
+
+
+def _take(source: Source, plan: Plan, access: Access, cache: Cache, output: Path) -> SourcePin:
     with tempfile.TemporaryDirectory(dir=access.scratch) as name:
         kept, own = Path(name, "kept"), replace(access, scratch=Path(name))
         # In the store, so that later fine-tunes need neither the download nor the Hub.
@@ -42,8 +51,8 @@ def take_published(plan: Plan, model: Source, access: Access, cache: Cache, outp
         return SourcePin.model_validate_json((kept / _PIN).read_bytes())
 
 
-def _address(plan: Plan) -> str:
-    size = family_of(plan.config).listed_size(plan.config)
+def _addresses(plan: Plan) -> list[str]:
+    size = family_of(plan.config, plan.bfloat16).listed_size(plan.config)
     if not (plan.size and size):
         raise Unsuitable("Furiosa publishes none for a size that it does not list")
     if plan.tensor_parallel_size != size.tensor_parallel_sizes[0]:
@@ -55,7 +64,7 @@ def _address(plan: Plan) -> str:
         raise Unsuitable("Furiosa's have the level O3; remove rngd.optimizationLevel to take them")
     if not plan.release:
         raise Unsuitable(f"fxb {plan.tools} is of no release that Furiosa publishes for")
-    return f"hf://{size.published}@v{plan.release.rpartition('.')[0]}"
+    return [f"hf://{name}@v{plan.release.rpartition('.')[0]}" for name in size.published]
 
 
 def _download(source: Source, plan: Plan, access: Access, folder: Path) -> None:
@@ -73,12 +82,12 @@ def _download(source: Source, plan: Plan, access: Access, folder: Path) -> None:
 
 def _require_same_architecture(source: Source, plan: Plan, access: Access) -> None:
     file = fetch(source.model_copy(update={"uri": f"{source.uri}/config.json"}), FIELD, access).path
-    config = patched_config(read_json(file, FIELD))
+    config = patched_config(read_json(file, FIELD), plan.bfloat16)
     ours, theirs = architecture(plan), architecture(plan.model_copy(update={"config": config}))
     differences = [
-        f"its {key} is {json.dumps(theirs[key])}, and the model's is {json.dumps(value)}"
+        f"its {key} is {json.dumps(theirs.get(key))}, and the model's is {json.dumps(value)}"
         for key, value in ours.items()
-        if theirs[key] != value
+        if theirs.get(key) != value
     ]
     if differences:
         raise Unsuitable(f"{source.uri} is for another model: {'; '.join(differences[:4])}")

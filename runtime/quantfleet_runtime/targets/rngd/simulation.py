@@ -10,7 +10,7 @@ from torch import Tensor
 
 from quantfleet_runtime.targets.rngd import fp8
 from quantfleet_runtime.targets.rngd.checkpoint import Checkpoint
-from quantfleet_runtime.targets.rngd.families import Format, family_of
+from quantfleet_runtime.targets.rngd.families import LLAMA_BFLOAT16, Format, family_of
 
 Precision = Literal["float", "fp8 weights", "fp8"]
 """A float checkpoint as it is; an FP8 one with float activations; an FP8 one as the device runs it."""
@@ -43,7 +43,8 @@ class Loader:
 
     def __init__(self, checkpoint: Checkpoint, precision: Precision) -> None:
         self.checkpoint, self._precision = checkpoint, precision
-        self._family = None if precision == "float" else family_of(checkpoint.config)
+        bfloat16 = "quantization_config" not in checkpoint.config
+        self._family = None if precision == "float" else family_of(checkpoint.config, bfloat16)
         fp8_cache = precision == "fp8" and self._family and self._family.fp8_kv_cache
         self.model = checkpoint.skeleton(_FP8_CACHE if fp8_cache else "sdpa")
 
@@ -53,6 +54,11 @@ class Loader:
         for name, module in list(part.named_modules(prefix=prefix)):
             for kind_of_tensor, _ in list(module.named_parameters(recurse=False)):
                 tensor = read(f"{name}.{kind_of_tensor}")
+                if self._family is LLAMA_BFLOAT16 and name.endswith("_proj"):
+                    part.set_submodule(
+                        name.removeprefix(f"{prefix}."), _Fp8Linear("bfloat16", tensor.float(), None)
+                    )
+                    continue
                 if self._family is None or tensor.dtype != fp8.E4M3:
                     setattr(module, kind_of_tensor, _frozen(tensor.float()))
                     continue
