@@ -12,6 +12,11 @@ FAMILY_LABELS = ("furiosa.ai/npu.family", "beta.furiosa.ai/npu.family")
 RNGD_FAMILY = ("rngd", "Rngd", "RNGD", "renegade")
 """How those labels name an RNGD. The last is the legacy feature discovery's."""
 
+DRIVER_LABEL = "furiosa.ai/npu.driver.version"
+"""Nodes also have it with `.major` and `.minor` added."""
+OLDEST_RNGD_DRIVER = (2026, 4)
+"""No furiosa-llm that we have built for runs on an older one."""
+
 WARBOY_ELEMENTS = 2
 """The processing elements of one card."""
 

@@ -10,6 +10,7 @@ from quantfleet_api.spec.root import Spec
 from quantfleet_cli.cluster.check import subjects
 from quantfleet_cli.cluster.check.command import advertised_targets
 from quantfleet_cli.cluster.check.findings import npu_nodes
+from quantfleet_cli.cluster.check.obstacles import Obstacle, rngd_drivers
 
 
 def node(resource, count="1", family=None):
@@ -58,3 +59,16 @@ def test_like_nodes_share_a_line_of_the_report_and_none_is_named():
         "1 with beta.furiosa.ai/driver.version=1.9.2, beta.furiosa.ai/npu=1, "
         "beta.furiosa.ai/npu.family=warboy, 6.8.0",
     ]
+
+
+def with_driver(major, minor):
+    labels = {"furiosa.ai/npu.driver.version.major": major, "furiosa.ai/npu.driver.version.minor": minor}
+    return node(RNGD_RESOURCE) | {"metadata": {"labels": labels}}
+
+
+def test_old_drivers_stop_the_check_only_if_no_other_node_could_serve():
+    old = [with_driver("2025", "9"), with_driver("2026", "3")]
+    with pytest.raises(Obstacle, match=r"older than 2026\.4"):
+        rngd_drivers([*old, node("furiosa.ai/warboy")])
+    for usable in (with_driver("2026", "10"), with_driver("2027", "0"), node(RNGD_RESOURCE)):
+        assert rngd_drivers([*old, usable]).startswith("2 of 3")

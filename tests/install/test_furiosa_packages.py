@@ -42,7 +42,8 @@ def install(tmp_path, gpg):
         + f"Size: {len(package)}\nSHA256: {hashlib.sha256(package).hexdigest()}\n".encode()
     )
     (repository / "Release").write_text(
-        f"Date: {formatdate(usegmt=True)}\nSHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} Packages\n"
+        f"Date: {formatdate(usegmt=True)}\n"
+        f"SHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} Packages\n"
     )
     for name in ("vendor", "stranger"):
         gpg("--quick-generate-key", name, "ed25519")

@@ -151,7 +151,8 @@ class PodOptions(Section):
     env: list[EnvVar] = Field(default_factory=list, max_length=128)
     """More environment variables."""
     labels: dict[str, LabelValue] = Field(default_factory=dict, max_length=64)
-    """More labels for the pods, and for their Jobs. Those that QuantFleet or Kubernetes select pods by are left out."""
+    """More labels for the pods, and for their Jobs. Those that QuantFleet or Kubernetes select pods by are
+    left out."""
     annotations: dict[str, Annotated[str, Field(max_length=16_384)]] = Field(
         default_factory=dict, max_length=64
     )

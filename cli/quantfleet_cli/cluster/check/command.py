@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 from quantfleet_api import API_VERSION, KIND
@@ -20,6 +21,7 @@ from quantfleet_api.devices import (
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_cli.cluster.check import subjects
 from quantfleet_cli.cluster.check.findings import Findings
+from quantfleet_cli.cluster.check.obstacles import Obstacle, rngd_drivers, unconfined_pods
 from quantfleet_cli.cluster.kubectl import MODELS, Kubectl
 from quantfleet_cli.cluster.predict import served
 from quantfleet_cli.cluster.status import current_condition, holds, state_line, status_of
@@ -27,7 +29,6 @@ from quantfleet_cli.cluster.status import current_condition, holds, state_line, 
 ONLY_SIMULATED = 3
 
 _OPERATOR_SECONDS = 60
-_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 _SIMULATION_NOTICE = (
     "SIMULATION ONLY: NO NPU IS CHECKED. This installation has simulateNPUs=true, so its pods compute on "
     "the CPU. Set it to false and run this again to check the devices."
@@ -111,7 +112,13 @@ class _Check:
         if self.simulated:
             self._note(_SIMULATION_NOTICE)
         elif self._target == "RNGD":
-            self._require_unconfined_pods(created["metadata"]["namespace"])
+            self._before_a_long_build(
+                "the nodes' drivers", lambda: rngd_drivers(self._kubectl.get("nodes")["items"])
+            )
+            namespace = created["metadata"]["namespace"]
+            self._before_a_long_build(
+                "Pod Security", lambda: unconfined_pods(self._kubectl.get("namespace", namespace))
+            )
         subject = self._subject()
         owner = {
             "apiVersion": API_VERSION,
@@ -135,20 +142,13 @@ class _Check:
         with served(self._kubectl, model) as server:
             self._passed(subject.question(server))
 
-    def _require_unconfined_pods(self, namespace: str) -> None:
-        """Before the build, since the first serving pod would tell only after it."""
+    def _before_a_long_build(self, what: str, look: Callable[[], str]) -> None:
         try:
-            labels = self._kubectl.get("namespace", namespace)["metadata"].get("labels", {})
-        except Failure as failure:
-            self._note(f"unknown the namespace's Pod Security level: {failure.message}")
-            return
-        if (level := labels.get(_POD_SECURITY, "privileged")) != "privileged":
-            raise Failure(
-                Cause.INVALID_SPEC,
-                f"furiosa-llm needs the seccomp profile Unconfined, which the Pod Security level {level} of "
-                f"{namespace} forbids; use a namespace labelled {_POD_SECURITY}=privileged",
-            )
-        self._passed("no Pod Security label of the namespace forbids furiosa-llm")
+            self._passed(look())
+        except Obstacle:
+            raise
+        except Failure as failure:  # A user who may apply models need not have the right to read these.
+            self._note(f"skipped {what}: {failure.message}")
 
     def _subject(self) -> subjects.Subject:
         args, config_map = self._args, f"{self._name}-data"
@@ -191,8 +191,8 @@ class _Check:
                 gated = True
                 built = "was built" if self.simulated else "was built for the device"
                 self._passed(
-                    f"the model {built}, was pushed to the store and passed its gate ({gate.metric} {gate.float_score:.2f} float, "
-                    f"{gate.quantized:.2f} quantized)"
+                    f"the model {built}, was pushed to the store and passed its gate ({gate.metric} "
+                    f"{gate.float_score:.2f} float, {gate.quantized:.2f} quantized)"
                 )
             if holds(model, "Ready"):
                 return model

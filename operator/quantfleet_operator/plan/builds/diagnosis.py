@@ -31,7 +31,7 @@ class Problem:
 def outcome_of(
     stage: Stage, job: KubeObject, pod: KubeObject | None, now: float
 ) -> StageResult | Problem | None:
-    """For a stage that has ended. A result has a digest, and None means that the pod's end is not seen yet."""
+    """For an ended stage. A result has a digest, and None means that the pod's end is not seen yet."""
     exited = pod.get("exited") if pod else None
     result = _result_in(exited["message"]) if exited else None
     if exited and exited["exitCode"] == 0:

@@ -2,12 +2,12 @@
 
 import re
 
+from quantfleet_api.devices import DRIVER_LABEL
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.nodes import required_terms, with_required_terms
 from quantfleet_operator.settings import Settings
 
-DRIVER_LABEL = "furiosa.ai/npu.driver.version"
 _FIRST_RELEASE = "2026.4.0"
 """Artifacts that name no release were compiled by this one, or by a patch of it."""
 _TAGGED = re.compile(r"(?P<name>[^@]+):(?P<release>\d{4}\.\d+\.\d+)[\w.-]*(@.+)?")

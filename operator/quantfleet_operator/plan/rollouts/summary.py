@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from quantfleet_api.devices import DRIVER_LABEL
 from quantfleet_api.failures import Cause
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import Seen, awaits_device
 from quantfleet_operator.plan.rollouts.health import state_of, unready_since
-from quantfleet_operator.plan.rollouts.llm_release import DRIVER_LABEL, least_driver
+from quantfleet_operator.plan.rollouts.llm_release import least_driver
 from quantfleet_operator.plan.rollouts.memory import Memory
 from quantfleet_operator.plan.rollouts.moves import State
 from quantfleet_operator.plan.rollouts.revisions import device_choices
