@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.server import models, rows
 from benchmarks.server.environments import python_of
+from benchmarks.server.faults import run as faults
 from benchmarks.server.servers import CLIENT_CORE
 from hack.host import Problem, command_line, run
 from hack.programs import programs
@@ -20,20 +21,32 @@ _CASES = {
     "overload": (rows.overload, "distilbert"),
     "start": (rows.start_to_ready, "distilbert"),
 }
+_FAULTS = {"memory": faults.memory, "sigterm": faults.sigterm}
+"""These have no peers, and print tables of their own."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.server")
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(_CASES)}; all by default")
+    known = [*_CASES, *_FAULTS]
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(known)}; all by default")
     parser.add_argument("--quick", action="store_true", help="prove that it runs; the figures are rough")
     parser.add_argument(
         "--models", type=Path, metavar="DIR", help="keep the built models here, and reuse them"
     )
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    cases = args.cases or list(_CASES)
-    if unknown := set(cases) - set(_CASES):
+    cases = args.cases or known
+    if unknown := set(cases) - set(known):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")
+    if beside_peers := [case for case in cases if case in _CASES]:
+        _compare(beside_peers, args)
+    if not args.isolated:
+        with tempfile.TemporaryDirectory() as scratch:
+            for case in (case for case in cases if case in _FAULTS):
+                _FAULTS[case](Path(scratch), args.quick)
+
+
+def _compare(cases: list[str], args: argparse.Namespace) -> None:
     tools = programs("ip", "wrk", "h2load")
     if args.isolated:
         run(tools["ip"], "link", "set", "lo", "up")

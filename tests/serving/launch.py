@@ -3,10 +3,12 @@
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from quantfleet_api.spec.server import SelfCheck, Server
 from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.serving import budget
 from quantfleet_runtime.serving.logs import log_as_json
 from quantfleet_runtime.serving.server import serve
 from quantfleet_runtime.serving.settings import Settings
@@ -29,6 +31,9 @@ def watched(run, controls):
 def main(artifact, controls, settings):
     settings = json.loads(settings)
     OnnxEngine.run = watched(OnnxEngine.run, Path(controls))
+    # A stand-in for the cgroup, which no kernel enforces.
+    (Path(controls) / "memory.max").write_text(str(settings.pop("memoryLimit", "max")))
+    budget.memory_limit = partial(budget.memory_limit, Path(controls))
     log_as_json(model="model", revision="r1")
     given = Settings(
         name="model",

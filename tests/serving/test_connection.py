@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from quantfleet_runtime.serving.connection import MAX_HEAD_BYTES, Connection
+from quantfleet_runtime.serving.budget import Budget
+from quantfleet_runtime.serving.connection import MAX_HEAD_BYTES, Connection, Connections
 from tests.serving.running import tokens
 
 OFFER = b"Connection: Upgrade\r\nUpgrade: h2c\r\nX-Empty: \r\nupgrade: other\r\n"
@@ -21,9 +22,9 @@ def post(body, more=b""):
 class Ends(asyncio.Protocol):
     """Both ends of a `Connection`: what it passes on, and what it writes itself."""
 
-    def __init__(self, *reads, refusal=None):
+    def __init__(self, *reads, refusal=None, budget=None):
         self.passed, self.written, self.closed = b"", b"", False
-        connection = Connection(lambda **_: self, refusal)
+        connection = Connection(lambda **_: self, refusal, budget or Budget(20), Connections())
         connection.connection_made(self)
         for data in reads:
             connection.data_received(data)
@@ -100,3 +101,13 @@ def test_a_connection_that_was_answered_is_refused_early_and_stays_usable(start,
         assert taken.result().ok
         assert ask() == (200, "label", True)
     assert server.outcomes() == {"success": 3, "rejected": 1}
+
+
+def test_half_sent_heads_are_in_the_budget_and_make_way_for_others():
+    budget, half = Budget(20, limit=32 << 20), b"POST /predict HTTP/1.1\r\nX: " + b"x" * 60_000
+    all_ends = [Ends(half, budget=budget) for _ in range(200)]
+    assert (all_ends[0].written, all_ends[-1].written[:12]) == (b"", b"HTTP/1.1 429")
+    assert budget.total / 2 < budget.held <= budget.total
+    budget.tick(2)
+    assert Ends(half, b"\r\n\r\n", budget=budget).passed == half + b"\r\n\r\n"
+    assert [ends.written[:12] for ends in all_ends].count(b"HTTP/1.1 408") == 1

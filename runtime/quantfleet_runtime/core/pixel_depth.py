@@ -45,7 +45,7 @@ def to_eight_bits(image: Image.Image, file: bytes) -> tuple[Image.Image, Doubt |
     if not image.mode.startswith(("I", "F")):
         # Of 16-bit pictures with several channels, Pillow keeps the upper byte.
         deep = file[24] == 16 if image.format == "PNG" else _first(tags, BITSPERSAMPLE) == 16
-        dark = deep and 0 < np.asarray(image.convert("RGB")).max() < 255 * _DARK
+        dark = deep and 0 < np.max(image.convert("RGB").getextrema()) < 255 * _DARK
         return image, Doubt.DARK if dark else None
 
     pixels = np.asarray(image)

@@ -1,6 +1,7 @@
 """Reading a request's body and writing a reply, on bare ASGI: a framework would double the cost of both."""
 
 import asyncio
+import io
 import zlib
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
@@ -8,11 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from quantfleet_runtime.serving.admission import Ticket
+from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid, too_large
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 Headers = dict[bytes, bytes]
+
+PIECE_BYTES = 1 << 18
 
 _ERROR_HEADERS = {
     Status.UNAUTHENTICATED: [(b"www-authenticate", b"Bearer")],
@@ -37,23 +41,31 @@ def error_reply(error: RequestError) -> Reply:
 
 
 async def read_body(receive: Receive, headers: Headers, ticket: Ticket, limit: int) -> bytes:
-    if int(headers.get(b"content-length", 0)) > limit:
+    declared = int(headers.get(b"content-length", 0))
+    if declared > limit:
         raise _over(limit)
-    chunks = []
-    size = 0
-    ticket.receiving = True
+    body = io.BytesIO()  # Joining a list of chunks would take twice the body.
+    ticket.begin_receiving(declared)
     while True:
         message = await receive()
         if message["type"] != "http.request":
             raise RequestError(Status.ABANDONED, "the connection closed before the body ended")
-        chunks.append(message["body"])
-        size += len(chunks[-1])
-        if size > limit:
+        chunk: bytes = message["body"]
+        if body.tell() + len(chunk) > limit:
             raise _over(limit)
-        ticket.hold(len(chunks[-1]))
+        ticket.hold(len(chunk))
         if not message.get("more_body"):
-            ticket.receiving = False
-            return b"".join(chunks)
+            ticket.end_receiving()
+            if not body.tell():
+                return chunk
+            body.write(chunk)
+            return body.getvalue()
+        body.write(chunk)
+
+
+def decompressing_bytes(body: bytes, limit: int) -> int:
+    """Deflate shrinks by 1,032 to one at best, and zlib joins its output at the end."""
+    return 2 * min(limit, 1032 * len(body))
 
 
 def decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
@@ -82,6 +94,19 @@ async def send_reply(send: Send, reply: Reply, more: Sequence[tuple[bytes, bytes
     headers += [*reply.headers, *more]
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     await send({"type": "http.response.body", "body": reply.body})
+
+
+async def send_in_pieces(send: Send, body: bytes, holding: Holding, hang_up: Callable[[], None]) -> None:
+    """A large body, which stays in the budget until its caller has read it."""
+    holding.resize(len(body))
+    holding.wait_for_caller(hang_up)
+    try:
+        for start in range(0, len(body), PIECE_BYTES):
+            end = start + PIECE_BYTES
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
+            holding.moved(PIECE_BYTES)
+    finally:
+        holding.release()
 
 
 async def unless_caller_leaves(receive: Receive, work: Coroutine[Any, Any, None]) -> None:

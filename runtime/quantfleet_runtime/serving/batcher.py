@@ -123,8 +123,9 @@ class Batcher:
                 self._wakeups.get()
                 continue
             now = time.monotonic()
-            for work in batch:
-                self._metrics.queue.observe(now - work.queued_at)
+            # By no name of its own, which would keep a request's tensors while this worker is idle.
+            for queued_at in [work.queued_at for work in batch]:
+                self._metrics.queue.observe(now - queued_at)
             self._answer(batch)
             with self._lock:
                 self._idle += 1

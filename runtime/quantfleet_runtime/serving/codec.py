@@ -6,7 +6,8 @@ never coerced: 1.5 is no INT32 and 300 no UINT8.
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ from quantfleet_runtime.serving.json_limits import check_json
 MAX_RANK = 16
 MAX_STRINGS = 65_536
 """BYTES elements are Python objects, which take far more memory than their bytes on the wire."""
+VALUE_BYTES = 64
+"""A number of an answer, as a Python object and then as text."""
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("bool"),
@@ -41,11 +44,30 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
 }
 ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _CHUNK_BYTES = 1 << 18
+_CHUNK_VALUES = 1 << 18
 _LENGTH = struct.Struct("<I")
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:
     return "BYTES" if dtype.kind in "US" else _DATATYPES[dtype]
+
+
+def bytes_of(tensors: Mapping[str, NDArray[Any]]) -> int:
+    size = 0
+    for tensor in tensors.values():
+        size += tensor.nbytes
+        if tensor.dtype.kind == "O":  # One query may stand in every row.
+            size += sum(map(sys.getsizeof, {id(value): value for value in tensor.flat}.values()))
+    return size
+
+
+def parsing_bytes(length: int, max_bytes: int) -> int:
+    """The most that reading this much JSON takes: copies of its text, and tensors in parts and joined."""
+    return 3 * length + 2 * min(4 * length, max_bytes)
+
+
+def writing_bytes(tensors: Mapping[str, NDArray[Any]], *, binary: bool) -> int:
+    return 2 * bytes_of(tensors) + (0 if binary else VALUE_BYTES * sum(t.size for t in tensors.values()))
 
 
 def checked_size(name: str, datatype: str, shape: Sequence[int], max_bytes: int) -> int:
@@ -143,6 +165,9 @@ def _typed(name: str, datatype: str, values: Sequence[Any]) -> NDArray[Any]:
     dtype = DTYPES[datatype]
     if dtype.kind == "O":
         return np.fromiter(values, dtype, len(values))
+    if len(values) > _CHUNK_VALUES:  # Each becomes a Python object on the way.
+        starts = range(0, len(values), _CHUNK_VALUES)
+        return np.concatenate([_typed(name, datatype, values[at : at + _CHUNK_VALUES]) for at in starts])
     try:
         # struct checks every value's range, where NumPy would wrap around or round to infinity.
         code = {"l": "q", "L": "Q"}.get(dtype.char, dtype.char)

@@ -32,6 +32,10 @@ class RequestError(Exception):
         # gRPC sends it as a header, and clients refuse large ones.
         self.message = message if len(message) <= 800 else message[:800] + "..."
 
+    def forget_frames(self) -> None:
+        """They hold the request's bytes, and often the error itself, which delays freeing them."""
+        self.__traceback__ = self.__context__ = None
+
 
 def invalid(message: str) -> RequestError:
     return RequestError(Status.INVALID, message)

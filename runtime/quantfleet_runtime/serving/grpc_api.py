@@ -7,8 +7,12 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.server import LINGER_SECONDS
+from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.admission import Ticket
+from quantfleet_runtime.serving.budget import Budget, Holding
 from quantfleet_runtime.serving.errors import RequestError, invalid
+from quantfleet_runtime.serving.grpc_intake import WINDOW_BYTES, Intake
 from quantfleet_runtime.serving.grpc_messages import (
     MESSAGES,
     SERVICE,
@@ -16,13 +20,16 @@ from quantfleet_runtime.serving.grpc_messages import (
     read_wanted,
     write_response,
 )
+from quantfleet_runtime.serving.grpc_sizes import parsed_bytes
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
 
 _Method = Callable[[bytes, Any], Awaitable[bytes]]
 
-_CONNECTION_SECONDS = 60
-"""A Service balances connections, not calls. Renewing them gives new pods and canaries their share."""
+_CONNECTION_SECONDS = LINGER_SECONDS - 1
+"""A Service balances connections, not calls, so renewing them gives new pods and canaries their share. It is
+also the only way to send callers elsewhere before the linger ends: stopping cancels calls on their way."""
 _LOOP_VALUES = 4096
+_UNCOUNTED_BYTES = 16 << 10
 
 
 async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
@@ -36,7 +43,7 @@ async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
         "ModelReady": api.query("ModelReady", api.model_ready),
         "ModelMetadata": api.query("ModelMetadata", api.model_metadata),
     }
-    handlers = {name: grpc.unary_unary_rpc_method_handler(_reporting(m)) for name, m in methods.items()}
+    handlers = {name: api.handler(method, counted=name == "ModelInfer") for name, method in methods.items()}
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
         options=[
@@ -45,6 +52,7 @@ async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
             ("grpc.max_connection_age_ms", _CONNECTION_SECONDS * 1000),
             # Or a second server on the same port would silently take half of the calls.
             ("grpc.so_reuseport", 0),
+            *_bounds(service.budget),
         ],
     )
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -58,16 +66,24 @@ async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
     return server, bound
 
 
-def _reporting(method: _Method) -> _Method:
-    async def handle(data: bytes, context: Any) -> bytes:
-        try:
-            return await method(data, context)
-        except RequestError as error:
-            context.set_code(grpc.StatusCode[error.status.grpc])
-            context.set_details(error.message)
-            return b""
+def _bounds(budget: Budget) -> list[tuple[str, int]]:
+    if budget.limit is None:
+        return []
+    return [
+        # Probing would widen every call's window to megabytes, read or not.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
+        # Nothing else takes an answer back from a caller that does not read. This leaves a call the time
+        # for its turn, its message, its work and its answer.
+        ("grpc.max_connection_age_grace_ms", int(4 * budget.patience * 1000)),
+    ]
 
-    return handle
+
+def _report(error: RequestError, context: Any) -> bytes:
+    error.forget_frames()
+    context.set_code(grpc.StatusCode[error.status.grpc])
+    context.set_details(error.message)
+    return b""
 
 
 class _GrpcApi:
@@ -75,12 +91,51 @@ class _GrpcApi:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        limit = service.budget.limit
+        self._intake = None if limit is None else Intake(service.budget, limit, service.max_bytes)
+
+    def handler(self, method: _Method, *, counted: bool) -> Any:
+        service, intake = self._service, self._intake
+
+        async def answer(data: bytes, context: Any) -> bytes:
+            service.has_grpc_callers = True
+            try:
+                reply = await method(data, context)
+            except RequestError as error:
+                reply = _report(error, context)
+            if len(reply) > _UNCOUNTED_BYTES and not context.done():
+                unread = Holding(service.budget)
+                unread.resize(2 * len(reply))  # grpc makes a copy.
+                context.add_done_callback(lambda _: unread.release())
+            if service.draining:
+                await service.admission.answering.wait()
+            return reply
+
+        if intake is None:
+            return grpc.unary_unary_rpc_method_handler(answer)
+
+        async def read_and_answer(_: Any, context: Any) -> bytes:
+            try:
+                data = await intake.read(context)
+            except RequestError as error:
+                if counted:
+                    service.metrics.requests[error.status.outcome].inc()
+                return _report(error, context)
+            if data is None:
+                return _report(invalid("the call has no message"), context)
+            return await answer(data, context)
+
+        # The same on the wire, but called before the message is read.
+        return grpc.stream_unary_rpc_method_handler(read_and_answer)
 
     async def infer(self, data: bytes, context: Any) -> bytes:
         service = self._service
         with Ticket(service.admission) as ticket:
             self._authenticate(context)
             ticket.hold(len(data))
+            memory = ticket.memory
+            if self._intake:
+                memory.take(parsed_bytes(data) if len(data) > _UNCOUNTED_BYTES else 2 * len(data))
             request = _parse("ModelInferRequest", data)
             service.require_model(request.model_name, request.model_version)
             service.require_working_engine()
@@ -92,18 +147,25 @@ class _GrpcApi:
                     ticket.shorten(microseconds / 1e6)
 
             if len(data) > LOOP_BYTES and not request.raw_input_contents:
-                inputs = await service.off_loop(read_inputs, request, service.max_bytes)
+                inputs = await service.off_loop(memory, len(data), read_inputs, request, service.max_bytes)
             else:
                 inputs = read_inputs(request, service.max_bytes)
-            outputs = await service.infer(inputs, read_wanted(request))
+            outputs = await service.infer(inputs, memory, read_wanted(request))
             if not request.raw_input_contents and sum(t.size for t in outputs.values()) > _LOOP_VALUES:
-                return await service.off_loop(write_response, request, outputs, service.revision)
+                needs = codec.writing_bytes(outputs, binary=False)
+                return await service.off_loop(
+                    memory, needs, write_response, request, outputs, service.revision
+                )
+            if self._intake:
+                memory.take(codec.writing_bytes(outputs, binary=True))
             return write_response(request, outputs, service.revision)
 
     def query(self, name: str, answer: Callable[[Any], dict[str, Any]], *, public: bool = False) -> _Method:
         async def method(data: bytes, context: Any) -> bytes:
             if not public:
                 self._authenticate(context)
+            if self._intake and len(data) > LOOP_BYTES:
+                raise invalid(f"the message is too large for a {name}Request")
             response = MESSAGES[f"{name}Response"](**answer(_parse(f"{name}Request", data)))
             serialized: bytes = response.SerializeToString()
             return serialized

@@ -1,13 +1,16 @@
 """A request's way through preprocessing and the batcher, whichever protocol it came by."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
 import numpy as np
 
 from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.serving.batcher import Batcher
+from quantfleet_runtime.serving.budget import Holding
+from quantfleet_runtime.serving.codec import DTYPES, bytes_of
 from quantfleet_runtime.serving.errors import invalid
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.serving.observer import Observer
@@ -20,6 +23,10 @@ _T = TypeVar("_T")
 
 _PREPARED_SAMPLES = 64
 """Bounds the memory of samples that have been preprocessed and wait for a worker."""
+_ITEM_BYTES = {dtype.name: dtype.itemsize for dtype in DTYPES.values()}
+_KNOWN_SHAPES = 4096
+_ANSWER_BYTES = 1 << 10
+"""The objects of one answer, without their values."""
 
 
 class Inference:
@@ -32,12 +39,20 @@ class Inference:
         self._batcher = batcher
         self._preprocessor = preprocessor
         self._observer = observer
+        self._least_row_bytes = sum(
+            math.prod(abs(size) for size in spec.shape[model.has_batch_axis :])
+            * _ITEM_BYTES.get(spec.dtype, 1)
+            for spec in model.engine.outputs
+        )
+        self._row_bytes: dict[Hashable, int] = {}
+        """By the shapes of the inputs, the least that a row's outputs took, if the model declares less."""
         # Enough to have the next batch ready for every worker. One request may have no more under way,
         # or it would keep the others waiting.
         self._window = 2 * max(model.workers * batcher.batch_size, preprocessor.threads)
         self._prepared = asyncio.Semaphore(max(self._window, _PREPARED_SAMPLES))
 
-    async def infer(self, inputs: Tensors, wanted: Wanted = EVERYTHING) -> Tensors:
+    async def infer(self, inputs: Tensors, memory: Holding, wanted: Wanted = EVERYTHING) -> Tensors:
+        """Outputs go into `memory`, since a small request may have a large answer."""
         signature = self.signature
         for_task = signature.is_for_task(inputs)
         if for_task:
@@ -46,20 +61,34 @@ class Inference:
             inputs = signature.checked_tensors(inputs)
         self._selection.check(wanted, rows_of(inputs) if for_task else 0, for_task=for_task)
         if for_task:
-            return self._selection.of_answers(await self._answer_samples(inputs), wanted)
-        outputs = await self._run_tensors(inputs)
+            return self._selection.of_answers(await self._answer_samples(inputs, memory), wanted)
+        outputs = await self._run_tensors(inputs, memory)
         self._observer.see_tensors(inputs, outputs)
         return self._selection.of_tensors(outputs, wanted, has_batch_axis=self._model.has_batch_axis)
 
-    async def answer(self, inputs: Tensors) -> list[Answer]:
+    async def answer(self, inputs: Tensors, memory: Holding) -> list[Answer]:
         """For the task's own inputs."""
         self.signature.check_task_inputs(inputs)
-        return await self._answer_samples(inputs)
+        return await self._answer_samples(inputs, memory)
 
-    def _run_tensors(self, inputs: Tensors) -> Awaitable[Tensors]:
-        if not self._model.has_batch_axis or rows_of(inputs) <= self._batcher.batch_size:
-            return self._batcher.submit(inputs)
-        return self._run_in_parts(inputs)
+    async def _run_tensors(self, inputs: Tensors, memory: Holding) -> Tensors:
+        batched = self._model.has_batch_axis
+        rows = rows_of(inputs) if batched else 1
+        in_parts = rows > self._batcher.batch_size
+        # Before the run, or the workers could fill the memory faster than the event loop refuses.
+        copies = 2 if in_parts else 1
+        shapes = tuple(tensor.shape[batched:] for tensor in inputs.values())
+        expected = rows * self._row_bytes.get(shapes, self._least_row_bytes)
+        memory.take(copies * expected)
+        outputs = await (self._run_in_parts(inputs) if in_parts else self._batcher.submit(inputs))
+        if (size := bytes_of(outputs)) > expected:
+            # Where the values decide an output's size, one caller's must not be charged to the next.
+            if len(self._row_bytes) < _KNOWN_SHAPES:
+                self._row_bytes.setdefault(shapes, size // rows)
+            memory.take(size - expected)
+        elif shapes in self._row_bytes:
+            self._row_bytes[shapes] = size // rows
+        return outputs
 
     async def _run_in_parts(self, inputs: Tensors) -> Tensors:
         size = self._batcher.batch_size
@@ -73,7 +102,7 @@ class Inference:
         except ValueError:
             raise invalid("this model's outputs for several rows cannot be joined; send one row") from None
 
-    async def _answer_samples(self, inputs: Tensors) -> list[Answer]:
+    async def _answer_samples(self, inputs: Tensors, memory: Holding) -> list[Answer]:
         columns = {name: tensor.ravel().tolist() for name, tensor in inputs.items()}
         count = len(next(iter(columns.values())))
         observed = self._observer.pick(count)
@@ -83,7 +112,11 @@ class Inference:
             where = f"element {index}: " if count > 1 else ""
             decode = self._observer.decode if index == observed else self._model.task.decode
             async with self._prepared:
-                return await self._preprocessor.answer(sample, where, decode)
+                found = await self._preprocessor.answer(sample, where, decode)
+            if index == 0:
+                each = 2 * bytes_of(found.outputs) + getattr(found.detail, "nbytes", 0) + _ANSWER_BYTES
+                memory.take(count * each)
+            return found
 
         return [await answer(0)] if count == 1 else await _each(answer, count, self._window)
 

@@ -6,6 +6,7 @@ import resource
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import FrameType
@@ -16,12 +17,23 @@ import uvicorn
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LINGER_SECONDS
 from quantfleet_runtime.serving.admission import Admission
-from quantfleet_runtime.serving.connection import Application, Connection, Refusal, counting_answers
+from quantfleet_runtime.serving.connection import (
+    Application,
+    Connection,
+    Connections,
+    Refusal,
+    counting_answers,
+)
 
 _log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 1.0
 """After SIGTERM, this long without a request shows that the Service sends no more."""
+_TICK_SECONDS = 0.1
+_LULL_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 0.8
+_UNSENT_BYTES = 128 << 10
+"""The kernel would take megabytes for each caller that does not read, and count them against the limit."""
 _KEEP_ALIVE_SECONDS = 620
 """Longer than load balancers keep an idle connection, so that they close it rather than race with us."""
 
@@ -45,6 +57,7 @@ def bind(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         if host == "::":
             listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         listener.bind((host, port))
@@ -71,6 +84,7 @@ class HttpServer:
         announcement: str,
         finish_seconds: int,
         refusal: Refusal | None = None,
+        must_linger: Callable[[], bool] = lambda: False,
     ) -> None:
         config = uvicorn.Config(
             counting_answers(application),
@@ -87,7 +101,12 @@ class HttpServer:
             timeout_graceful_shutdown=finish_seconds,
         )
         config.load()
-        config.http_protocol_class = partial(Connection, config.http_protocol_class, refusal)  # type: ignore[assignment]
+        self._connections = Connections()
+        protocol = partial(
+            Connection, config.http_protocol_class, refusal, service.admission.budget, self._connections
+        )
+        config.http_protocol_class = protocol  # type: ignore[assignment]
+        self._must_linger = must_linger
         _allow_every_file()
         self._server = uvicorn.Server(config)
         self._service = service
@@ -103,11 +122,35 @@ class HttpServer:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         _log.info("%s", self._announcement)
+        admission = self._service.admission
         while not (self._server.should_exit or self._is_drained() or serving.done()):
-            await asyncio.wait([serving], timeout=0.1)
-        _log.info("Stopping, after %d pending requests", self._service.admission.pending)
+            await asyncio.wait([serving], timeout=_TICK_SECONDS)
+            admission.budget.tick(_TICK_SECONDS)
+        _log.info("Stopping, after %d pending requests", admission.pending)
+        if not (self._server.should_exit or serving.done()):
+            await self._stop_listening()
         self.stop()
+        while not serving.done():
+            await asyncio.wait([serving], timeout=_TICK_SECONDS)
+            admission.budget.tick(_TICK_SECONDS)
         await serving
+
+    async def _stop_listening(self) -> None:
+        """A call that is on its way when a port closes is lost. Callers that are still here send their next
+        when they have their answer, so answers are held back until none is on its way."""
+        admission, began = self._service.admission, time.monotonic()
+        admission.answering.clear()
+        try:
+            if began - admission.last_arrival < _QUIET_SECONDS:
+                await _until(lambda: time.monotonic() - max(began, admission.last_arrival) > _LULL_SECONDS)
+            for server in self._server.servers:
+                server.close()
+            self.closing.set()
+            # For grpc to tell its callers, and for connections that were just accepted to be set up.
+            await asyncio.sleep(_LULL_SECONDS if self._must_linger() else 0.01)
+        finally:
+            admission.answering.set()
+        await _until(lambda: not self._connections.expected)
 
     def stop(self) -> None:
         """Takes no more connections, and finishes what is pending."""
@@ -123,5 +166,13 @@ class HttpServer:
 
     def _is_drained(self) -> bool:
         quiet_since = max(self._signalled_at, self._service.admission.last_arrival)
-        deadline = min(quiet_since + _QUIET_SECONDS, self._signalled_at + LINGER_SECONDS)
+        deadline = self._signalled_at + LINGER_SECONDS
+        if not self._must_linger():
+            deadline = min(quiet_since + _QUIET_SECONDS, deadline)
         return self._service.draining and time.monotonic() > deadline
+
+
+async def _until(happened: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _LONGEST_PAUSE_SECONDS
+    while not happened() and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)

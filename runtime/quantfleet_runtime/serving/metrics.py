@@ -61,5 +61,7 @@ class Metrics(LabelledMetrics):
         self.batch_size = self.histogram("quantfleet_batch_size", "Rows in a batch, before padding.", _ROWS)
         self.pending = self.gauge("quantfleet_pending_requests", "Requests waiting or running.")
         self.pending_bytes = self.gauge("quantfleet_pending_request_bytes", "The bodies of pending requests.")
+        self.memory_used = self.gauge("quantfleet_request_memory_bytes", "All the memory that requests hold.")
+        self.memory_budget = self.gauge("quantfleet_request_memory_budget_bytes", "The most that they may.")
         self.queued = self.gauge("quantfleet_queued_samples", "Samples or raw tensors waiting for a worker.")
         self.healthy = self.gauge("quantfleet_engine_healthy", "0 while the engine hangs or fails its check.")

@@ -14,11 +14,15 @@ from queue import SimpleQueue
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.images import measure_image
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving.batcher import Batcher
+from quantfleet_runtime.serving.budget import Budget
 from quantfleet_runtime.serving.delivery import Delivery
-from quantfleet_runtime.serving.errors import invalid, too_large
+from quantfleet_runtime.serving.errors import RequestError, invalid, too_large
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
+from quantfleet_runtime.tasks.image_classification import ImageClassificationTask
+from quantfleet_runtime.tasks.pixels import fitting_bytes
 
 _LOOKS_LIKE_BASE64 = re.compile(rb"data:|[A-Za-z0-9+/]{48}")
 """No image format starts this way."""
@@ -28,7 +32,8 @@ _Job = tuple[dict[str, Any], str, "asyncio.Future[Answer]", _Decode]
 
 
 class Preprocessor:
-    def __init__(self, task: Task, batcher: Batcher, threads: int) -> None:
+    def __init__(self, task: Task, batcher: Batcher, threads: int, budget: Budget) -> None:
+        self._budget = budget
         self.threads = threads
         self._task = task
         self._batcher = batcher
@@ -58,15 +63,26 @@ class Preprocessor:
         while job := self._jobs.get():
             if not job[2].done():
                 self._prepare(*job)
+            del job  # Or an idle thread would keep a request's bytes.
 
     def _prepare(
         self, sample: dict[str, Any], where: str, future: "asyncio.Future[Answer]", decode: _Decode
     ) -> None:
         try:
-            encoded = encode(self._task, sample)
+            encoded = self._encode(sample, where)
             self._batcher.add_sample(encoded.tensors, partial(decode, encoded), future)
         except BaseException as error:  # A tokenizer's panic is no Exception, and must not end the thread.
             self._delivery.send([(future, explain(error, sample, where))])
+
+    def _encode(self, sample: dict[str, Any], where: str) -> Encoded:
+        task = self._task
+        if self._budget.limit is None or not isinstance(task, ImageClassificationTask):
+            return encode(task, sample)
+        file = _image_file(sample["image"])
+        size, needs = measure_image(file)
+        what = f"{where}an image of {size[0]} x {size[1]} pixels"
+        with self._budget.work(needs + fitting_bytes(size, task.image), 2 * len(file), what, "scale it down"):
+            return task.encode(sample | {"image": file})
 
 
 def encode(task: Task, sample: dict[str, Any]) -> Encoded:
@@ -75,6 +91,8 @@ def encode(task: Task, sample: dict[str, Any]) -> Encoded:
 
 def explain(error: BaseException, sample: dict[str, Any], where: str) -> Exception:
     """A `RequestError` if the sample is at fault."""
+    if isinstance(error, RequestError):
+        return error
     if isinstance(error, Failure):
         return (too_large if error.cause is Cause.LIMIT_EXCEEDED else invalid)(where + error.message)
     if "image" in sample and not isinstance(error, MemoryError):

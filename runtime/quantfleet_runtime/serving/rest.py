@@ -5,18 +5,22 @@ from typing import Any
 
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_runtime.core.tensors import Tensors
-from quantfleet_runtime.serving import plain, search
+from quantfleet_runtime.serving import codec, plain, search
 from quantfleet_runtime.serving.admission import Ticket, overloaded
 from quantfleet_runtime.serving.asgi import (
+    PIECE_BYTES,
     Headers,
     Receive,
     Reply,
     Send,
     decompress,
+    decompressing_bytes,
     error_reply,
     json_reply,
     read_body,
+    send_in_pieces,
 )
+from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.json_limits import check_json
 from quantfleet_runtime.serving.openapi import describe_api, render_page
@@ -25,6 +29,7 @@ from quantfleet_runtime.serving.rest_messages import (
     parse_request,
     read_inputs,
     read_wanted,
+    wants_only_binary,
     write_response,
 )
 from quantfleet_runtime.serving.selection import Wanted
@@ -76,9 +81,17 @@ class RestApi:
                 reply = self._probe(path) or self._describe(path, route, headers)
                 _require_method(method, "GET", "HEAD")
         except RequestError as error:
+            error.forget_frames()
             reply = searching.refuse(error) if searching else error_reply(error)
+        service = self._service
+        if service.draining:
+            await service.admission.answering.wait()
         await send({"type": "http.response.start", "status": reply.status, "headers": self._headers(reply)})
-        await send({"type": "http.response.body", "body": reply.body})
+        if len(reply.body) > PIECE_BYTES:
+            hang_up = scope["state"]["connection"].hang_up
+            await send_in_pieces(send, reply.body, Holding(service.budget), hang_up)
+        else:
+            await send({"type": "http.response.body", "body": reply.body})
 
     def _headers(self, reply: Reply) -> list[tuple[bytes, bytes]]:
         sent = [
@@ -125,7 +138,9 @@ class RestApi:
         service.require_working_engine()
         body = await read_body(receive, headers, ticket, service.max_bytes)
         if encoding := headers.get(b"content-encoding"):
-            body = await service.off_loop(decompress, body, encoding.lower(), service.max_bytes)
+            limit = service.max_bytes
+            needs = decompressing_bytes(body, limit)
+            body = await service.off_loop(ticket.memory, needs, decompress, body, encoding.lower(), limit)
             ticket.hold(len(body))
         return body
 
@@ -134,7 +149,7 @@ class RestApi:
         with Ticket(service.admission) as ticket:
             service.authenticate(headers.get(b"authorization", b""))
             route.require_task(service.task)
-            return await route.answer(service, await self._body(ticket, headers, receive))
+            return await route.answer(service, await self._body(ticket, headers, receive), ticket.memory)
 
     async def _infer(
         self, name: str, version: str | None, headers: Headers, receive: Receive, query: bytes
@@ -145,22 +160,28 @@ class RestApi:
             service.require_model(name, version)
             body = await self._body(ticket, headers, receive)
 
-            length = _json_length(body, headers)
+            length, memory = _json_length(body, headers), ticket.memory
             if length > LOOP_BYTES:
-                request, inputs = await service.off_loop(self._parse, body, length, headers)
+                needs = codec.parsing_bytes(length, service.max_bytes) + len(body) - length
+                request, inputs = await service.off_loop(memory, needs, self._parse, body, length, headers)
+                memory.take(codec.bytes_of(inputs))
             else:
+                if length:  # Binary data is copied unless it happens to be aligned.
+                    memory.take(len(body) + 3 * length)
                 request, inputs = self._parse(body, length, headers)
 
             if isinstance(request, plain.PlainRequest):
                 top_k = plain.top_k_in(query) if query and request.top_k is None else request.top_k
-                outputs = await service.infer(inputs, Wanted(top_k=top_k))
+                outputs = await service.infer(inputs, memory, Wanted(top_k=top_k))
             else:
                 if request.parameters and request.parameters.timeout:
                     ticket.shorten(request.parameters.timeout / 1e6)
-                outputs = await service.infer(inputs, read_wanted(request))
+                outputs = await service.infer(inputs, memory, read_wanted(request))
 
             if sum(tensor.size for tensor in outputs.values()) > _LOOP_VALUES:
-                return await service.off_loop(self._write, request, outputs, version)
+                binary = isinstance(request, InferenceRequest) and wants_only_binary(request)
+                needs = codec.writing_bytes(outputs, binary=binary)
+                return await service.off_loop(memory, needs, self._write, request, outputs, version)
             return self._write(request, outputs, version)
 
     def _parse(

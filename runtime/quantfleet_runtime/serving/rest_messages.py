@@ -101,6 +101,14 @@ def read_inputs(declared: list[RequestInput], binary: memoryview, max_bytes: int
     return tensors
 
 
+def wants_only_binary(request: InferenceRequest) -> bool:
+    by_default = request.parameters is not None and request.parameters.binary_data_output
+    chosen = [
+        output.parameters.binary_data if output.parameters else None for output in request.outputs or ()
+    ]
+    return all(by_default if binary is None else binary for binary in chosen or [None])
+
+
 def write_response(request: InferenceRequest, outputs: Tensors, model: str, version: str) -> list[bytes]:
     """The JSON, and then each output that was asked for as binary data."""
     by_default = request.parameters is not None and request.parameters.binary_data_output

@@ -54,8 +54,12 @@ async def _listen(service: Service, listener: socket.socket, grpc_port: int | No
 
         grpc_server, grpc_port = await start_grpc(service, listener.getsockname()[0], grpc_port)
         announcement += f" and {url_of(listener, 'grpc', grpc_port)}"
+    if service.admission.budget.limit is not None:
+        announcement += f", with {service.admission.budget.total / 2**20:.0f} MiB for requests"
     rest = RestApi(service)
-    http = HttpServer(rest, service, announcement, _FINISH_SECONDS, rest.refusal)
+    http = HttpServer(
+        rest, service, announcement, _FINISH_SECONDS, rest.refusal, lambda: service.has_grpc_callers
+    )
 
     async def stop_grpc() -> None:
         await http.closing.wait()

@@ -10,6 +10,7 @@ from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.serving.admission import Admission
 from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.batcher import Batcher
+from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.errors import RequestError, Status
 from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.inference import Inference
@@ -27,6 +28,8 @@ STABLE_VERSION = "1"
 LOOP_BYTES = 1 << 16
 """Parsing or writing more JSON than this would hold up the event loop, so it goes to a thread."""
 
+_SMALLER = "send less at a time, and send and ask for tensors as binary data"
+
 
 class Service:
     """Made and used on the event loop."""
@@ -37,16 +40,17 @@ class Service:
         self.revision = revision
         self.token = token
         self.max_bytes = options.max_request_bytes
-        self.draining = False
+        self.draining = self.has_grpc_callers = False
         self.metrics = Metrics(name, revision)
         self.metrics.healthy.set_function(self.live)
         self.admission = Admission(options, self.metrics)
+        self.budget = self.admission.budget
         self._model = model
         self._health = health
         cpus = cpu_limit()
         self._pool = ThreadPoolExecutor(cpus, "codec")
         self._batcher = Batcher(model, options.max_batch_size, self.metrics, health.check_soon)
-        self._preprocessor = Preprocessor(model.task, self._batcher, cpus)
+        self._preprocessor = Preprocessor(model.task, self._batcher, cpus, self.budget)
         observer = Observer(model, name, revision)
         self.metrics.registry.register(observer)
         self._inference = Inference(model, self._batcher, self._preprocessor, observer)
@@ -78,8 +82,16 @@ class Service:
                 Status.NOT_FOUND, f"there is no version {version!r}; use {STABLE_VERSION!r}, or name none"
             )
 
-    def off_loop(self, function: Callable[..., _T], *arguments: Any) -> "asyncio.Future[_T]":
-        return asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
+    def off_loop(
+        self, memory: Holding, needs: int, function: Callable[..., _T], *arguments: Any
+    ) -> "asyncio.Future[_T]":
+        """`function` takes up to `needs` bytes while it runs, beside its request's `memory`."""
+
+        def run() -> _T:
+            with self.budget.work(needs, memory.size, "the request", _SMALLER):
+                return function(*arguments)
+
+        return asyncio.get_running_loop().run_in_executor(self._pool, run)
 
     def server_metadata(self) -> dict[str, Any]:
         try:

@@ -1,5 +1,6 @@
 """A picture into the tensor that a model takes, as transformers and timm would make it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from quantfleet_runtime.tasks.settings import ImageSettings
 
 _LONGEST_RESIZE = 8
 """In crops. Resizing the whole of a picture a pixel high would take gigabytes."""
+_WEIGHT_BYTES = 48
+_TENSOR_BYTES = 32
 
 
 def to_tensor(image: Image.Image, settings: ImageSettings) -> NDArray[Any]:
@@ -28,6 +31,20 @@ def to_tensor(image: Image.Image, settings: ImageSettings) -> NDArray[Any]:
     values *= scale
     values += offset
     return values[None].astype(settings.dtype, copy=False)
+
+
+def fitting_bytes(size: tuple[int, int], settings: ImageSettings) -> int:
+    """The most that `to_tensor` takes beside a picture of this size, either way up."""
+    shorter, longer = sorted(size)
+    crop = settings.width * settings.height
+    if not isinstance(settings.resize, int):
+        edge, resized = max(settings.resize), math.prod(settings.resize)
+    else:
+        edge, resized = settings.resize, settings.resize**2 * longer // shorter
+        if edge >= max(settings.width, settings.height):
+            resized = min(resized, _LONGEST_RESIZE * crop)
+    # Pillow resizes one axis at a time, with a table of weights for each.
+    return 4 * (edge * longer + resized) + _WEIGHT_BYTES * (shorter + longer) + _TENSOR_BYTES * crop
 
 
 def _fit(image: Image.Image, settings: ImageSettings) -> Image.Image:

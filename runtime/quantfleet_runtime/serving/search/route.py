@@ -8,7 +8,9 @@ import msgspec
 import numpy as np
 
 from quantfleet_runtime.core.tensors import Tensors
+from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.asgi import Reply, error_reply, json_reply
+from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.json_limits import check_json
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
@@ -46,16 +48,22 @@ class Route:
                 f"this route needs model.task: {self.task}, and this model's is {task.name}",
             )
 
-    async def answer(self, service: Service, body: bytes) -> Reply:
-        request, inputs = (
-            await service.off_loop(self._read, body) if len(body) > LOOP_BYTES else self._read(body)
-        )
-        answers = await service.answer(inputs)
+    async def answer(self, service: Service, body: bytes, memory: Holding) -> Reply:
+        if len(body) > LOOP_BYTES:
+            needs = codec.parsing_bytes(len(body), service.max_bytes)
+            request, inputs = await service.off_loop(memory, needs, self._read, body)
+            memory.take(codec.bytes_of(inputs))
+        else:
+            request, inputs = self._read(body)
+        answers = await service.answer(inputs, memory)
 
         def write() -> Reply:
             return json_reply(request.reply(answers, service))
 
-        return await service.off_loop(write) if len(answers) > _LOOP_ANSWERS else write()
+        if len(answers) <= _LOOP_ANSWERS:
+            return write()
+        needs = len(answers) * codec.writing_bytes(answers[0].outputs, binary=False)
+        return await service.off_loop(memory, needs, write)
 
     def _read(self, body: bytes) -> tuple[Request, Tensors]:
         check_json(body)
