@@ -129,30 +129,37 @@ from pathlib import Path
 from quantfleet_runtime.core import images, memory
 from quantfleet_runtime.tasks import pixels, settings
 
+def peak(function):
+    Path("/proc/self/clear_refs").write_text("5")
+    before, result = memory.resident_bytes(), function()
+    most = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
+    return result, most - before
+
+images.Image.init()
 memory.ctypes.CDLL(None).mallopt(-3, 1 << 16)  # Or one picture would reuse what the last has freed.
 model = settings.ImageSettings(input="x", height=224, width=224, resize=256, scale=[1] * 3, offset=[0] * 3)
 for file in sorted(Path(sys.argv[1]).iterdir()):
     data = file.read_bytes()
-    size, needs = images.measure_image(data)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = memory.resident_bytes()
-    pixels.to_tensor(images.decode_image(data), model)
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
-    print(file.name, peak - before, needs + pixels.fitting_bytes(size, model) + 2 * len(data))
+    (size, needs), header = peak(lambda: images.measure_image(data))
+    _, taken = peak(lambda: pixels.to_tensor(images.decode_image(data), model))
+    print(file.name, header, taken, needs + pixels.fitting_bytes(size, model) + 2 * len(data))
 """
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_picture_takes_more_memory_than_its_header_was_charged_for(tmp_path):
-    turned = Image.Exif()
+    second, turned = Image.new("RGBA", (2000, 1500), "red"), Image.Exif()
     turned[274] = 6
     pictures = {
         "alpha.png": ("RGBA", {}),
         "deep.png": ("I;16", {"transparency": 0}),
         "turned.jpg": ("RGB", {"exif": turned}),
+        "plain.jpg": ("RGB", {}),
+        "colour.jpg": ("RGB", {"progressive": True, "subsampling": 0}),
         "progressive.jpg": ("CMYK", {"progressive": True}),
-        "palette.gif": ("P", {"transparency": 0}),
+        "palette.gif": ("P", {"transparency": 0, "disposal": 2, "comment": "a, b" * 99}),
+        "animated.png": ("RGBA", {"save_all": True, "append_images": [second], "disposal": 1}),
         "float.tiff": ("F", {"compression": "tiff_lzw", "strip_size": 1 << 30}),
         "lossless.webp": ("RGBA", {"lossless": True, "method": 0}),
         "alpha.avif": ("RGBA", {"speed": 10, "subsampling": "4:4:4"}),
@@ -163,5 +170,6 @@ def test_no_picture_takes_more_memory_than_its_header_was_charged_for(tmp_path):
     command = [sys.executable, "-c", _MEASURE, tmp_path]
     lines = subprocess.check_output(command, env=environment(), text=True).splitlines()
     assert len(lines) == len(pictures) + 1
-    for name, taken, charged in map(str.split, lines):
+    for name, header, taken, charged in map(str.split, lines):
+        assert int(header) < 2_500_000, name
         assert 3_000_000 < int(taken) <= int(charged), name

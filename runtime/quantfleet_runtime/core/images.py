@@ -1,10 +1,12 @@
 """The one way from image bytes to pixels, for a build's data and for a server's requests alike."""
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH
 
 from quantfleet_api.failures import Cause, Failure
@@ -21,6 +23,7 @@ _DEEP_BYTES = 18
 _ROW_BYTES = 32
 """Pillow points to each row of each copy, and decoders buffer a row or two."""
 _STRIP_PIXELS = 1 << 18
+_SCAN_OF_THREE = b"\xff\xda\x00\x0c\x03"
 
 
 def decode_image(data: bytes, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -41,19 +44,51 @@ def decode_with_doubt(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Image.
 
 def measure_image(data: bytes) -> tuple[tuple[int, int], int]:
     """From its header alone: its size before it is turned upright, and the most bytes that decoding takes."""
-    with _opened(data, MAX_PIXELS) as image:
-        pixels = image.width * image.height
-        own = 1 if image.mode in ("1", "L", "P") else 4
-        converted = _DEEP_BYTES if image.mode.startswith(("I", "F")) else 4
-        if sampling := [across * down for _, across, down, _ in getattr(image, "layer", ())]:
-            # A JPEG of several scans has all its coefficients in memory, but only until it is decoded.
-            beside = max(converted, 2 * sum(sampling) / max(*sampling, 1))
-        else:
-            beside = converted + _DECODER_BYTES[image.format or ""]
-        tags = getattr(image, "tag_v2", {})
-        tile = int(tags.get(TILEWIDTH, 0)) * int(tags.get(TILELENGTH, 0)) * _DECODER_BYTES["TIFF"]
-        strips = 16 * min(pixels, max(_STRIP_PIXELS, image.width))
-        return image.size, int(pixels * (own + beside)) + tile + strips + _ROW_BYTES * sum(image.size)
+    if (animation := _animation(data)) and min(animation[0]):
+        (width, height), each, tile = *animation, 0
+    else:
+        with _opened(data, MAX_PIXELS) as image:
+            (width, height), each = image.size, _bytes_per_pixel(image, data)
+            tags = getattr(image, "tag_v2", {})
+            tile = int(tags.get(TILEWIDTH, 0)) * int(tags.get(TILELENGTH, 0)) * _DECODER_BYTES["TIFF"]
+    strips = 16 * min(width * height, max(_STRIP_PIXELS, width))
+    return (width, height), int(width * height * each) + tile + strips + _ROW_BYTES * (width + height)
+
+
+def _bytes_per_pixel(image: Image.Image, data: bytes) -> float:
+    own = 1 if image.mode in ("1", "L", "P") else 4
+    converted = _DEEP_BYTES if image.mode.startswith(("I", "F")) else 4
+    if not isinstance(image, JpegImageFile):
+        return own + converted + _DECODER_BYTES[image.format or ""]
+    with suppress(Exception):  # Damaged EXIF.
+        if image.mode == "RGB" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+            converted = 0
+    # Opening stops after the first scan's header. Unless that scan is the whole picture, all coefficients
+    # are in memory until it is decoded.
+    end = image.fp.tell() if image.fp else 0
+    in_one_scan = not image.info.get("progressive") and data[end - 14 : end - 9] == _SCAN_OF_THREE
+    sampling = [across * down for _, across, down, _ in image.layer]
+    coefficients = 0 if in_one_scan and len(sampling) == 3 else 2 * sum(sampling) / max(1, *sampling)
+    return own + max(converted, coefficients)
+
+
+def _animation(data: bytes) -> tuple[tuple[int, int], float] | None:
+    """The size and the bytes for each pixel, where Pillow may fill a frame as soon as it opens the file."""
+    with suppress(IndexError, struct.error):  # Pillow says what is wrong.
+        if data.startswith(b"\x89PNG") and b"acTL" in data[: max(0, data.find(b"IDAT"))]:
+            return struct.unpack_from(">II", data, 16), 4 + 8 + (_DEEP_BYTES if data[24] == 16 else 4)
+        if data.startswith(b"GIF8"):
+            screen_width, screen_height, flags = struct.unpack_from("<HHB", data, 6)
+            at = 13 + (6 << (flags & 7) if flags & 0x80 else 0)
+            while data[at] != ord(","):  # Up to the first frame, which may be larger than the screen.
+                if data[at] == ord("!"):
+                    at += 2
+                    while data[at]:
+                        at += data[at] + 1
+                at += 1
+            left, top, width, height = struct.unpack_from("<HHHH", data, at + 1)
+            return (max(screen_width, left + width), max(screen_height, top + height)), 1 + 1 + 4
+    return None
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def require_language_model(artifact: Path, *, simulate: bool) -> None:
 class _ByCount(Admission):
     def has_room(self) -> bool:
         # Requests generate side by side, so past ones say nothing of how long the next would wait.
-        return self.pending - self.receiving < self._max_pending
+        return self.pending - len(self.receiving) < self._max_pending
 
 
 class Sidecar:

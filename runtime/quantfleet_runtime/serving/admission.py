@@ -29,7 +29,7 @@ class Admission:
         self.timeout = options.request_timeout_milliseconds / 1000
         self.budget = budget = Budget.of_container(self.timeout)
         self.pending = 0
-        self.receiving = 0
+        self.receiving: set[Holding] = set()
         """Those whose bodies are still arriving. They take memory, but no place in the queue."""
         self.last_arrival = 0.0
         self.answering = asyncio.Event()
@@ -46,8 +46,16 @@ class Admission:
 
     def has_room(self) -> bool:
         # A slow model would fill the queue with requests that can only time out, so they are refused too.
-        queued = self.pending - self.receiving
+        queued = self.pending - len(self.receiving)
         return queued < self._max_pending and queued * self._seconds_each < self.timeout * 0.8
+
+    def free(self, size: int) -> bool:
+        """Makes room among the bodies, at the cost of those that are slow to arrive."""
+        for body in sorted((body for body in self.receiving if body.is_slow()), key=lambda body: -body.size):
+            if size <= self.free_bytes or not body.size:
+                break
+            body.evict()
+        return size <= self.free_bytes
 
     def record_success(self, arrival: float, received: float, now: float) -> None:
         self.metrics.duration.observe(now - arrival)
@@ -87,7 +95,7 @@ class Ticket:
         """For more of the body. All else goes to `memory` alone."""
         admission = self._admission
         self.memory.moved(size)
-        if size > admission.free_bytes and not self.memory.make_room(lambda: size <= admission.free_bytes):
+        if size > admission.free_bytes and (self.memory.is_slow() or not admission.free(size)):
             raise overloaded()
         if (more := self._bytes + size - self._promised) > 0:
             self.memory.take(more)
@@ -101,7 +109,7 @@ class Ticket:
             self.memory.take(declared)
             self._promised = declared
         self._receiving = True
-        self._admission.receiving += 1
+        self._admission.receiving.add(self.memory)
         self.memory.wait_for_caller(self._evict)
 
     def end_receiving(self) -> None:
@@ -111,7 +119,7 @@ class Ticket:
             raise overloaded()
         self.memory.stop_waiting()
         self._receiving, self._received = False, time.monotonic()
-        admission.receiving -= 1
+        admission.receiving.discard(self.memory)
 
     def _evict(self) -> None:
         self._admission.free_bytes += self._bytes
@@ -139,7 +147,7 @@ class Ticket:
         admission, now = self._admission, time.monotonic()
         self._timer.cancel()
         admission.pending -= 1
-        admission.receiving -= self._receiving
+        admission.receiving.discard(self.memory)
         admission.free_bytes += self._bytes
         self.memory.release()
         waited = now - self._arrival

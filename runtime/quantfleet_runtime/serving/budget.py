@@ -42,7 +42,7 @@ class Budget:
         self.on_callers: set[Holding] = set()
         self._work_ended = threading.Condition()
         self._refused_work = 0
-        self._searched = False
+        self._slow: list[Holding] = []
         self.clock = 0.0
         """Callers are timed by ticks, so that a stall of the event loop is not held against them."""
 
@@ -54,9 +54,9 @@ class Budget:
         return_freed_memory()
         return cls(timeout, limit, resident_bytes())
 
-    def fits(self, size: int, own: int = 0) -> bool:
+    def fits(self, size: int, own: int = 0, freed: int = 0) -> bool:
         left = min(_LEFT_FOR_SMALLER * (own + size), self.total * (1 - _LARGE_SHARE))
-        return self.held + self.working + size + left <= self.total
+        return self.held - freed + self.working + size + left <= self.total
 
     def require_possible(self, size: int, what: str, advice: str) -> None:
         if size > (most := self.total * _LARGE_SHARE):
@@ -83,26 +83,30 @@ class Budget:
                 self.working -= size
                 self._work_ended.notify_all()
 
-    def make_room(self, enough: Callable[[], bool]) -> bool:
-        """Evicts slow callers, those that hold the most first, until there is `enough`."""
-        if self._searched:
+    def make_room(self, enough: Callable[[int], bool]) -> bool:
+        """Evicts slow callers, those that hold the most first, but none unless it leads to `enough`.
+
+        That is told how many more bytes to take for free.
+        """
+        self._slow = slow = [holding for holding in self._slow if holding.is_slow()]
+        theirs = sum(holding.size for holding in slow)
+        if not (theirs and enough(theirs)):
             return False
-        for holding in sorted((h for h in self.on_callers if h.is_slow()), key=lambda h: -h.size):
+        for holding in slow:
             holding.evict()
-            if enough():
-                return True
-        self._searched = True  # Nobody becomes slow before the next tick.
-        return False
+            if enough(0):
+                break
+        return True
 
     def tick(self, seconds: float) -> None:
         """A few times a second."""
         self.clock += seconds
-        self._searched = False
+        self._slow = sorted((h for h in self.on_callers if h.is_slow()), key=lambda h: -h.size)
         for holding in [h for h in self.on_callers if h.moved_at + self.patience < self.clock]:
             holding.evict()
         size, self._refused_work = self._refused_work, 0
         if size and not self.fits(size):  # For its caller's next try.
-            self.make_room(lambda: self.fits(size))
+            self.make_room(lambda freed: self.fits(size, freed=freed))
 
 
 class Holding:
@@ -117,22 +121,21 @@ class Holding:
         budget = self._budget
         if budget.limit is not None and not self._fits(size):
             budget.require_possible(self.size + size, "the request", "send less at a time")
-            if not self.make_room(lambda: self._fits(size)):
+            # A caller that is slow itself evicts nobody.
+            if self.is_slow() or not budget.make_room(lambda freed: self._fits(size, freed)):
                 raise out_of_memory()
         self.size += size
         budget.held += size
 
-    def _fits(self, size: int) -> bool:
+    def _fits(self, size: int, freed: int = 0) -> bool:
         budget = self._budget
         becomes_large = self.size <= SMALL_BYTES < self.size + size
         # One that is larger than half by itself gets in when little else is held.
-        if becomes_large and budget.held > max(budget.total / 2 - size, budget.total * (1 - _LARGE_SHARE)):
+        if becomes_large and budget.held - freed > max(
+            budget.total / 2 - size, budget.total * (1 - _LARGE_SHARE)
+        ):
             return False
-        return budget.fits(size, self.size)
-
-    def make_room(self, enough: Callable[[], bool]) -> bool:
-        """A caller that is slow itself evicts nobody."""
-        return not self.is_slow() and self._budget.make_room(enough)
+        return budget.fits(size, self.size, freed)
 
     def is_slow(self) -> bool:
         return self._on_evict is not None and self.slow_at < self._budget.clock

@@ -31,7 +31,7 @@ _ANSWER_BYTES = 1 << 10
 
 class Inference:
     def __init__(
-        self, model: Model, batcher: Batcher, preprocessor: Preprocessor, observer: Observer
+        self, model: Model, batcher: Batcher, preprocessor: Preprocessor, observer: Observer, limited: bool
     ) -> None:
         self.signature = Signature(model)
         self._selection = Selection(model.task, self.signature)
@@ -39,6 +39,7 @@ class Inference:
         self._batcher = batcher
         self._preprocessor = preprocessor
         self._observer = observer
+        self._limited = limited
         self._least_row_bytes = sum(
             math.prod(abs(size) for size in spec.shape[model.has_batch_axis :])
             * _ITEM_BYTES.get(spec.dtype, 1)
@@ -75,6 +76,8 @@ class Inference:
         batched = self._model.has_batch_axis
         rows = rows_of(inputs) if batched else 1
         in_parts = rows > self._batcher.batch_size
+        if not self._limited:
+            return await (self._run_in_parts(inputs) if in_parts else self._batcher.submit(inputs))
         # Before the run, or the workers could fill the memory faster than the event loop refuses.
         copies = 2 if in_parts else 1
         shapes = tuple(tensor.shape[batched:] for tensor in inputs.values())
@@ -113,7 +116,7 @@ class Inference:
             decode = self._observer.decode if index == observed else self._model.task.decode
             async with self._prepared:
                 found = await self._preprocessor.answer(sample, where, decode)
-            if index == 0:
+            if index == 0 and self._limited:
                 each = 2 * bytes_of(found.outputs) + getattr(found.detail, "nbytes", 0) + _ANSWER_BYTES
                 memory.take(count * each)
             return found

@@ -166,7 +166,8 @@ class RestApi:
                 request, inputs = await service.off_loop(memory, needs, self._parse, body, length, headers)
                 memory.take(codec.bytes_of(inputs))
             else:
-                if length:  # Binary data is copied unless it happens to be aligned.
+                # Binary data is copied unless it happens to be aligned.
+                if length and service.budget.limit:
                     memory.take(len(body) + 3 * length)
                 request, inputs = self._parse(body, length, headers)
 

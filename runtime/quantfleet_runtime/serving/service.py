@@ -53,7 +53,8 @@ class Service:
         self._preprocessor = Preprocessor(model.task, self._batcher, cpus, self.budget)
         observer = Observer(model, name, revision)
         self.metrics.registry.register(observer)
-        self._inference = Inference(model, self._batcher, self._preprocessor, observer)
+        limited = self.budget.limit is not None
+        self._inference = Inference(model, self._batcher, self._preprocessor, observer, limited)
         self.signature = self._inference.signature
         self.infer = self._inference.infer
         self.answer = self._inference.answer

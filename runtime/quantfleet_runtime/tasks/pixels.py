@@ -43,8 +43,9 @@ def fitting_bytes(size: tuple[int, int], settings: ImageSettings) -> int:
         edge, resized = settings.resize, settings.resize**2 * longer // shorter
         if edge >= max(settings.width, settings.height):
             resized = min(resized, _LONGEST_RESIZE * crop)
+    grey = shorter * longer if settings.colors == "Greyscale" else 0
     # Pillow resizes one axis at a time, with a table of weights for each.
-    return 4 * (edge * longer + resized) + _WEIGHT_BYTES * (shorter + longer) + _TENSOR_BYTES * crop
+    return grey + 4 * (edge * longer + resized) + _WEIGHT_BYTES * (shorter + longer) + _TENSOR_BYTES * crop
 
 
 def _fit(image: Image.Image, settings: ImageSettings) -> Image.Image:
