@@ -14,7 +14,7 @@ from quantfleet_runtime.core.memory import memory_limit
 from quantfleet_runtime.serving.budget import Budget, Holding
 from quantfleet_runtime.serving.errors import RequestError, Status
 from quantfleet_runtime.serving.grpc_messages import MESSAGES
-from quantfleet_runtime.serving.grpc_sizes import parsed_bytes
+from quantfleet_runtime.serving.grpc_wire import parsed_bytes, split_raw
 from tests.serving.running import environment
 
 MIB = 1 << 20
@@ -108,6 +108,22 @@ def test_a_grpc_message_is_charged_for_what_parsing_makes_of_it():
     assert charge(int64_contents=[0] * MIB) >= 16
     assert charge(bytes_contents=[b""] * MIB) >= 32
     assert parsed_bytes(b"\x3a" + b"\xff" * 99) > 0, "damage is the parser's to report"
+
+
+@pytest.mark.parametrize("count", [0, 2, 100])
+def test_splitting_off_raw_contents_loses_nothing(count):
+    kind = MESSAGES["ModelInferRequest"]
+    whole = kind(model_name="model", raw_input_contents=[bytes([n]) * 200 * n for n in range(count)])
+    data = whole.SerializeToString() + kind(id="last").SerializeToString()
+    rest, raw = split_raw(data)
+    parsed = kind.FromString(rest)
+    assert (raw is None, len(rest) < 20) == (count == 100, count != 100), "too many are left to the parser"
+    if raw is not None:
+        assert list(parsed.raw_input_contents) == [b""] * count
+        parsed.raw_input_contents[:] = map(bytes, raw)
+    assert parsed == kind.FromString(data)
+    for damaged in (data[:-1], data[:-5], data + b"\x3a\x05ab"):
+        assert split_raw(damaged) == (damaged, None)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "L", "RGB"])

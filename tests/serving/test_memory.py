@@ -8,7 +8,9 @@ from collections import Counter
 from contextlib import ExitStack
 
 import grpc
+import numpy as np
 import pytest
+import tritonclient.grpc as triton
 
 from benchmarks.server.faults import callers, models
 from benchmarks.server.faults.stopping import Started, stop_under_load
@@ -91,6 +93,14 @@ def test_grpc_refuses_under_a_limit_what_it_does_without(limited):
     assert [call(limited, message) for message in (b"\xff", b"")] == ["INVALID_ARGUMENT", "NOT_FOUND"]
     assert call(limited, b"\x2a\x00" * (3 * MIB)) == "INVALID_ARGUMENT", "three million empty inputs"
     assert started(limited).peak_mib() < 256
+
+
+def test_a_large_raw_grpc_message_is_answered_like_a_small_one(start, tmp_path):
+    server, pixels = start(colours(tmp_path)), np.random.default_rng(0).random((2000, 3, 8, 8), np.float32)
+    given = triton.InferInput("pixels", pixels.shape, "FP32").set_data_from_numpy(pixels)
+    with triton.InferenceServerClient(server.grpc) as client:
+        logits = client.infer("model", [given]).as_numpy("logits")
+    np.testing.assert_allclose(logits, pixels.mean(axis=(2, 3)), rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from quantfleet_runtime.serving.grpc_messages import (
     read_wanted,
     write_response,
 )
-from quantfleet_runtime.serving.grpc_sizes import parsed_bytes
+from quantfleet_runtime.serving.grpc_wire import parsed_bytes, split_raw
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
 
 _Method = Callable[[bytes, Any], Awaitable[bytes]]
@@ -29,6 +29,7 @@ _CONNECTION_SECONDS = LINGER_SECONDS - 1
 """A Service balances connections, not calls, so renewing them gives new pods and canaries their share. It is
 also the only way to send callers elsewhere before the linger ends: stopping cancels calls on their way."""
 _LOOP_VALUES = 4096
+_SPLIT_BYTES = 1 << 20
 _UNCOUNTED_BYTES = 16 << 10
 
 
@@ -136,7 +137,8 @@ class _GrpcApi:
             memory = ticket.memory
             if self._intake:
                 memory.take(parsed_bytes(data) if len(data) > _UNCOUNTED_BYTES else 2 * len(data))
-            request = _parse("ModelInferRequest", data)
+            rest, raw = split_raw(data) if len(data) > _SPLIT_BYTES else (data, None)
+            request = _parse("ModelInferRequest", rest)
             service.require_model(request.model_name, request.model_version)
             service.require_working_engine()
             if (remaining := context.time_remaining()) is not None:
@@ -149,7 +151,7 @@ class _GrpcApi:
             if len(data) > LOOP_BYTES and not request.raw_input_contents:
                 inputs = await service.off_loop(memory, len(data), read_inputs, request, service.max_bytes)
             else:
-                inputs = read_inputs(request, service.max_bytes)
+                inputs = read_inputs(request, service.max_bytes, raw)
             outputs = await service.infer(inputs, memory, read_wanted(request))
             if not request.raw_input_contents and sum(t.size for t in outputs.values()) > _LOOP_VALUES:
                 needs = codec.writing_bytes(outputs, binary=False)

@@ -5,6 +5,7 @@ and tritonclient put copies under the same names. So its descriptor is read, and
 """
 
 import ast
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
@@ -43,8 +44,8 @@ MESSAGES: dict[str, Any] = {
 }
 
 
-def read_inputs(request: Any, max_bytes: int) -> Tensors:
-    raw = request.raw_input_contents
+def read_inputs(request: Any, max_bytes: int, split_off: Sequence[memoryview] | None = None) -> Tensors:
+    raw = split_off or request.raw_input_contents
     if raw and len(raw) != len(request.inputs):
         raise invalid("raw_input_contents must have one entry for each input, or none")
     tensors: Tensors = {}
