@@ -54,7 +54,7 @@ def fill(budget, size):
 
 
 def test_larger_requests_leave_room_for_smaller_ones_and_none_passes_the_budget():
-    budget = Budget(20, 512 * MIB, 100 * MIB)
+    budget = Budget(20, 512 * MIB, lambda: 100 * MIB)
     for size in (30 * MIB, MIB, 1 << 16):
         before = budget.held
         fill(budget, size)
@@ -62,8 +62,17 @@ def test_larger_requests_leave_room_for_smaller_ones_and_none_passes_the_budget(
     assert refusal(held, budget, 400 * MIB) is Status.TOO_LARGE, "no retry would help"
 
 
+def test_memory_that_the_budget_does_not_see_keeps_out_large_requests_alone():
+    resident = [100 * MIB]
+    budget = Budget(20, 512 * MIB, lambda: resident[0])
+    resident[0] = 420 * MIB
+    assert refusal(held, budget, 30 * MIB) is Status.OVERLOADED
+    assert refusal(budget.work(30 * MIB, 0, "it", "send less").__enter__) is Status.OVERLOADED
+    assert held(budget, MIB).size == budget.held == MIB
+
+
 def test_only_a_caller_that_falls_behind_loses_its_room_and_only_when_it_is_needed():
-    budget, evicted = Budget(20, 512 * MIB, 100 * MIB), []
+    budget, evicted = Budget(20, 512 * MIB, lambda: 100 * MIB), []
     stalled, trickling, steady = holdings = [held(budget, size * MIB) for size in (42, 41, 43)]
     for holding in holdings:
         holding.wait_for_caller(lambda holding=holding: evicted.append(holding))
@@ -80,7 +89,7 @@ def test_only_a_caller_that_falls_behind_loses_its_room_and_only_when_it_is_need
 
 
 def test_work_waits_for_other_work_and_never_for_a_caller():
-    budget = Budget(20, 512 * MIB, 100 * MIB)
+    budget = Budget(20, 512 * MIB, lambda: 100 * MIB)
 
     def work(size):
         with budget.work(size, 0, "it", "send less"):

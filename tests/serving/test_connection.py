@@ -104,7 +104,7 @@ def test_a_connection_that_was_answered_is_refused_early_and_stays_usable(start,
 
 
 def test_half_sent_heads_are_in_the_budget_and_make_way_for_others():
-    budget, half = Budget(20, limit=32 << 20), b"POST /predict HTTP/1.1\r\nX: " + b"x" * 60_000
+    budget, half = Budget(20, 32 << 20, lambda: 0), b"POST /predict HTTP/1.1\r\nX: " + b"x" * 60_000
     all_ends = [Ends(half, budget=budget) for _ in range(200)]
     assert (all_ends[0].written, all_ends[-1].written[:12]) == (b"", b"HTTP/1.1 429")
     assert budget.total / 2 < budget.held <= budget.total

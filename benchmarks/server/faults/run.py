@@ -15,6 +15,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,14 @@ LOADS: dict[str, tuple[str, int, _Caller]] = {
     "Stalled gRPC calls": ("wide", 256, _silent_grpc(None)),
 }
 """The model, how many callers there are, and what each does."""
+
+
+def _mixed(model: str) -> tuple[str, int, _Caller]:
+    each = cycle([caller for its_model, _, caller in LOADS.values() if its_model == model])
+    return model, 60, lambda server, outcomes: next(each)(server, outcomes)
+
+
+LOADS |= {"Pictures and large requests at once": _mixed("pictures"), "All that stall at once": _mixed("wide")}
 
 
 def memory(folder: Path, quick: bool) -> None:

@@ -32,3 +32,9 @@ def return_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 4 << 20)
         mallopt(_M_TRIM_THRESHOLD, 16 << 20)
         mallopt(_M_ARENA_MAX, 2)
+
+
+def trim_heap() -> None:
+    """Small blocks that were freed stay resident for as long as one above them is in use."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from quantfleet_runtime.core.memory import memory_limit, resident_bytes, return_freed_memory
+from quantfleet_runtime.core.memory import memory_limit, resident_bytes, return_freed_memory, trim_heap
 from quantfleet_runtime.serving.errors import RequestError, Status, too_large
 
 SMALL_BYTES = 2 << 20
@@ -26,6 +26,9 @@ _SHARE = 0.7
 _LARGE_SHARE = 7 / 8
 _LEFT_FOR_SMALLER = 8
 """A request leaves this many times its size free, up to the rest of that share, so a smaller one fits."""
+_MARGIN = 0.3
+"""In budgets: what a large request must leave of the limit itself."""
+_TRIM_BYTES = 32 << 20
 _LEAST_BYTES = 16 << 20
 _LEAST_PATIENCE_SECONDS = 5.0
 
@@ -33,8 +36,12 @@ _LEAST_PATIENCE_SECONDS = 5.0
 class Budget:
     """Used from the event loop, but for `work`."""
 
-    def __init__(self, timeout: float, limit: int | None = None, used: int = 0) -> None:
+    def __init__(
+        self, timeout: float, limit: int | None = None, resident: Callable[[], int] = resident_bytes
+    ) -> None:
         self.limit = limit
+        self._resident = resident
+        self._trimmed_to = used = 0 if limit is None else resident()
         self.total = math.inf if limit is None else max((limit - used) * _SHARE, _LEAST_BYTES)
         self.patience = max(timeout, _LEAST_PATIENCE_SECONDS)
         """How long a caller may move nothing, however much room there is."""
@@ -52,11 +59,17 @@ class Budget:
         if (limit := memory_limit()) is None:
             return cls(timeout)
         return_freed_memory()
-        return cls(timeout, limit, resident_bytes())
+        return cls(timeout, limit)
 
     def fits(self, size: int, own: int = 0, freed: int = 0) -> bool:
         left = min(_LEFT_FOR_SMALLER * (own + size), self.total * (1 - _LARGE_SHARE))
         return self.held - freed + self.working + size + left <= self.total
+
+    def really_fits(self, size: int) -> bool:
+        """By measure, since the budget sees neither the engine's memory nor gRPC's before a message ends."""
+        if self.limit is None or size <= SMALL_BYTES:
+            return True
+        return self._resident() + self.working + size + self.total * _MARGIN <= self.limit
 
     def require_possible(self, size: int, what: str, advice: str) -> None:
         if size > (most := self.total * _LARGE_SHARE):
@@ -70,7 +83,7 @@ class Budget:
         """In a thread, for a request that holds `own` bytes besides."""
         self.require_possible(size + own, what, advice)
         with self._work_ended:
-            while not self.fits(size):
+            while not (self.fits(size) and self.really_fits(size)):
                 if not self.working:
                     self._refused_work = size
                     raise out_of_memory()
@@ -104,6 +117,11 @@ class Budget:
         self._slow = sorted((h for h in self.on_callers if h.is_slow()), key=lambda h: -h.size)
         for holding in [h for h in self.on_callers if h.moved_at + self.patience < self.clock]:
             holding.evict()
+        if self.limit is not None:
+            self._trimmed_to = min(self._trimmed_to, resident := self._resident())
+            if resident > self._trimmed_to + _TRIM_BYTES:
+                trim_heap()
+                self._trimmed_to = self._resident()
         size, self._refused_work = self._refused_work, 0
         if size and not self.fits(size):  # For its caller's next try.
             self.make_room(lambda freed: self.fits(size, freed=freed))
@@ -124,6 +142,8 @@ class Holding:
             # A caller that is slow itself evicts nobody.
             if self.is_slow() or not budget.make_room(lambda freed: self._fits(size, freed)):
                 raise out_of_memory()
+        if size > SMALL_BYTES and not budget.really_fits(size):
+            raise out_of_memory()
         self.size += size
         budget.held += size
 

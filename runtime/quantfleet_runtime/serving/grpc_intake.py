@@ -27,8 +27,8 @@ _TURN_TICKS = 3
 """Not a time, which would also pass while the event loop is too busy to end a read."""
 _QUEUE_SECONDS = 0.5
 _STILL_BYTES = 1 << 20
-_SPARE_FOR_STALLED = 6
-_COPIES = 3
+_SPARE_FOR_STALLED = 5
+_COPIES = 4
 """Of one message at a time, on its way from grpc into tensors."""
 
 
@@ -96,7 +96,7 @@ class Intake:
 
     def _has_turn(self) -> bool:
         # Half, as a message grows when it is parsed. But two if possible: a large one may keep the first.
-        return len(self._turns) < max(self._spare // 2, 2 if self._spare > 0 else 1)
+        return len(self._turns) < max(self._spare // 2, 2 if self._spare >= 0 else 1)
 
     def _begin(self, read: _Read) -> None:
         read.began = time.monotonic()
