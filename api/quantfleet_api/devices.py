@@ -1,4 +1,4 @@
-"""How Furiosa's device plugins present NPUs to Kubernetes, and how a pod shows its revision."""
+"""How Furiosa's device plugins and DRA driver present NPUs, and how a pod shows its revision."""
 
 from quantfleet_api import GROUP
 
@@ -38,3 +38,8 @@ RNGD_RESOURCES = (
 )
 
 NPU_RESOURCES = (*WARBOY_RESOURCES, *RNGD_RESOURCES)
+
+DRA_DRIVER = "npu.furiosa.ai"
+"""Also the name of its DeviceClass, and the domain of its attributes. Each device is a whole card."""
+DRA_ARCHITECTURES = {"Warboy": "warboy", "RNGD": "rngd"}
+"""The attribute `arch` of each target's devices."""

@@ -28,8 +28,20 @@ class Devices(Section):
         default=None, max_length=317, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9][-A-Za-z0-9_.]*$"
     )
     """The extended resource to request. By default the one that the matching nodes advertise."""
+    device_class_name: Literal["npu.furiosa.ai"] | None = None
+    """Claims the NPUs from this DeviceClass, in place of a device plugin's resource. It needs Kubernetes
+    1.34 and Furiosa's DRA driver."""
     group_id: int | None = Field(default=None, ge=0, le=2_147_483_647)
     """The group that may open the device's files: `furiosa`, on the nodes. By default the chart's."""
+
+    rules = (
+        Rule(
+            field="deviceClassName",
+            message="cannot be set together with resourceName; remove one of them",
+            cel="!has(self.deviceClassName) || !has(self.resourceName)",
+            holds=lambda s: not (s.device_class_name and s.resource_name),
+        ),
+    )
 
 
 class Service(Section):

@@ -1953,12 +1953,22 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9][-A-Za-z0-9_.]*$
                         description: The extended resource to request. By default the one that the matching nodes
                           advertise.
+                      deviceClassName:
+                        type: string
+                        description: Claims the NPUs from this DeviceClass, in place of a device plugin's resource.
+                          It needs Kubernetes 1.34 and Furiosa's DRA driver.
+                        enum:
+                        - npu.furiosa.ai
                       groupId:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
                         description: 'The group that may open the device''s files: `furiosa`, on the nodes. By default
                           the chart''s.'
+                    x-kubernetes-validations:
+                    - rule: '!has(self.deviceClassName) || !has(self.resourceName)'
+                      message: cannot be set together with resourceName; remove one of them
+                      fieldPath: .deviceClassName
                     description: The NPUs of each pod.
                   topologySpreadConstraints:
                     type: array

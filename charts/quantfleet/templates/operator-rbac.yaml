@@ -12,6 +12,8 @@
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
 # For serving.route. The kinds need not exist.
 - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [list, create, patch, delete]}
+# For serving.devices.deviceClassName, likewise. Kubernetes makes each pod's claim from the template.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, create, patch, delete]}
 # A rollout chooses which pod gives up its device.
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
 # Only an Event tells that a Secret is missing, or that a quota refused a pod.
@@ -34,6 +36,7 @@ metadata:
   labels: {{- include "quantfleet.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
   {{- if not .Values.watchNamespaces }}
   {{- include "quantfleet.namespacedRules" . | nindent 2 }}
   {{- end }}

@@ -13,6 +13,7 @@ from quantfleet_operator.control.family import Family
 from quantfleet_operator.control.pod_events import PodEvents
 from quantfleet_operator.control.routes import LiveRoutes
 from quantfleet_operator.control.scraper import Scraper
+from quantfleet_operator.control.slices import Slices
 from quantfleet_operator.control.workqueue import WorkQueue
 from quantfleet_operator.control.writer import Writer
 from quantfleet_operator.kube.client import ApiError, Client
@@ -45,11 +46,13 @@ class Controller:
         self._busy = 0
         self.queue = WorkQueue()
         self.cache = Cache(self._on_change)
+        self._slices = Slices(client, self.queue.add)
         self.slots = Slots(settings.max_concurrent_builds, self.queue.add)
 
     async def run(self, may_work: Callable[[], bool]) -> None:
         """Works only while `may_work`, and looks at everything again after each pause."""
-        await asyncio.gather(self._supervise(may_work), *(self._work() for _ in range(_WORKERS)))
+        workers = (self._work() for _ in range(_WORKERS))
+        await asyncio.gather(self._supervise(may_work), self._slices.follow(self._working), *workers)
 
     async def drain(self) -> None:
         self._stopping = True
@@ -125,9 +128,13 @@ class Controller:
         warnings = await self._pod_events.warnings(key.namespace, slow) if slow else []
         serving_warnings = await self._pod_events.about(family, time.time())
         routes = await LiveRoutes.of(self._client, family)
+        if with_slices := key in self._slices.followers:
+            await self._slices.refresh()
+        nodes = self.cache.nodes()
         observed = family.observed(
             now=time.time(),
-            nodes=self.cache.nodes(),
+            nodes=self._slices.added_to(nodes) if with_slices else nodes,
+            slices_unreadable=self._slices.unreadable if with_slices else None,
             metrics=pages,
             warnings=warnings,
             serving_warnings=serving_warnings,
@@ -135,6 +142,9 @@ class Controller:
             has_slot=self.slots.open_to(key),
         )
         desired = self._decide(key, observed)
+        if desired.serving and desired.serving.reads_slices and not with_slices:
+            self._slices.followers.add(key)
+            return await self._reconcile(key)
         unscraped = not self._scraper.has_order(key)
         self._note(key, desired)
         if unscraped and self._scraper.has_order(key):
@@ -171,6 +181,8 @@ class Controller:
         if not (build and build.follows_pod):
             self.cache.pod_followers.discard(key)
         self._scraper.order(key, desired.serving.scrape if desired and desired.serving else {})
+        if not (desired and desired.serving and desired.serving.reads_slices):
+            self._slices.followers.discard(key)
         if desired and desired.follows_nodes:
             self._node_followers.add(key)
         else:

@@ -10,13 +10,14 @@ from quantfleet_operator.control.family import Family
 from quantfleet_operator.control.routes import LiveRoutes
 from quantfleet_operator.kube.client import ApiError, Client
 from quantfleet_operator.kube.drift import APPLIED_ANNOTATION, body_of, satisfies, stamp_of, stamped
-from quantfleet_operator.kube.kinds import APPLIED, CONFIG_MAP, JOB, MODEL, POD, ROUTES, Kind
+from quantfleet_operator.kube.kinds import APPLIED, CLAIM_TEMPLATE, CONFIG_MAP, JOB, MODEL, POD, ROUTES, Kind
 from quantfleet_operator.kube.naming import MANAGED_BY, MANAGED_BY_LABEL
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.conditions import Standing, stalled
 from quantfleet_operator.plan.ledger import LEDGER_KEY
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.reconcile import Desired
+from quantfleet_operator.plan.rollouts.claims import template_name
 from quantfleet_operator.plan.rollouts.contract import ServingPlan
 
 _REFUSALS = (
@@ -91,7 +92,10 @@ class Writer:
             with contextlib.suppress(ApiError):
                 patch = {"metadata": {"annotations": annotations}}
                 self._cache.put(POD, await self._client.merge(POD, self._namespace, name, patch))
+        lacking = await self._claim_templates(plan) if plan.reads_slices else set()
         for obj in plan.objects:
+            if lacking and self._is_new_user(obj, lacking):
+                continue
             with self._reporting(_title(obj)):
                 await self._apply(APPLIED[obj["kind"]], stamped(obj), news=not plan.final)
         if not plan.objects:
@@ -103,6 +107,40 @@ class Writer:
             unwanted = kind.name in APPLIED and (kind.name, name) not in wanted and entry.owner == self._uid
             if unwanted or (kind is POD and name in plan.delete_pods):
                 await self._delete(entry)
+
+    async def _claim_templates(self, plan: ServingPlan) -> set[str]:
+        """The names of those that are not in place. Their kind may be missing, so the cache has none."""
+        lacking = set()
+        for template in plan.claim_templates:
+            name = template["metadata"]["name"]
+            lacking.add(name)
+            with self._reporting(_title(template)):
+                live = await self._client.get(CLAIM_TEMPLATE, self._namespace, name)
+                owner = controller_of(live).get("uid") if live else None
+                if live and owner != self._uid:
+                    if not self._is_labelled(CLAIM_TEMPLATE, live):
+                        raise _NameTaken
+                    if owner:
+                        raise _NameNotYetFree
+                if not (live and owner and satisfies(body_of(live), body_of(template))):
+                    await self._client.apply(CLAIM_TEMPLATE, template)
+                lacking.remove(name)
+        for name in plan.delete_claim_templates:
+            # One that is left behind holds no device, and goes with the resource.
+            with contextlib.suppress(ApiError):
+                live = await self._client.get(CLAIM_TEMPLATE, self._namespace, name)
+                if live and controller_of(live).get("uid") == self._uid:
+                    await self._client.delete(CLAIM_TEMPLATE, self._namespace, name, live["metadata"]["uid"])
+        return lacking
+
+    def _is_new_user(self, obj: KubeObject, templates: set[str]) -> bool:
+        """Someone else's template of that name could give a new workload's pods any device."""
+        known = (APPLIED[obj["kind"]], obj["metadata"]["name"]) in self._family.members
+        return not known and template_name(obj["spec"].get("template", {}).get("spec", {})) in templates
+
+    def _is_labelled(self, kind: Kind, live: KubeObject) -> bool:
+        managed = live["metadata"].get("labels", {}).get(MANAGED_BY_LABEL) == MANAGED_BY
+        return managed and key_of(kind, live) == self._family.key
 
     async def _route(self, plan: ServingPlan) -> None:
         wanted = {route["kind"]: stamped(route) for route in plan.routes}
@@ -157,8 +195,7 @@ class Writer:
         live = await self._client.get(kind, self._namespace, name)
         if live is None:
             return
-        owner, labels = controller_of(live), live["metadata"].get("labels", {})
-        labelled = labels.get(MANAGED_BY_LABEL) == MANAGED_BY and key_of(kind, live) == self._family.key
+        owner, labelled = controller_of(live), self._is_labelled(kind, live)
         if owner.get("uid") == self._uid and not labelled:
             patch = {"metadata": {"uid": live["metadata"]["uid"], "labels": obj["metadata"]["labels"]}}
             live = await self._client.merge(kind, self._namespace, name, patch)

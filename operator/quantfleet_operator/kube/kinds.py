@@ -35,6 +35,8 @@ BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", _OURS)
 EVENT = Kind("v1", "Event", "events")
 HTTP_ROUTE = Kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
 GRPC_ROUTE = Kind("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes")
+SLICE = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices", namespaced=False)
+CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 
 WORKLOADS = (DEPLOYMENT, DAEMON_SET)

@@ -41,6 +41,7 @@ class Reason(StrEnum):
 
     # A serving pod cannot start.
     NO_ELIGIBLE_NODE = "NoEligibleNode"
+    CLAIMS_UNAVAILABLE = "ClaimsUnavailable"
     UNSCHEDULABLE = "Unschedulable"
     IMAGE_UNAVAILABLE = "ImageUnavailable"
     CONTAINER_NOT_STARTED = "ContainerNotStarted"

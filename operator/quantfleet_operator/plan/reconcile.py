@@ -44,6 +44,7 @@ class Observed:
     metrics: Mapping[str, str] = field(default_factory=dict)
     serving_warnings: Mapping[str, str] = field(default_factory=dict)
     routes: Mapping[str, KubeObject] = field(default_factory=dict)
+    slices_unreadable: str | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ def _plan_serving(
         warnings=observed.serving_warnings,
         summaries={b.digest: b.summary for b in (*ledger.builds, build.build) if b.digest and b.summary},
         routes=observed.routes,
+        slices_unreadable=observed.slices_unreadable,
     )
     return plan_serving(inputs)
 

@@ -1,6 +1,7 @@
 """The artifacts, nodes and pods of the small Kubernetes in world.py."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -13,6 +14,7 @@ from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.settings import Images, Settings
 
 WARBOY = "furiosa.ai/warboy"
+CLAIMING = {"deviceClassName": "npu.furiosa.ai"}
 SETTINGS = Settings(
     images=Images(build="build:1", serve="serve:1", warboy="warboy:1", rngd="rngd:1"),
     store_url="http://store:5000",
@@ -53,11 +55,30 @@ def parse_model(text):
     return QuantizedModel.model_validate(kind | json.loads(text))
 
 
+def resource_slice(node, *architectures, generation=1):
+    """As Furiosa's DRA driver publishes one."""
+    devices = [
+        {"name": f"npu{index}", "attributes": {"arch": {"string": arch}, "index": {"int": index}}}
+        for index, arch in enumerate(architectures)
+    ]
+    pool = {"name": node, "generation": generation, "resourceSliceCount": 1}
+    spec = {"driver": "npu.furiosa.ai", "nodeName": node, "pool": pool, "devices": devices}
+    return {"metadata": {"name": node}, "spec": spec}
+
+
+def claimed_by(template):
+    """The architecture and the count that a ResourceClaimTemplate asks for."""
+    (request,) = template["spec"]["spec"]["devices"]["requests"]
+    (selector,) = request["exactly"]["selectors"]
+    return re.search(r"== '(.*)'$", selector["cel"]["expression"])[1], request["exactly"]["count"]
+
+
 @dataclass
 class Node:
     name: str
     devices: int
     resource: str = WARBOY
+    """A device plugin's, or with no slash, the architecture that the DRA driver publishes."""
     labels: dict = field(default_factory=dict)
     taints: list = field(default_factory=list)
     cordoned: bool = False
@@ -68,13 +89,15 @@ class Node:
             "cpu": "64",
             "memory": "256Gi",
             "ephemeral-storage": "1Ti",
-            self.resource: str(self.devices),
-        }
+        } | ({self.resource: str(self.devices)} if "/" in self.resource else {})
         return {
             "metadata": {"name": self.name, "labels": self.labels},
             "spec": {"unschedulable": self.cordoned, "taints": self.taints},
             "status": {"allocatable": allocatable},
         }
+
+    def slices(self):
+        return [] if "/" in self.resource else [resource_slice(self.name, *[self.resource] * self.devices)]
 
 
 @dataclass(eq=False)
@@ -85,6 +108,7 @@ class Pod:
     digest: str
     created: float
     pinned_to: str | None = None
+    claimed: tuple[str, int] | None = None
     node: str | None = None
     unschedulable: bool = False
     due: float = 0
@@ -108,7 +132,9 @@ class Pod:
     @property
     def devices(self):
         limits = self.template["spec"]["containers"][0]["resources"].get("limits", {})
-        return next(((name, int(n)) for name, n in limits.items() if "furiosa" in name), (None, 0))
+        return self.claimed or next(
+            ((name, int(n)) for name, n in limits.items() if "furiosa" in name), (None, 0)
+        )
 
     def set(self, **changes):
         vars(self).update(changes, slim=None)

@@ -121,8 +121,8 @@ class Fleet(World):
                 self.memory = {}
 
 
-def shake(seed, nodes, placement, disturbances, budget=None):
-    fleet = Fleet(nodes=nodes, seed=seed, lag=seed % 3, step=3, placement=placement)
+def shake(seed, nodes, placement, disturbances, budget=None, claiming=False):
+    fleet = Fleet(nodes=nodes, seed=seed, lag=seed % 3, step=3, placement=placement, claiming=claiming)
     random = fleet.random
     fleet.devices = 1 if budget else random.choice((1, 1, 2))
     for name in fleet.nodes:
@@ -161,6 +161,12 @@ def shake(seed, nodes, placement, disturbances, budget=None):
 @pytest.mark.parametrize("seed", range(SMALL_FLEETS))
 def test_a_small_fleet_stays_within_its_budget_and_settles(seed):
     shake(seed, nodes=1 + seed % 7, placement=("Replicas", "EveryNode")[seed % 2], disturbances=12)
+
+
+@pytest.mark.parametrize("seed", range(SMALL_FLEETS // 3))
+def test_a_small_fleet_that_claims_its_devices_stays_within_its_budget_and_settles(seed):
+    placement = ("Replicas", "EveryNode")[seed % 2]
+    shake(seed, nodes=1 + seed % 7, placement=placement, disturbances=12, claiming=True)
 
 
 @pytest.mark.parametrize("placement", ["Replicas", "EveryNode"])

@@ -11,16 +11,31 @@ from collections import Counter, deque
 from dataclasses import replace
 
 from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_operator.plan.rollouts.claims import stock_of, stocked
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.plan import plan_serving
 from quantfleet_operator.plan.rollouts.slim import slim_node, slim_pod, slim_workload
-from tests.operator.serving.parts import EXITS, SETTINGS, Node, Pod, artifact, parse_model, timestamp
+from tests.operator.serving.parts import (
+    CLAIMING,
+    EXITS,
+    SETTINGS,
+    WARBOY,
+    Node,
+    Pod,
+    artifact,
+    claimed_by,
+    parse_model,
+    timestamp,
+)
 
 
 class World:
-    def __init__(self, nodes=4, devices=1, target="Warboy", seed=0, lag=0, step=2, **serving):
+    def __init__(self, nodes=4, devices=1, target="Warboy", seed=0, lag=0, step=2, claiming=False, **serving):
         self.random = random.Random(seed)
-        self.nodes = {f"n{i}": Node(f"n{i}", devices) for i in range(nodes)}
+        self.resource = target.lower() if claiming else WARBOY
+        serving |= {"devices": dict(CLAIMING)} if claiming else {}
+        self.claim_templates, self.slices_unreadable = {}, None
+        self.nodes = {f"n{i}": Node(f"n{i}", devices, self.resource) for i in range(nodes)}
         self.spec = {"target": target, "artifact": {"uri": f"r/m@sha256:{'0' * 64}"}, "serving": serving}
         self.metadata = {"name": "resnet", "namespace": "team", "uid": "1", "annotations": {}}
         self.settings, self.artifact, self.gated = SETTINGS, None, set()
@@ -45,7 +60,7 @@ class World:
         return self
 
     def change_node(self, name, **changes):
-        vars(self.nodes.setdefault(name, Node(name, 1))).update(changes)
+        vars(self.nodes.setdefault(name, Node(name, 1, self.resource))).update(changes)
         self.node_view = None
 
     def remove_node(self, name):
@@ -108,7 +123,7 @@ class World:
     def cached(self):
         for pod in self.pods:
             pod.slim = pod.slim or slim_pod(pod.as_object())
-        self.node_view = self.node_view or [slim_node(node.as_object()) for node in self.nodes.values()]
+        self.node_view = self.node_view or self.seen_nodes()
         self.views.appendleft(([pod.slim for pod in self.pods], [self.slim(w) for w in self.workloads()]))
         # A cache may stand still or catch up, but never goes back.
         self.view_age = self.random.randint(0, min(self.view_age + 1, len(self.views) - 1))
@@ -120,7 +135,13 @@ class World:
             "workloads": workloads,
             "pods": pods,
             "nodes": self.node_view,
+            "slices_unreadable": self.slices_unreadable,
         }
+
+    def seen_nodes(self):
+        slices = [found for node in self.nodes.values() for found in node.slices()]
+        stock = {} if self.slices_unreadable else stock_of(slices)
+        return [stocked(slim_node(node.as_object()), stock) for node in self.nodes.values()]
 
     def slim(self, workload):
         template = self.template_of(workload)
@@ -151,6 +172,9 @@ class World:
         self.memory = json.loads(json.dumps(plan.memory))
         self.notices += plan.notices
         self.objects = {(o["kind"], o["metadata"]["name"]): o for o in plan.objects}
+        self.claim_templates |= {t["metadata"]["name"]: t for t in plan.claim_templates}
+        for name in plan.delete_claim_templates:
+            del self.claim_templates[name]
         if self.routes_writable:
             self.write_routes(plan)
         if plan.final:
@@ -209,7 +233,10 @@ class World:
         (config,) = (e for e in template["spec"]["containers"][-1]["env"] if e["name"] == "QUANTFLEET_SERVER")
         assert template["metadata"]["labels"][REVISION_LABEL] in name
         digest = json.loads(config["value"])["digest"]
-        self.pods.append(Pod(f"{name}-{self.created:05}", name, template, digest, self.now, node))
+        pod = Pod(f"{name}-{self.created:05}", name, template, digest, self.now, node)
+        for claim in template["spec"].get("resourceClaims", ()):
+            pod.claimed = claimed_by(self.claim_templates[claim["resourceClaimTemplateName"]])
+        self.pods.append(pod)
 
     def stop(self, pods):
         for pod in pods:

@@ -38,6 +38,8 @@ class ServingInputs:
     """Of the kept builds, by digest."""
     routes: Mapping[str, KubeObject] = field(default_factory=dict)
     """The resource's routes by kind, empty where there is none yet. An unreadable kind is left out."""
+    slices_unreadable: str | None = None
+    """Why `nodes` cannot show the devices that may be claimed."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ class ServingPlan:
     unless nothing is here."""
     routes: Sequence[KubeObject] = ()
     """Applied after `objects`. An owned route that is not here is deleted, on the same condition."""
+    reads_slices: bool = False
+    """Whether the plan holds only if `nodes` showed the devices that may be claimed."""
+    claim_templates: Sequence[KubeObject] = ()
+    """Applied before `objects`."""
+    delete_claim_templates: Sequence[str] = ()
     delete_pods: Sequence[str] = ()
     annotate_pods: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Annotations to merge into pods, by name, before any object is applied. A failure does no harm."""
@@ -92,4 +99,4 @@ class ServingPlan:
     def final(self) -> bool:
         """Whether planning again after its writes would decide nothing new. DaemonSets are paced by us."""
         by_node = any(obj["kind"] == "DaemonSet" for obj in self.objects)
-        return not self.memory or (self.state == "Settled" and not by_node)
+        return not self.memory or (self.state == "Settled" and not (by_node or self.delete_claim_templates))

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_operator.kube.clock import seconds_of
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.reasons import Reason
+from quantfleet_operator.plan.rollouts.claims import as_request
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.health import Trouble, finished, refused_pods, state_of, trouble_of
 from quantfleet_operator.plan.rollouts.hidden_failures import silent_troubles
@@ -15,6 +16,7 @@ from quantfleet_operator.plan.rollouts.memory import Allotment
 from quantfleet_operator.plan.rollouts.moves import Group, Replica, State, census
 from quantfleet_operator.plan.rollouts.node_list import advertised, eligible
 from quantfleet_operator.plan.rollouts.nodes import Eligibility
+from quantfleet_operator.plan.rollouts.revisions import Revision
 
 PREVIEW = "preview"
 
@@ -81,7 +83,7 @@ def any_stopping(inputs: ServingInputs) -> bool:
 
 def observe(allotment: Allotment, count: int, pods: Sequence[KubeObject], inputs: ServingInputs) -> Seen:
     revision = allotment.revision
-    nodes = eligible(revision.template["spec"], revision.device, inputs.nodes)
+    nodes = _eligible(revision, inputs)
     found = sorted((_replica(pod, nodes) for pod in pods), key=lambda replica: replica.state)
     if revision.every_node:
         by_node = {replica.node: replica for replica in found}
@@ -103,6 +105,17 @@ def observe(allotment: Allotment, count: int, pods: Sequence[KubeObject], inputs
     )
     workloads = (w for w in inputs.workloads if w["metadata"]["labels"].get(REVISION_LABEL) == revision.name)
     return Seen(group, pods, nodes, next(workloads, None), next(silent_troubles(revision.name, inputs), None))
+
+
+def _eligible(revision: Revision, inputs: ServingInputs) -> Eligibility:
+    pod, device = revision.template["spec"], revision.device
+    if not (revision.claim and device):
+        return eligible(pod, device, inputs.nodes)
+    nodes = eligible(as_request(pod, device, revision.claim), device, inputs.nodes)
+    if inputs.slices_unreadable:
+        # Devices that cannot be seen are not lost, so their pods stay.
+        return replace(nodes, resting=nodes.resting | nodes.deviceless, deviceless=frozenset())
+    return nodes
 
 
 def _replica(pod: KubeObject, nodes: Eligibility) -> Replica:

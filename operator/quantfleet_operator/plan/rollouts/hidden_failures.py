@@ -10,7 +10,13 @@ from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.health import Trouble, finished, refused_pods
 
-TELLING_EVENTS = ("FailedCreate", "FailedMount", "FailedCreatePodSandBox")
+TELLING_EVENTS = (
+    "FailedCreate",
+    "FailedMount",
+    "FailedCreatePodSandBox",
+    "FailedResourceClaimCreation",
+    "FailedPrepareDynamicResources",
+)
 _CREATING_SECONDS = 10
 _RECENT_SECONDS = 600
 """Failed pods linger, and an old one says nothing about today's."""
@@ -53,4 +59,6 @@ def _age(pod: KubeObject, now: float) -> float:
 def _slow_to_create(pod: KubeObject, now: float) -> bool:
     waits = [c["state"].get("waiting", {}).get("reason") for c in pod["status"].get("containerStatuses", ())]
     creating = "ContainerCreating" in waits or "PodInitializing" in waits
+    # The scheduler says nothing of a pod whose claim could not be made.
+    creating = creating or ("resourceClaims" in pod["spec"] and not pod["status"]["conditions"])
     return creating and "deletionTimestamp" not in pod["metadata"] and _age(pod, now) >= _CREATING_SECONDS

@@ -15,6 +15,7 @@ from quantfleet_api.schema import Record
 from quantfleet_api.status import HistoryEntry
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.analysis import Counts
+from quantfleet_operator.plan.rollouts.claims import template_name
 from quantfleet_operator.plan.rollouts.nodes import required_terms
 from quantfleet_operator.plan.rollouts.revisions import Revision
 from quantfleet_operator.plan.rollouts.steps import Progress
@@ -89,6 +90,15 @@ class Memory(Record):
     restarts: dict[str, int] = Field(default_factory=dict)
     """Those that were counted, by pod."""
     restarted_at: float | None = None
+
+    def claims(self) -> dict[str, KubeObject]:
+        """Of the revisions that have a workload, by the name of the template."""
+        return {
+            name: allotment.revision.claim
+            for allotment in (*self.allotments.values(), self.preview)
+            if allotment and allotment.revision.claim
+            if (name := template_name(allotment.revision.template["spec"]))
+        }
 
     def calm_for(self, seconds: float, now: float) -> bool:
         return self.calm_since is not None and now - self.calm_since >= seconds

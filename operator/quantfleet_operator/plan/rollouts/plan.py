@@ -14,6 +14,7 @@ from quantfleet_operator.kube.naming import short_hash
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.reasons import Event, Reason
 from quantfleet_operator.plan.rollouts import history, preview, restarts, undo, upkeep
+from quantfleet_operator.plan.rollouts.claims import claim_template
 from quantfleet_operator.plan.rollouts.contract import Notice, ServingInputs, ServingPlan
 from quantfleet_operator.plan.rollouts.fleet import (
     Seen,
@@ -66,6 +67,7 @@ class _Planner:
         if self.serving.placement == "Replicas":
             memory.replicas = self.serving.replicas
         self.was_resting = len(memory.allotments) <= 1
+        self.earlier_claims = memory.claims()
         self.fleet = {name: self.observe(name) for name in memory.allotments}
         self.notices: list[Notice] = []
         self.doomed: list[str] = []
@@ -282,9 +284,16 @@ class _Planner:
         judged = memory.progress and memory.progress.running and not self.returning
         trial = (self.destination, self.fallback) if judged else ()
         summary = summary if memory.hold else self.refusal or summary
+        claims = memory.claims()
+        reads_slices = bool(claims or self.earlier_claims or self.serving.devices.device_class_name)
+        # Where slices cannot be read, templates cannot be written either.
+        writable = () if inputs.slices_unreadable else claims.items()
         return replace(
             result(memory, summary, self.asked, self.fleet, self.weigher, inputs),
             refused=self.refusal is not None,
+            reads_slices=reads_slices,
+            claim_templates=[claim_template(inputs.model, name, claim) for name, claim in writable],
+            delete_claim_templates=[name for name in self.earlier_claims if name not in claims],
             delete_pods=sorted(set(self.doomed)),
             annotate_pods=dict.fromkeys(self.freed, _STOP_FIRST),
             scrape={pod: url for seen in trial if seen for pod, url in scrape_targets(seen).items()},

@@ -7,10 +7,11 @@ from quantfleet_api.schema import Record
 from quantfleet_operator.kube.naming import short_hash
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.memo import remembered
+from quantfleet_operator.plan.rollouts.claims import CLAIMED
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact, ServingInputs
 from quantfleet_operator.plan.rollouts.node_list import advertised, eligible
 from quantfleet_operator.plan.rollouts.targets import TARGETS
-from quantfleet_operator.plan.rollouts.template import evictable, pod_template, trusted_keys_of
+from quantfleet_operator.plan.rollouts.template import evictable, pod_claim, pod_template, trusted_keys_of
 from quantfleet_operator.settings import Settings
 
 _NO_PART_OF_A_POD = ("replicas", "service", "route", "rollout", "disruptionBudget", "revisionHistoryLimit")
@@ -23,6 +24,8 @@ class Revision(Record):
     device: str | None = None
     simulated: bool = False
     template: KubeObject
+    claim: KubeObject | None = None
+    """The spec of each pod's ResourceClaim, if that is how it gets `device`."""
 
 
 @remembered
@@ -69,11 +72,14 @@ def _revision(
         device=device,
         simulated=bool(device) and settings.simulate_npus,
         template=template,
+        claim=pod_claim(model, artifact),
     )
 
 
 def device_choices(inputs: ServingInputs, artifact: GatedArtifact) -> list[str]:
     spec = inputs.model.spec
+    if spec.serving.devices.device_class_name:
+        return [CLAIMED[spec.target]]
     choices = list(TARGETS[spec.target].resources(artifact.summary))
     override = spec.serving.devices.resource_name
     return [override] if choices and override else choices

@@ -57,7 +57,7 @@ def _whereabouts(spec: Mapping[str, Any]) -> KubeObject:
         return {"nodeName": spec["nodeName"]}
     fields = [field for term in required_terms(dict(spec)) for field in term.get("matchFields", ())]
     names = [name for field in fields for name in field.get("values", ())]
-    return {"pinnedTo": names[0]} if names else {}
+    return _pick(spec, "resourceClaims") | ({"pinnedTo": names[0]} if names else {})
 
 
 def slim_pod(obj: Mapping[str, Any]) -> KubeObject:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from quantfleet_api.devices import DRIVER_LABEL
+from quantfleet_api.devices import DRA_DRIVER, DRIVER_LABEL
 from quantfleet_api.failures import Cause
 from quantfleet_operator.plan.reasons import Reason
+from quantfleet_operator.plan.rollouts.claims import CLAIMED
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import Seen, awaits_device
 from quantfleet_operator.plan.rollouts.health import state_of, unready_since
@@ -37,6 +38,13 @@ def refusal(inputs: ServingInputs) -> Summary | None:
             Reason.SECCOMP_NOT_ALLOWED,
             "furiosa-llm runs only with the seccomp profile Unconfined, which this installation does not "
             "allow. Set the chart's rngd.allowUnconfinedSeccomp=true; the build goes on meanwhile",
+        )
+    if inputs.slices_unreadable and spec.serving.devices.device_class_name:
+        return Summary(
+            "Failed",
+            Reason.CLAIMS_UNAVAILABLE,
+            f"serving.devices.deviceClassName cannot be used: {inputs.slices_unreadable}, "
+            "or remove the field to use Furiosa's device plugin",
         )
     if inputs.artifact:
         least = devices_per_copy(spec, inputs.artifact.summary)
@@ -92,6 +100,12 @@ def _no_node(seen: Seen, inputs: ServingInputs) -> str:
     if seen.group.device and awaits_device(seen, inputs):
         names = device_choices(inputs, inputs.artifact) if inputs.artifact else []
         count = devices_per_replica(inputs.model.spec, inputs.artifact.summary) if inputs.artifact else 1
+        if seen.group.device in CLAIMED.values():
+            return (
+                f"No node's ResourceSlices of {DRA_DRIVER} offer {count} device{'s' * (count > 1)} with the "
+                f"arch {seen.group.device.rpartition(':')[2]}; {waiting}. Check Furiosa's DRA driver, and "
+                "serving's nodeSelector and tolerations, or remove serving.devices.deviceClassName"
+            )
         return (
             f"No node advertises {f'{count} of ' if count > 1 else ''}"
             f"{' or '.join(names or [seen.group.device])}; {waiting}. Check Furiosa's device plugin, "

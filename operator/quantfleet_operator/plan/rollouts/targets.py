@@ -8,12 +8,14 @@ from quantfleet_api.devices import (
     LEGACY_RESOURCE,
     RNGD_FAMILY,
     RNGD_RESOURCE,
+    WARBOY_ELEMENTS,
     WARBOY_RESOURCES,
 )
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.spec.root import Spec, TargetName
 from quantfleet_api.spec.serving import Rollout
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.rollouts.claims import CLAIMED
 from quantfleet_operator.plan.rollouts.nodes import required_terms, with_required_terms
 from quantfleet_operator.settings import Images
 
@@ -61,8 +63,8 @@ def devices_per_replica(spec: Spec, summary: ArtifactSummary) -> int:
 
 def usable_devices(spec: Spec, summary: ArtifactSummary, device: str | None) -> int:
     """As the server counts them: a whole Warboy is two for a model that takes one of its elements."""
-    halved = summary.processing_elements == 1 and device in WARBOY_RESOURCES
-    return devices_per_replica(spec, summary) * (WARBOY_RESOURCES[device or ""] if halved else 1)
+    elements = WARBOY_ELEMENTS if device == CLAIMED["Warboy"] else WARBOY_RESOURCES.get(device or "", 1)
+    return devices_per_replica(spec, summary) * (elements if summary.processing_elements == 1 else 1)
 
 
 def rollout_policy(spec: Spec) -> Rollout:

@@ -14,6 +14,7 @@ from quantfleet_operator.plan.containers import (
     pod_security_context,
     without_our_ids,
 )
+from quantfleet_operator.plan.rollouts.claims import add_claim, claim_of
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.plan.rollouts.llm_pod import with_engine, with_sidecar
 from quantfleet_operator.plan.rollouts.llm_release import avoid_old_drivers
@@ -78,7 +79,9 @@ def pod_template(
     if language_model:
         with_sidecar(template["spec"], container, serving)
         template["spec"] = avoid_old_drivers(template["spec"], artifact.summary, settings)
-    if device:
+    if claim := pod_claim(model, artifact):
+        add_claim(template["spec"], model, claim)
+    elif device:
         for amounts in ("requests", "limits"):
             resources = template["spec"]["containers"][0]["resources"].setdefault(amounts, {})
             resources[device] = str(devices_per_replica(model.spec, artifact.summary))
@@ -86,6 +89,12 @@ def pod_template(
         _spread(template["spec"], serving.topology_spread_constraints, {"matchLabels": labels})
     pod = avoid_other_families(template["spec"], device, model.spec.target)
     return {**template, "spec": without_our_ids(pod) if settings.assigned_user_ids else pod}
+
+
+def pod_claim(model: QuantizedModel, artifact: GatedArtifact) -> KubeObject | None:
+    if not model.spec.serving.devices.device_class_name:
+        return None
+    return claim_of(model, devices_per_replica(model.spec, artifact.summary))
 
 
 def evictable(template: KubeObject) -> KubeObject:
