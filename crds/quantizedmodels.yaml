@@ -1578,6 +1578,47 @@ spec:
                     - size
                     description: A volume that is made and deleted with each pod, for models too large for the node's
                       own disk.
+                  volumes:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        mountPath:
+                          type: string
+                          maxLength: 256
+                          pattern: ^(/\.?[-A-Za-z0-9_][-.A-Za-z0-9_]*)+$
+                          description: The folder at which the files appear, read-only.
+                        configMapName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: A ConfigMap in the resource's namespace.
+                        secretName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: A Secret in the resource's namespace.
+                        claimName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: A PersistentVolumeClaim in the resource's namespace, which every pod's node
+                            must be able to mount.
+                      required:
+                      - mountPath
+                      x-kubernetes-validations:
+                      - rule: '[has(self.configMapName), has(self.secretName), has(self.claimName)].exists_one(set,
+                          set)'
+                        message: needs exactly one of configMapName, secretName and claimName
+                        fieldPath: .mountPath
+                      - rule: '!self.mountPath.matches(''^((/app|/dev|/mnt/quantfleet|/opt/venv|/proc|/run/quantfleet|/sys|/tmp|/usr/local/bin|/var/cache/quantfleet|/var/lib/quantfleet|/var/run/quantfleet)(/|$)|(/mnt|/opt|/run|/usr|/usr/local|/var|/var/cache|/var/lib|/var/run)$)'')'
+                        message: must be neither in nor above /app, /dev, /mnt/quantfleet, /opt/venv, /proc, /run/quantfleet,
+                          /sys, /tmp, /usr/local/bin, /var/cache/quantfleet, /var/lib/quantfleet, /var/run/quantfleet;
+                          use a folder such as /mnt/NAME
+                        fieldPath: .mountPath
+                    maxItems: 16
+                    description: Your own files, such as a proxy's certificate. The signing Job gets none, and furiosa-llm
+                      no Secret.
                   env:
                     type: array
                     items:
@@ -1659,6 +1700,11 @@ spec:
                     minimum: 60
                     description: 'How long a finished Job and its logs are kept. Its result is kept apart, so it
                       does not run again. Default: 86400.'
+                x-kubernetes-validations:
+                - rule: '!has(self.volumes) || self.volumes.all(a, self.volumes.exists_one(b, (b.mountPath + ''/'').startsWith(a.mountPath
+                    + ''/'')))'
+                  message: each mountPath must differ from the others, and lie in none of them
+                  fieldPath: .volumes
                 description: Where and how the build's Jobs run. A change here rebuilds nothing.
               serving:
                 type: object
@@ -1863,6 +1909,47 @@ spec:
                     - size
                     description: A volume that is made and deleted with each pod, for models too large for the node's
                       own disk.
+                  volumes:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        mountPath:
+                          type: string
+                          maxLength: 256
+                          pattern: ^(/\.?[-A-Za-z0-9_][-.A-Za-z0-9_]*)+$
+                          description: The folder at which the files appear, read-only.
+                        configMapName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: A ConfigMap in the resource's namespace.
+                        secretName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: A Secret in the resource's namespace.
+                        claimName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          description: A PersistentVolumeClaim in the resource's namespace, which every pod's node
+                            must be able to mount.
+                      required:
+                      - mountPath
+                      x-kubernetes-validations:
+                      - rule: '[has(self.configMapName), has(self.secretName), has(self.claimName)].exists_one(set,
+                          set)'
+                        message: needs exactly one of configMapName, secretName and claimName
+                        fieldPath: .mountPath
+                      - rule: '!self.mountPath.matches(''^((/app|/dev|/mnt/quantfleet|/opt/venv|/proc|/run/quantfleet|/sys|/tmp|/usr/local/bin|/var/cache/quantfleet|/var/lib/quantfleet|/var/run/quantfleet)(/|$)|(/mnt|/opt|/run|/usr|/usr/local|/var|/var/cache|/var/lib|/var/run)$)'')'
+                        message: must be neither in nor above /app, /dev, /mnt/quantfleet, /opt/venv, /proc, /run/quantfleet,
+                          /sys, /tmp, /usr/local/bin, /var/cache/quantfleet, /var/lib/quantfleet, /var/run/quantfleet;
+                          use a folder such as /mnt/NAME
+                        fieldPath: .mountPath
+                    maxItems: 16
+                    description: Your own files, such as a proxy's certificate. The signing Job gets none, and furiosa-llm
+                      no Secret.
                   env:
                     type: array
                     items:
@@ -2292,6 +2379,11 @@ spec:
                           for long contexts. Each stage takes the devices of `rngd.tensorParallelSize`. Default:
                           1.'
                     description: The server's batching, limits and authentication.
+                x-kubernetes-validations:
+                - rule: '!has(self.volumes) || self.volumes.all(a, self.volumes.exists_one(b, (b.mountPath + ''/'').startsWith(a.mountPath
+                    + ''/'')))'
+                  message: each mountPath must differ from the others, and lie in none of them
+                  fieldPath: .volumes
                 description: Where and how the model is served. A change here rebuilds nothing.
                 default: {}
               suspend:

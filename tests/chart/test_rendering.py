@@ -167,6 +167,17 @@ def test_network_policies_select_their_pods_and_shut_the_jobs_of_each_namespace(
         assert (policy["policyTypes"], policy.get("ingress")) == (["Ingress"], None)
 
 
+def test_with_watched_namespaces_only_nodes_and_slices_are_read_across_the_cluster():
+    def rights(role):
+        return {resource: rule["verbs"] for rule in role["rules"] for resource in rule["resources"]}
+
+    objects, name = rendered(EVERYTHING), "quantfleet-operator-system"
+    everywhere = rights(one(objects, "ClusterRole", name))
+    assert everywhere == {"nodes": ["get", "list", "watch"], "resourceslices": ["list"]}
+    role = one([o for o in objects if o["metadata"].get("namespace") == "team-a"], "Role", name)
+    assert rights(role)["resourceclaimtemplates"] == ["get", "create", "patch", "delete"]
+
+
 def test_the_longest_release_name_gives_names_that_fit():
     objects = [obj for obj in yaml.load_all(template({}, release="r" * 53).stdout, yaml.CSafeLoader) if obj]
     assert (

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.operator.kubelet import RUNNING, SUCCEED, digest_of, exited, request_of, summary
 from benchmarks.operator.process import NAMESPACE
-from hack.host import wait_for
+from hack.host import Problem, wait_for
 from quantfleet_api import RETRY_ANNOTATION
 from quantfleet_api.failures import Cause
 from quantfleet_api.jobs import StageResult
@@ -29,6 +29,7 @@ from quantfleet_operator.kube.kinds import (
     Kind,
 )
 from quantfleet_operator.kube.naming import STAGE_LABEL
+from tests.operator.test_volumes import BAD_VOLUMES, VOLUMES
 from tests.support.cluster import Kube, quantfleet
 from tests.support.gateway import gateway_api
 from tests.support.operator_rig import holding, message, running_rig, settle
@@ -88,6 +89,18 @@ def test_a_model_on_every_node_is_served_by_a_daemon_set_with_its_environment_un
     assert serving(team, serving={"placement": "EveryNode", "env": [variable]})["readyReplicas"] == 1
     (workload,) = team.items(DAEMON_SET)
     assert variable in workload["spec"]["template"]["spec"]["containers"][0]["env"]
+
+
+def test_the_api_server_takes_pods_with_the_users_volumes_and_refuses_bad_ones(team):
+    for volumes, advice in BAD_VOLUMES:
+        with pytest.raises(Problem, match=advice):
+            team.create(jobs={"volumes": volumes})
+    serving(team, jobs={"volumes": VOLUMES[:2]}, serving={"volumes": VOLUMES[:2]})
+    pods = team.items(POD)
+    assert len(pods) == 4
+    for pod in pods:
+        mounts = pod["spec"]["containers"][0]["volumeMounts"]
+        assert [mount["mountPath"] for mount in mounts[-2:]] == ["/mnt/ca", "/mnt/ca-key"]
 
 
 def test_kopf_leaves_no_mark_and_takes_no_other_operators_finalizer(rig, team):

@@ -120,6 +120,8 @@ def test_an_import_is_verified_and_never_signed():
     [
         ({"jobs": {"env": FROM_THE_SECRET}}, "jobs.env"),
         ({"serving": {"env": FROM_THE_SECRET}}, "serving.env"),
+        ({"jobs": {"volumes": [{"mountPath": "/key", "secretName": "signing-key"}]}}, "jobs.volumes"),
+        ({"serving": {"volumes": [{"mountPath": "/key", "secretName": "signing-key"}]}}, "serving.volumes"),
         ({"model": {"uri": "s3://models/m", "secretRef": {"name": "signing-key"}}}, "a source"),
     ],
 )

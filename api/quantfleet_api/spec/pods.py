@@ -1,5 +1,7 @@
 """What users may set on pods, separately for Jobs and for serving."""
 
+import re
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, WithJsonSchema
@@ -135,6 +137,56 @@ class Scratch(Section):
     """Where the volume comes from. By default the cluster's default class."""
 
 
+_RESERVED = (
+    "/app",
+    "/dev",
+    "/mnt/quantfleet",
+    "/opt/venv",
+    "/proc",
+    "/run/quantfleet",
+    "/sys",
+    "/tmp",
+    "/usr/local/bin",
+    "/var/cache/quantfleet",
+    "/var/lib/quantfleet",
+    "/var/run/quantfleet",
+)
+"""Our mounts, our programs and the kernel's folders. In the images, /var/run is a link to /run."""
+_ABOVE = sorted({str(folder) for path in _RESERVED for folder in PurePosixPath(path).parents[:-1]})
+_OVERLAPS = f"^(({'|'.join(_RESERVED)})(/|$)|({'|'.join(_ABOVE)})$)"
+
+
+class Volume(Section):
+    mount_path: str = Field(max_length=256, pattern=r"^(/\.?[-A-Za-z0-9_][-.A-Za-z0-9_]*)+$")
+    """The folder at which the files appear, read-only."""
+    config_map_name: ObjectName | None = None
+    """A ConfigMap in the resource's namespace."""
+    secret_name: ObjectName | None = None
+    """A Secret in the resource's namespace."""
+    claim_name: ObjectName | None = None
+    """A PersistentVolumeClaim in the resource's namespace, which every pod's node must be able to mount."""
+
+    rules = (
+        Rule(
+            field="mountPath",
+            message="needs exactly one of configMapName, secretName and claimName",
+            cel="[has(self.configMapName), has(self.secretName), has(self.claimName)].exists_one(set, set)",
+            holds=lambda s: sum(map(s.has, ("config_map_name", "secret_name", "claim_name"))) == 1,
+        ),
+        Rule(
+            field="mountPath",
+            message=f"must be neither in nor above {', '.join(_RESERVED)}; use a folder such as /mnt/NAME",
+            cel=f"!self.mountPath.matches('{_OVERLAPS}')",
+            holds=lambda s: not re.match(_OVERLAPS, s.mount_path),
+        ),
+    )
+
+
+def _apart(volumes: list[Volume]) -> bool:
+    folders = [f"{volume.mount_path}/" for volume in volumes]
+    return all(sum(other.startswith(folder) for other in folders) == 1 for folder in folders)
+
+
 class PodOptions(Section):
     node_selector: dict[str, LabelValue] = Field(default_factory=dict, max_length=64)
     """Labels that a node must have."""
@@ -148,6 +200,8 @@ class PodOptions(Section):
     """CPU, memory and storage. Each entry replaces the default for that resource."""
     scratch: Scratch | None = None
     """A volume that is made and deleted with each pod, for models too large for the node's own disk."""
+    volumes: list[Volume] = Field(default_factory=list, max_length=16)
+    """Your own files, such as a proxy's certificate. The signing Job gets none, and furiosa-llm no Secret."""
     env: list[EnvVar] = Field(default_factory=list, max_length=128)
     """More environment variables."""
     labels: dict[str, LabelValue] = Field(default_factory=dict, max_length=64)
@@ -161,3 +215,13 @@ class PodOptions(Section):
     """Secrets to pull images with, besides the chart's."""
     service_account_name: ObjectName | None = None
     """The pods' ServiceAccount, such as one with a cloud identity. Its API token is not mounted."""
+
+    rules = (
+        Rule(
+            field="volumes",
+            message="each mountPath must differ from the others, and lie in none of them",
+            cel="!has(self.volumes) || self.volumes.all(a, "
+            "self.volumes.exists_one(b, (b.mountPath + '/').startsWith(a.mountPath + '/')))",
+            holds=lambda s: _apart(s.volumes),
+        ),
+    )

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from quantfleet_api import RETRY_ANNOTATION
-from tests.operator.serving.parts import BAD
+from tests.operator.serving.parts import BAD, CLAIMING
 from tests.operator.serving.world import World
 
 SMALL_FLEETS = int(os.environ.get("QUANTFLEET_TEST_FLEETS", "42"))
@@ -167,6 +167,24 @@ def test_a_small_fleet_stays_within_its_budget_and_settles(seed):
 def test_a_small_fleet_that_claims_its_devices_stays_within_its_budget_and_settles(seed):
     placement = ("Replicas", "EveryNode")[seed % 2]
     shake(seed, nodes=1 + seed % 7, placement=placement, disturbances=12, claiming=True)
+
+
+@pytest.mark.parametrize("seed", range(SMALL_FLEETS // 3))
+def test_a_model_that_keeps_moving_between_the_plugin_and_claims_stays_up_and_settles(seed):
+    size, placement = 2 + seed % 3, ("Replicas", "EveryNode")[seed % 2]
+    world = World(nodes=size, replicas=size, seed=seed, lag=seed % 3, step=3, placement=placement)
+    for number in range(size):
+        world.change_node(f"dra{number}", resource="warboy")
+    world.serving["rollout"] = {"pauseSeconds": 10, "deadlineSeconds": 90}
+    world.deliver("good-first").settle()
+    for number in range(10):
+        world.serving["devices"] = world.random.choice(({}, CLAIMING))
+        world.deliver(f"{world.random.choice(('good', 'good', *BAD))}-{number}")
+        world.run(world.random.choice((3, 9, 30, 90)))
+    assert world.deliver("good-last").settle() >= size - 1
+    claims = bool(world.serving["devices"])
+    assert (world.ready(), len(world.claim_templates)) == ({"good-last": size}, claims)
+    assert {pod.node.startswith("dra") for pod in world.pods} == {claims}
 
 
 @pytest.mark.parametrize("placement", ["Replicas", "EveryNode"])

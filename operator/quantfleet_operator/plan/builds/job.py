@@ -32,7 +32,7 @@ from quantfleet_operator.plan.containers import (
 )
 from quantfleet_operator.plan.ledger import Build
 from quantfleet_operator.plan.memo import remembered
-from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, apply_pod_options
+from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, apply_pod_options, mount_volumes
 from quantfleet_operator.plan.store_access import STORE_MOUNT, store_env, store_volume
 from quantfleet_operator.settings import Settings
 
@@ -89,6 +89,8 @@ def stage_job(
     template["metadata"]["labels"] = {**template["metadata"].get("labels", {}), **labels}
     container = template["spec"]["containers"][0]
     container["env"] = _environment(settings, container.get("env", []), request)
+    if stage != "sign":
+        mount_volumes(template["spec"], container, model.spec.jobs.volumes)
     if settings.assigned_user_ids:
         template["spec"] = without_our_ids(template["spec"])
     spec = {

@@ -22,6 +22,9 @@ def key_exposure(spec: Spec, settings: Settings) -> str | None:
         "the chart's jobs.env": settings.job_env,
     }
     places = [place for place, env in environments.items() if secret in map(_secret_of, env)]
+    for place, options in (("jobs.volumes", spec.jobs), ("serving.volumes", spec.serving)):
+        if any(volume.secret_name == secret for volume in options.volumes):
+            places.append(place)
     if ("secret", secret) in mounted_objects(spec, stages_of(spec)[0]):
         places.append("a source")
     if not places:

@@ -1,7 +1,9 @@
 """Parts of our pod templates, and how a user's pod options are laid over one."""
 
+from collections.abc import Sequence
+
 from quantfleet_api import GROUP
-from quantfleet_api.spec.pods import PodOptions, Resources, Scratch
+from quantfleet_api.spec.pods import PodOptions, Resources, Scratch, Volume
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.containers import USER_ID
 
@@ -64,6 +66,26 @@ def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
     if variables:
         container["env"] = list(variables.values())
     return {**template, "metadata": metadata, "spec": spec}
+
+
+def mount_volumes(pod: KubeObject, container: KubeObject, volumes: Sequence[Volume]) -> None:
+    for volume in volumes:
+        source = _source_of(volume)
+        # The kubelet may wait for ever for a claim that a pod names twice.
+        name = next((known["name"] for known in pod["volumes"] if source.items() <= known.items()), None)
+        if name is None:
+            name = f"own-{len(pod['volumes'])}"
+            pod["volumes"] = [*pod["volumes"], {"name": name, **source}]
+        mount = {"name": name, "mountPath": volume.mount_path, "readOnly": True}
+        container["volumeMounts"] = [*container["volumeMounts"], mount]
+
+
+def _source_of(volume: Volume) -> KubeObject:
+    if volume.claim_name:
+        return {"persistentVolumeClaim": {"claimName": volume.claim_name, "readOnly": True}}
+    if volume.secret_name:
+        return {"secret": {"secretName": volume.secret_name}}
+    return {"configMap": {"name": volume.config_map_name}}
 
 
 def _claim_scratch(pod: KubeObject, scratch: Scratch) -> None:

@@ -43,6 +43,9 @@ def ban(revision: Revision, settings: Settings) -> str | None:
     )
     if "Unconfined" in profiles and not settings.allow_unconfined_seccomp:
         return "it runs unconfined, which needs the chart's rngd.allowUnconfinedSeccomp=true"
+    volumes = revision.template["spec"]["volumes"]
+    if any(v["secret"]["secretName"] == settings.signing_secret for v in volumes if "secret" in v):
+        return f"its pods mount the Secret {settings.signing_secret}, which now holds the signing key"
     if settings.trusted_keys:
         keys = trusted_keys_of(revision.template)
         if not (keys and set(keys) <= set(settings.trusted_keys)):

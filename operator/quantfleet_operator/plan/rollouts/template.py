@@ -22,6 +22,7 @@ from quantfleet_operator.plan.rollouts.pods import (
     SCRATCH_VOLUME,
     UNROUTE_SECONDS,
     apply_pod_options,
+    mount_volumes,
     probe,
     stop_after,
 )
@@ -76,9 +77,14 @@ def pod_template(
 
     labels = revision_labels(model, revision)
     template = apply_pod_options({"metadata": {"labels": labels}, "spec": pod}, serving)
+    volumes = serving.volumes
     if language_model:
         with_sidecar(template["spec"], container, serving)
         template["spec"] = avoid_old_drivers(template["spec"], artifact.summary, settings)
+        mount_volumes(template["spec"], template["spec"]["initContainers"][-1], volumes)
+        # The engine runs unconfined, so it holds no credential.
+        volumes = [volume for volume in volumes if not volume.secret_name]
+    mount_volumes(template["spec"], template["spec"]["containers"][0], volumes)
     if claim := pod_claim(model, artifact):
         add_claim(template["spec"], model, claim)
     elif device:
