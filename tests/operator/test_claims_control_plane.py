@@ -42,10 +42,10 @@ def rig(tmp_path_factory):
 
 @pytest.fixture
 def team(rig):
+    wait_for("earlier claims to go", lambda: not (rig.api.items(CLAIM) or rig.api.items(CLAIM_TEMPLATE)), 90)
     team = rig.tenant()
     yield team
     rig.api.send("DELETE", MODEL.path(team.namespace))
-    wait_for("the claims to go", lambda: not (team.items(CLAIM) or team.items(CLAIM_TEMPLATE)), 90)
 
 
 def create(team, **serving):
@@ -59,6 +59,11 @@ def servers(team):
 def allocated(team):
     allocations = filter(None, (claim.get("status", {}).get("allocation") for claim in team.items(CLAIM)))
     return sorted((r["pool"], r["device"]) for found in allocations for r in found["devices"]["results"])
+
+
+def test_a_claim_and_a_resource_name_are_refused_together(team):
+    with pytest.raises(Problem, match="cannot be set together with resourceName"):
+        create(team, devices={**CLAIMING, "resourceName": WARBOY})
 
 
 def test_a_full_fleet_claims_only_its_own_architecture_and_rolls_out(rig, team):
@@ -150,8 +155,3 @@ def test_a_model_moves_to_a_claim_once_a_quota_allows_it_and_back(rig, team):
     assert "ResourceClaimTemplate" in message(team.until("NameTaken"))
     assert len(team.items(DEPLOYMENT)) == 1
     rig.api.delete(CLAIM_TEMPLATE, team.namespace, metadata["name"])
-
-
-def test_a_claim_and_a_resource_name_are_refused_together(team):
-    with pytest.raises(Problem, match="cannot be set together with resourceName"):
-        create(team, devices={**CLAIMING, "resourceName": WARBOY})
