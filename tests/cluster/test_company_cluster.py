@@ -26,7 +26,9 @@ def test_models_build_and_serve_under_an_assigned_user_beside_a_sidecar(cluster,
         with company_rules(cluster, tmp_path):
             release.install_chart(cluster.instance, tag, values)
             cluster.apply(tiny_model("reviews", model={"uri": "pvc://models/torch-model"}))
-            cluster.apply(tiny_model("shapes", "image", "Warboy"))
+            cluster.kubectl("create", "configmap", "company", "--from-literal=motto=measure twice")
+            own = {"volumes": [{"mountPath": "/etc/company", "configMapName": "company"}]}
+            cluster.apply(tiny_model("shapes", "image", "Warboy", jobs=own, serving=own))
             for name in ("reviews", "shapes"):
                 cluster.wait_ready(name, timeout=420)
             for text, label in models.sentences(4, seed=99):
@@ -42,7 +44,8 @@ def test_models_build_and_serve_under_an_assigned_user_beside_a_sidecar(cluster,
             (server,) = cluster.items(
                 "pods", "quantfleet.dev/model=shapes,app.kubernetes.io/component=server"
             )
-            groups = cluster.kubectl("exec", server["metadata"]["name"], "--", "id", "-G")
-            assert set(groups.split()) == {"0", "995", str(ASSIGNED)}
+            inside = ("exec", server["metadata"]["name"], "--")
+            assert set(cluster.kubectl(*inside, "id", "-G").split()) == {"0", "995", str(ASSIGNED)}
+            assert cluster.kubectl(*inside, "cat", "/etc/company/motto") == "measure twice"
     finally:
         release.install_chart(cluster.instance, tag)
