@@ -7,6 +7,9 @@ from tests.support.cluster import control_plane  # noqa: F401
 # Cloud SDKs must not look for credentials at metadata addresses.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+SLOW_FOLDERS = ("install", "interop", "rngd", "warboy")
+"""Their tests need an environment of their own, or models that take long to train."""
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -14,7 +17,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "installed_cluster" in item.fixturenames:
             item.add_marker("cluster")
-        if "control_plane" in item.fixturenames:
+        if "control_plane" in item.fixturenames or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("cluster") is not None)
 

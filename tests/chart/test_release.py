@@ -13,6 +13,8 @@ from quantfleet_operator.kube.kinds import DEPLOYMENT, POD, Kind
 from tests.support.cluster import Kube, running_cluster
 from tests.support.operator_rig import Rig
 
+pytestmark = pytest.mark.slow
+
 CHART = ROOT / "charts/quantfleet"
 CRD = "quantizedmodels.quantfleet.dev"
 OPERATOR = f"system:serviceaccount:{NAMESPACE}:quantfleet-operator"

@@ -194,6 +194,7 @@ def test_alerts_use_only_metrics_that_exist():
     assert {name.removesuffix("_total") for name in metrics_in_rules} <= {family.name for family in families}
 
 
+@pytest.mark.slow
 def test_alerts_fire_for_a_model_that_went_down_and_not_for_one_that_is_starting(tmp_path):
     def series(name, model, values):
         return {"series": f'quantfleet_model_{name}{{namespace="a",model="{model}"}}', "values": values}

@@ -21,6 +21,8 @@ from quantfleet_runtime.stages.pipeline import run_stage
 from quantfleet_runtime.store.layout import Layout
 from tests.support import models
 
+pytestmark = pytest.mark.slow
+
 STRICT = {"baseline": {"maxDropPoints": 2}}
 RELEASED = Path(__file__).parents[1] / "compatibility/v1"
 

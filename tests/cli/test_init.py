@@ -12,6 +12,8 @@ from quantfleet_cli.main import main
 from tests.support import language_models, models
 from tests.support.preparing import run_prepare, write_graph
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def quantfleet(tmp_path, monkeypatch, capsys):

@@ -15,6 +15,8 @@ import yaml
 from tests.support import models
 from tests.support.preparing import run_prepare
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"quantization": {"approach": "Dynamic", "searchSeconds": 0}}
 
 

@@ -10,6 +10,8 @@ import pytest
 from hack.host import ROOT
 from hack.testbed.instance import Instance, obstacle
 
+pytestmark = pytest.mark.slow
+
 
 def follow(section, tmp_path, **environment):
     """What the section's commands print."""

@@ -11,6 +11,8 @@ from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.samples import DataNeeds
 from quantfleet_runtime.data import read_dataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def root():

@@ -3,6 +3,8 @@ import tracemalloc
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def rows(numbers):
     return "text,label\n" + "".join(f"row {i},{int(i >= 1000)}\n" for i in numbers)

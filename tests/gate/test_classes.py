@@ -13,6 +13,8 @@ from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.token_classification import Tagging
 from tests.support.answers import classifier, from_logits, judged, naming
 
+pytestmark = pytest.mark.slow
+
 SCREEN = classifier("healthy", "ill", "unseen")
 
 

@@ -25,6 +25,8 @@ from tests.support import graphs
 from tests.support.merging import follow
 from tests.support.small_builds import colour_model, context, pictures, prepared_colours, prepared_tensors
 
+pytestmark = pytest.mark.slow
+
 PINNED = {"quantization": {"approach": "Static", "smoothing": False, "excludeNodes": []}}
 TOLERANT = {"gate": {"maxDropPoints": 5.0}}
 

@@ -6,6 +6,8 @@ from sklearn.metrics import f1_score
 
 from tests.support.answers import classifier, from_logits, judged
 
+pytestmark = pytest.mark.slow
+
 TOPICS = classifier(*"abcd", multi_label=True, activation="Sigmoid")
 
 

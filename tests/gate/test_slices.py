@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.answers import classifier, from_logits, judged, naming
 
+pytestmark = pytest.mark.slow
+
 TASK = classifier("no", "yes")
 ROWS = 3000
 

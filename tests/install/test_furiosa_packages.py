@@ -10,8 +10,6 @@ import pytest
 from hack.host import ROOT
 from tests.support.programs import program
 
-pytestmark = pytest.mark.slow
-
 
 def run(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, **options).stdout

@@ -16,6 +16,8 @@ from quantfleet_runtime.llm_serving.sidecar import require_language_model
 from tests.llm_serving.scripted import NEAR, RIGHT, WRONG, RunningSidecar, ScriptedEngine, write_artifact
 from tests.serving.running import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def engine():

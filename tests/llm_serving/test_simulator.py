@@ -22,6 +22,8 @@ from quantfleet_runtime.targets.rngd.simulation import load_simulation
 from tests.support.language_models import FACTS, tiny_artifact
 from tests.support.llm_server import simulated
 
+pytestmark = pytest.mark.slow
+
 CHAT = [{"role": "user", "content": "The owl sleeps all day on a branch."}]
 
 

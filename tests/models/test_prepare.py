@@ -16,6 +16,8 @@ from quantfleet_runtime.store.cache import StoreCache
 from tests.support.models import tiny_text_model, tiny_text_onnx
 from tests.support.preparing import run_prepare
 
+pytestmark = pytest.mark.slow
+
 REPOSITORY = [
     *("README.md", "config.json", "flax_model.msgpack", "model.safetensors", "modeling.py", "tokenizer.json"),
     *(

@@ -19,6 +19,8 @@ from tests.support.models import (
 from tests.support.preparing import ask, float_scores, operators, run_prepare
 from tests.support.training import VOCABULARY, tiny_bert_config, tiny_tokenizer
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [text for text, _ in sentences(40, 1)]
 
 

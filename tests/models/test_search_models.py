@@ -13,6 +13,8 @@ from tests.models.test_pytorch_models import TEXTS, one_layer, saved, tokens, wr
 from tests.support.preparing import ask, float_scores, run_prepare
 from tests.support.training import tiny_bert_config
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = {"query": "today ", "document": "a film "}
 
 

@@ -34,6 +34,8 @@ from tests.support.cluster import Kube, quantfleet
 from tests.support.gateway import gateway_api
 from tests.support.operator_rig import holding, message, running_rig, settle
 
+pytestmark = pytest.mark.slow
+
 BUILD = ["prepare", "calibrate", "quantize"]
 BUILDS = "quantfleet_operator_builds_total"
 ROLLOUTS = "quantfleet_operator_rollouts_total"

@@ -22,6 +22,8 @@ from quantfleet_operator.kube.kinds import LEASE, MODEL, SERVICE, WATCHED
 from quantfleet_operator.kube.naming import MANAGED_BY, MANAGED_BY_LABEL, MODEL_LABEL, Key
 from tests.support.api_proxy import ApiProxy, in_thread
 
+pytestmark = pytest.mark.slow
+
 
 class Team:
     def __init__(self, control_plane):

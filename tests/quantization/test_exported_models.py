@@ -7,6 +7,8 @@ import pytest
 from quantfleet_runtime.models.fusions import fuse
 from tests.support import graphs, models
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):

@@ -13,6 +13,8 @@ from quantfleet_runtime.quantization.stem import fold_pixels
 from quantfleet_runtime.report.operators import profile_operators
 from tests.support import graphs
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 64
 
 

@@ -12,6 +12,8 @@ from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.groups import group_members
 from tests.support import graphs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def text(tmp_path_factory):

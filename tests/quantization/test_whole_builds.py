@@ -12,6 +12,8 @@ from tests.models.test_pytorch_models import TEXTS, one_layer, saved, write_line
 from tests.support.preparing import run_prepare
 from tests.support.small_builds import context
 
+pytestmark = pytest.mark.slow
+
 ROWS = {
     "BertForTokenClassification": lambda text: {"tokens": text.split()},
     "BertForQuestionAnswering": lambda text: {"question": "it was", "context": text},

@@ -15,6 +15,8 @@ from quantfleet_runtime.core.engine import OnnxEngine
 from tests.support import graphs
 from tests.support.programs import program
 
+pytestmark = pytest.mark.slow
+
 RUN = """
 import json, pathlib, sys, numpy
 from quantfleet_runtime.core.engine import OnnxEngine

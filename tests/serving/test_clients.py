@@ -14,6 +14,8 @@ from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.grpc_messages import MESSAGES
 from tests.serving.artifacts import extremes, picture
 
+pytestmark = pytest.mark.slow
+
 
 class Triton:
     def __init__(self, protocol):

@@ -14,6 +14,8 @@ from quantfleet_runtime.store import open_store
 from tests.serving import artifacts
 from tests.serving.running import environment, eventually, running, tokens
 
+pytestmark = pytest.mark.slow
+
 
 def probes(server):
     return [server.get(path).status_code for path in (LIVE_PATH, READY_PATH)]

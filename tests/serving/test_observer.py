@@ -29,6 +29,8 @@ from tests.serving.running import eventually, tensor, tokens
 from tests.support.programs import program
 from tests.support.registry import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def with_distribution(artifact, rows):
     task = load_task(artifact / TASK_FOLDER)

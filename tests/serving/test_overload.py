@@ -10,6 +10,8 @@ import requests
 
 from tests.serving.running import INFER, eventually, tokens
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_full_queue_refuses_at_once_and_loses_nothing_that_it_took(start, words_artifact):
     server = start(words_artifact, maxPendingRequests=3)

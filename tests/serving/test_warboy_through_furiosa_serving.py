@@ -15,6 +15,8 @@ from tests.serving import artifacts
 from tests.serving.artifacts import picture
 from tests.serving.running import eventually, running
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def warboy():

@@ -15,6 +15,8 @@ from quantfleet_runtime.sources import buckets
 from tests.support.programs import program
 from tests.support.registry import free_port, wait_for_port
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "sesame"}
 MODEL = {"config.json": "{}", "onnx/modèle 1+1%.onnx": "weights"}
 PHOTOS = 1100

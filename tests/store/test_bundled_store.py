@@ -21,6 +21,8 @@ from tests.support.folders import FILES, contents, damage, refusal, write
 from tests.support.programs import program
 from tests.support.registry import free_port, wait_for_port
 
+pytestmark = pytest.mark.slow
+
 
 class Bundled:
     def __init__(self, url, folder):

@@ -18,6 +18,8 @@ from tests.support.folders import write
 from tests.support.programs import program
 from tests.support.registry import running_registry
 
+pytestmark = pytest.mark.slow
+
 GATE = {"metric": "top1", "float": 90, "quantized": 89.5, "samples": 400, "scoredOn": "Artifact"}
 
 

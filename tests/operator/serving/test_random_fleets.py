@@ -8,6 +8,8 @@ from quantfleet_api import RETRY_ANNOTATION
 from tests.operator.serving.parts import BAD, CLAIMING
 from tests.operator.serving.world import World
 
+pytestmark = pytest.mark.slow
+
 SMALL_FLEETS = int(os.environ.get("QUANTFLEET_TEST_FLEETS", "42"))
 
 
