@@ -62,13 +62,23 @@ def test_larger_requests_leave_room_for_smaller_ones_and_none_passes_the_budget(
     assert refusal(held, budget, 400 * MIB) is Status.TOO_LARGE, "no retry would help"
 
 
-def test_memory_that_the_budget_does_not_see_keeps_out_large_requests_alone():
+@pytest.mark.parametrize(("used", "others"), [(420, 30), (490, 0)])
+def test_memory_that_the_budget_does_not_see_keeps_out_large_requests_alone(used, others):
     resident = [100 * MIB]
     budget = Budget(20, 512 * MIB, lambda: resident[0])
-    resident[0] = 420 * MIB
+    held(budget, others * MIB)
+    resident[0] = used * MIB
     assert refusal(held, budget, 30 * MIB) is Status.OVERLOADED
     assert refusal(budget.work(30 * MIB, 0, "it", "send less").__enter__) is Status.OVERLOADED
-    assert held(budget, MIB).size == budget.held == MIB
+    assert held(budget, MIB).size == budget.held - others * MIB == MIB
+
+
+def test_an_engine_that_kept_the_memory_of_a_large_batch_does_not_keep_out_a_photo_that_fits():
+    resident = [160 * MIB]
+    budget = Budget(20, 1024 * MIB, lambda: resident[0])
+    resident[0] = 880 * MIB
+    with budget.work(60 * MIB, held(budget, 4 * MIB).size, "it", "scale it down"):
+        assert (budget.held, budget.working) == (4 * MIB, 60 * MIB)
 
 
 def test_only_a_caller_that_falls_behind_loses_its_room_and_only_when_it_is_needed():

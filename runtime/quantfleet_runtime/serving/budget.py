@@ -27,7 +27,10 @@ _LARGE_SHARE = 7 / 8
 _LEFT_FOR_SMALLER = 8
 """A request leaves this many times its size free, up to the rest of that share, so a smaller one fits."""
 _MARGIN = 0.3
-"""In budgets: what a large request must leave of the limit itself."""
+"""In budgets: what a large request must leave of the limit itself, on a busy server."""
+_MARGIN_FOR_LOAD = 3
+"""Or this many times what requests hold, if that is less. An engine keeps the memory of its largest run,
+so a fixed margin could refuse every picture for good."""
 _TRIM_BYTES = 32 << 20
 _LEAST_BYTES = 16 << 20
 _LEAST_PATIENCE_SECONDS = 5.0
@@ -69,7 +72,8 @@ class Budget:
         """By measure, since the budget sees neither the engine's memory nor gRPC's before a message ends."""
         if self.limit is None or size <= SMALL_BYTES:
             return True
-        return self._resident() + self.working + size + self.total * _MARGIN <= self.limit
+        margin = min(self.total * _MARGIN, _MARGIN_FOR_LOAD * (self.held + self.working))
+        return self._resident() + self.working + size + margin <= self.limit
 
     def require_possible(self, size: int, what: str, advice: str) -> None:
         if size > (most := self.total * _LARGE_SHARE):
@@ -196,5 +200,7 @@ class Holding:
 
 def out_of_memory() -> RequestError:
     return RequestError(
-        Status.OVERLOADED, "the server's memory is taken by other requests; retry later, or add replicas"
+        Status.OVERLOADED,
+        "the server's memory is taken by other requests or by the model's runs; "
+        "retry later, add replicas, or raise serving.resources.limits.memory",
     )
