@@ -123,6 +123,7 @@ def test_a_grpc_message_is_charged_for_what_parsing_makes_of_it():
         return parsed_bytes(message.SerializeToString()) // MIB
 
     assert charge([bytes(MIB)]) == charge(bytes_contents=[bytes(MIB)]) == 2
+    assert charge(bytes_contents=[bytes(MIB // 256)] * 256) == 2, "a batch of pictures"
     assert charge(fp32_contents=[0] * (MIB // 4)) == 2
     assert charge(int64_contents=[0] * MIB) >= 16
     assert charge(bytes_contents=[b""] * MIB) >= 32

@@ -14,6 +14,8 @@ _DENSE_COPIES = 2
 _GROWTH = 48
 _MOST_FIELDS = 64
 """On each level. What follows them is taken to grow."""
+_ELEMENT_BYTES = 1 << 10
+"""An input's contents get one more for each of these, since every picture of a batch is a field."""
 _WITH_LENGTH = 2
 _EMPTY_RAW = bytes([_RAW << 3 | _WITH_LENGTH, 0])
 
@@ -38,16 +40,18 @@ def split_raw(message: bytes) -> tuple[bytes, list[memoryview] | None]:
 
 
 def _dense_bytes(data: memoryview, dense: Mapping[int, Any]) -> int:
+    # Only on the last level, or the walk's cost would multiply.
+    more = 0 if any(dense.values()) else len(data) // _ELEMENT_BYTES
     return sum(
         len(value) if dense[number] is None else _dense_bytes(value, dense[number])
-        for number, value, _ in _fields(data)
+        for number, value, _ in _fields(data, _MOST_FIELDS + more)
         if number in dense
     )
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
+def _fields(data: memoryview, most: int = _MOST_FIELDS) -> Iterator[tuple[int, memoryview, memoryview]]:
     """Each field's number, value and all of its bytes, up to the first that has no length."""
-    for _ in range(_MOST_FIELDS):
+    for _ in range(most):
         key, rest = _varint(data)
         length, after = _varint(rest)
         if key & 7 != _WITH_LENGTH or not 0 <= length <= len(after):
