@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from quantfleet_api.server import CONFIG_VARIABLE, DRAIN_SECONDS
 from quantfleet_api.spec.pods import PodOptions
 from quantfleet_api.spec.serving import Serving
-from quantfleet_operator.plan.rollouts import revisions
+from quantfleet_operator.plan.rollouts import template as serving_template
 from quantfleet_operator.plan.rollouts.health import trouble_of
 from quantfleet_operator.plan.rollouts.pods import apply_pod_options
 from quantfleet_operator.plan.rollouts.slim import slim_node, slim_pod
@@ -162,7 +162,7 @@ def test_the_autoscaler_may_take_a_servers_node_unless_the_user_says_otherwise()
 
 def test_a_revision_from_before_that_annotation_keeps_its_pods(monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(revisions, "evictable", lambda template: template)
+        earlier.setattr(serving_template, "_evictable", lambda template: template)
         world = World().deliver("good-1").run(60)
     created = world.created
     world.serving["replicas"] = 2

@@ -11,7 +11,7 @@ from quantfleet_operator.plan.rollouts.claims import CLAIMED
 from quantfleet_operator.plan.rollouts.contract import GatedArtifact, ServingInputs
 from quantfleet_operator.plan.rollouts.node_list import advertised, eligible
 from quantfleet_operator.plan.rollouts.targets import TARGETS
-from quantfleet_operator.plan.rollouts.template import evictable, pod_claim, pod_template, trusted_keys_of
+from quantfleet_operator.plan.rollouts.template import pod_claim, pod_template, trusted_keys_of
 from quantfleet_operator.settings import Settings
 
 _NO_PART_OF_A_POD = ("replicas", "service", "route", "rollout", "disruptionBudget", "revisionHistoryLimit")
@@ -65,9 +65,8 @@ def _revision(
     model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None
 ) -> Revision:
     every_node = model.spec.serving.placement == "EveryNode"
-    name = short_hash([pod_template(model, artifact, settings, device, ""), every_node])
-    # No part of the name, since it is not worth a rollout to a revision that was made without it.
-    template = evictable(pod_template(model, artifact, settings, device, name))
+    name = short_hash([pod_template(model, artifact, settings, device, "", for_name=True), every_node])
+    template = pod_template(model, artifact, settings, device, name)
     return Revision(
         name=name,
         artifact=artifact.digest,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from quantfleet_api.devices import (
     FAMILY_LABELS,
     LEGACY_RESOURCE,
-    RNGD_FAMILY,
     RNGD_RESOURCE,
     WARBOY_ELEMENTS,
     WARBOY_RESOURCES,
@@ -74,14 +73,16 @@ def rollout_policy(spec: Spec) -> Rollout:
     return policy.model_copy(update={"deadline_seconds": deadline})
 
 
-def avoid_other_families(pod: KubeObject, device: str | None, target: TargetName) -> KubeObject:
+def avoid_other_families(
+    pod: KubeObject, device: str | None, target: TargetName, rngd_family: Sequence[str]
+) -> KubeObject:
     """Only the legacy resource needs this. It is a Warboy, unless one of the node's labels says RNGD."""
     if device != LEGACY_RESOURCE:
         return pod
     if target == "RNGD":
-        ways = [[{"key": key, "operator": "In", "values": list(RNGD_FAMILY)}] for key in FAMILY_LABELS]
+        ways = [[{"key": key, "operator": "In", "values": list(rngd_family)}] for key in FAMILY_LABELS]
     else:
-        ways = [[{"key": key, "operator": "NotIn", "values": list(RNGD_FAMILY)} for key in FAMILY_LABELS]]
+        ways = [[{"key": key, "operator": "NotIn", "values": list(rngd_family)} for key in FAMILY_LABELS]]
     terms = [
         {**term, "matchExpressions": [*term.get("matchExpressions", ()), *way]}
         for term in required_terms(pod) or [{}]

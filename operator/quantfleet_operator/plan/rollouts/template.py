@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from quantfleet_api import server
-from quantfleet_api.devices import REVISION_LABEL
+from quantfleet_api.devices import REVISION_LABEL, RNGD_FAMILY
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_operator.kube.naming import serving_labels
 from quantfleet_operator.kube.objects import KubeObject
@@ -37,6 +37,7 @@ from quantfleet_operator.settings import Settings
 
 _START_SECONDS = 1800
 _CACHE_MOUNT = {"name": "node-cache", "mountPath": "/var/cache/quantfleet"}
+_FIRST_RNGD_FAMILY = ("rngd", "Rngd", "RNGD")
 _HOSTNAME = "kubernetes.io/hostname"
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _LOCAL_VOLUMES = {"emptyDir", "hostPath"}
@@ -48,10 +49,19 @@ def revision_labels(model: QuantizedModel, revision: str) -> dict[str, str]:
 
 
 def pod_template(
-    model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None, revision: str
+    model: QuantizedModel,
+    artifact: GatedArtifact,
+    settings: Settings,
+    device: str | None,
+    revision: str,
+    *,
+    for_name: bool = False,
 ) -> KubeObject:
+    """`for_name` leaves out what later releases refined, so that an upgrade alone renames no revision."""
     serving = model.spec.serving
-    container = _container(model, artifact, settings, device, revision)
+    devices = devices_per_replica(model.spec, artifact.summary)
+    usable = devices if for_name else usable_devices(model.spec, artifact.summary, device)
+    container = _container(model, artifact, settings, device, revision, usable)
     pod: KubeObject = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -90,11 +100,13 @@ def pod_template(
     elif device:
         for amounts in ("requests", "limits"):
             resources = template["spec"]["containers"][0]["resources"].setdefault(amounts, {})
-            resources[device] = str(devices_per_replica(model.spec, artifact.summary))
+            resources[device] = str(devices)
     if serving.placement == "Replicas":
         _spread(template["spec"], serving.topology_spread_constraints, {"matchLabels": labels})
-    pod = avoid_other_families(template["spec"], device, model.spec.target)
-    return {**template, "spec": without_our_ids(pod) if settings.assigned_user_ids else pod}
+    family = _FIRST_RNGD_FAMILY if for_name else RNGD_FAMILY
+    pod = avoid_other_families(template["spec"], device, model.spec.target, family)
+    template = {**template, "spec": without_our_ids(pod) if settings.assigned_user_ids else pod}
+    return template if for_name else _evictable(template)
 
 
 def pod_claim(model: QuantizedModel, artifact: GatedArtifact) -> KubeObject | None:
@@ -103,7 +115,7 @@ def pod_claim(model: QuantizedModel, artifact: GatedArtifact) -> KubeObject | No
     return claim_of(model, devices_per_replica(model.spec, artifact.summary))
 
 
-def evictable(template: KubeObject) -> KubeObject:
+def _evictable(template: KubeObject) -> KubeObject:
     """Cluster Autoscaler keeps a node for a pod's local volumes, unless it is told that they may go."""
     local = [volume["name"] for volume in template["spec"]["volumes"] if volume.keys() & _LOCAL_VOLUMES]
     if not local:
@@ -121,7 +133,12 @@ def trusted_keys_of(template: KubeObject) -> list[str]:
 
 
 def _container(
-    model: QuantizedModel, artifact: GatedArtifact, settings: Settings, device: str | None, revision: str
+    model: QuantizedModel,
+    artifact: GatedArtifact,
+    settings: Settings,
+    device: str | None,
+    revision: str,
+    devices: int,
 ) -> KubeObject:
     serving = model.spec.serving
     config = server.ServerConfig(
@@ -130,7 +147,7 @@ def _container(
         repository=settings.repository(model.metadata.namespace),
         digest=artifact.digest,
         simulate=bool(device) and settings.simulate_npus,
-        devices=usable_devices(model.spec, artifact.summary, device),
+        devices=devices,
         cache_dir=_CACHE_MOUNT["mountPath"] if _cache_folder(model, settings) else None,
         trusted_keys=settings.trusted_keys or None,
         self_check=serving.self_check.as_written(),
