@@ -189,7 +189,9 @@ def _cluster_commands(add: _AddCommand) -> None:
     )
     check.add_argument("--model", metavar="URI", help="for RNGD: another model than Qwen3-4B")
     check.add_argument("--data", metavar="URI", help="for RNGD: other text for the gate")
-    check.add_argument("--kernels", metavar="URI", help="for RNGD: a bundle, in place of compiling one")
+    check.add_argument(
+        "--kernels", metavar="URI", help="for RNGD: a bundle, in place of Furiosa's published one"
+    )
     check.add_argument("--tolerate", action="append", metavar="KEY", help="a taint of the NPU nodes")
     check.add_argument("--minutes", type=float, help="give up on a model after this long (default: never)")
     check.add_argument("--keep", action="store_true", help="leave the model in the cluster")

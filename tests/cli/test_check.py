@@ -8,9 +8,11 @@ from quantfleet_api.devices import LEGACY_RESOURCE, RNGD_RESOURCE
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.root import Spec
 from quantfleet_cli.cluster.check import subjects
-from quantfleet_cli.cluster.check.command import advertised_targets
+from quantfleet_cli.cluster.check.command import advertised_targets, must_claim
 from quantfleet_cli.cluster.check.findings import npu_nodes
 from quantfleet_cli.cluster.check.obstacles import Obstacle, rngd_drivers
+from quantfleet_cli.cluster.npus import with_slices
+from tests.operator.serving.parts import resource_slice
 
 
 def node(resource, count="1", family=None):
@@ -72,3 +74,27 @@ def test_old_drivers_stop_the_check_only_if_no_other_node_could_serve():
         rngd_drivers([*old, node("furiosa.ai/warboy")])
     for usable in (with_driver("2026", "10"), with_driver("2027", "0"), node(RNGD_RESOURCE)):
         assert rngd_drivers([*old, usable]).startswith("2 of 3")
+
+
+def through_dra(found, *architectures):
+    named = {
+        "metadata": {**found["metadata"], "name": "a"},
+        "status": {"nodeInfo": {"kernelVersion": "6.8.0"}},
+    }
+    return with_slices([named], [resource_slice("a", *architectures)])[0]
+
+
+def test_npus_of_the_dra_driver_are_checked_and_claimed_unless_a_plugin_has_them_too():
+    nodes = [through_dra(node(RNGD_RESOURCE), "rngd", "rngd", "warboy"), node("furiosa.ai/warboy")]
+    assert advertised_targets(nodes[:1]) == ["Warboy", "RNGD"]
+    assert [must_claim(target, nodes) for target in ("Warboy", "RNGD")] == [False, True]
+    assert not must_claim("RNGD", [])
+    assert npu_nodes(nodes[:1]) == ["1 with npu.furiosa.ai:rngd=2, npu.furiosa.ai:warboy=1, 6.8.0"]
+
+
+def test_an_old_driver_is_seen_however_the_node_offers_its_rngd():
+    old, legacy = with_driver("2026", "3"), node(LEGACY_RESOURCE, family="rngd")
+    legacy["metadata"]["labels"] |= old["metadata"]["labels"]
+    for found in (through_dra(old, "rngd"), legacy):
+        with pytest.raises(Obstacle, match="older than"):
+            rngd_drivers([found])

@@ -13,6 +13,7 @@ from hack.host import Problem, wait_for
 from quantfleet_operator.kube.kinds import CLAIM_TEMPLATE, DEPLOYMENT, MODEL, NODE, POD, SLICE, Kind
 from quantfleet_operator.kube.naming import STAGE_LABEL
 from tests.operator.serving.parts import CLAIMING, WARBOY, resource_slice
+from tests.support.cluster import Kube, quantfleet
 from tests.support.operator_rig import holding, message, running_rig, settle
 
 pytestmark = pytest.mark.slow
@@ -85,6 +86,26 @@ def test_a_full_fleet_claims_only_its_own_architecture_and_rolls_out(rig, team):
     done.set()
     assert min(counts[counts.index(2) :]) == 1
     assert allocated(team) == [("a", "npu2"), ("b", "npu0")]
+
+
+@pytest.mark.faults
+def test_the_command_line_counts_and_claims_the_drivers_devices(rig, team):
+    kube = Kube(rig.instance, team.namespace)
+    create(team, replicas=2)
+    team.until("Serving")
+    entries = json.loads(quantfleet(kube, "fleet", "-o", "json"))["items"]
+    assert {(e["node"], *npu.values()) for e in entries for npu in e["npus"]} == {
+        ("a", "npu.furiosa.ai:warboy", 1, 0),
+        ("a", "npu.furiosa.ai:rngd", 0, 1),
+        ("b", "npu.furiosa.ai:warboy", 1, 0),
+        ("c", "npu.furiosa.ai:rngd", 0, 1),
+    }
+
+    # No pod really runs here, so the check is given no time.
+    said = quantfleet(kube, "check", "--target=Warboy", "--keep", "--minutes=0.0001", expect=1)
+    assert "Nodes: 1 with npu.furiosa.ai:rngd=1, npu.furiosa.ai:warboy=1" in said
+    (checked,) = (model for model in team.items(MODEL) if model["metadata"]["name"].startswith("check-"))
+    assert checked["spec"]["serving"]["devices"] == CLAIMING
 
 
 @pytest.mark.faults

@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from quantfleet_api.devices import NPU_RESOURCES, REVISION_LABEL
+from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_cli.cluster.kubectl import Kubectl
+from quantfleet_cli.cluster.npus import NPU_NAMES, claimed_devices, read_slices, with_slices
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_operator.kube.naming import MODEL_LABEL
 
@@ -18,7 +19,10 @@ def fleet(args: Namespace) -> None:
     nodes = kubectl.get("nodes", *(["--selector", args.selector] if args.selector else []))["items"]
     # Every namespace's pods, whoever made them, because any of them may hold a device.
     running = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
-    entries = summarize(nodes, kubectl.get("pods", "--all-namespaces", running)["items"], args.namespace)
+    pods = kubectl.get("pods", "--all-namespaces", running)["items"]
+    slices = read_slices(kubectl)
+    claims = kubectl.get("resourceclaims.v1.resource.k8s.io", "--all-namespaces")["items"] if slices else []
+    entries = summarize(with_slices(nodes, slices), pods, args.namespace, claimed_devices(slices, claims))
     if args.output:
         print_data({"items": entries}, args.output)
         return
@@ -36,7 +40,10 @@ def fleet(args: Namespace) -> None:
 
 
 def summarize(
-    nodes: Sequence[KubeObject], pods: Sequence[KubeObject], namespace: str | None
+    nodes: Sequence[KubeObject],
+    pods: Sequence[KubeObject],
+    namespace: str | None,
+    claimed: Mapping[tuple[str, str], int],
 ) -> list[KubeObject]:
     """`namespace` narrows the revisions shown, not the devices counted."""
     on_node = defaultdict(list)
@@ -47,7 +54,7 @@ def summarize(
             "node": (name := node["metadata"]["name"]),
             "status": ("Ready" if _ready(node) else "NotReady")
             + (",SchedulingDisabled" if node["spec"].get("unschedulable") else ""),
-            "npus": _npus(node, on_node[name]),
+            "npus": _npus(node, on_node[name], claimed),
             "revisions": _revisions(
                 [p for p in on_node[name] if namespace in (None, p["metadata"]["namespace"])]
             ),
@@ -60,12 +67,15 @@ def _ready(item: KubeObject) -> bool:
     return any(c["type"] == "Ready" and c["status"] == "True" for c in item["status"].get("conditions", ()))
 
 
-def _npus(node: KubeObject, pods: Sequence[KubeObject]) -> list[KubeObject]:
+def _npus(
+    node: KubeObject, pods: Sequence[KubeObject], claimed: Mapping[tuple[str, str], int]
+) -> list[KubeObject]:
     limits = [c.get("resources", {}).get("limits", {}) for pod in pods for c in pod["spec"]["containers"]]
     found = []
-    for resource in NPU_RESOURCES:
+    for resource in NPU_NAMES:
         total = int(node["status"].get("allocatable", {}).get(resource, 0))
         used = sum(int(limit.get(resource, 0)) for limit in limits)
+        used += claimed.get((node["metadata"]["name"], resource), 0)
         if total or used:
             found.append({"resource": resource, "used": used, "free": max(0, total - used)})
     return found

@@ -11,18 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 from quantfleet_api import API_VERSION, KIND
-from quantfleet_api.devices import (
-    FAMILY_LABELS,
-    LEGACY_RESOURCE,
-    RNGD_FAMILY,
-    RNGD_RESOURCE,
-    WARBOY_RESOURCES,
-)
+from quantfleet_api.devices import DRA_DRIVER
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_cli.cluster.check import subjects
 from quantfleet_cli.cluster.check.findings import Findings
 from quantfleet_cli.cluster.check.obstacles import Obstacle, rngd_drivers, unconfined_pods
 from quantfleet_cli.cluster.kubectl import MODELS, Kubectl
+from quantfleet_cli.cluster.npus import plugin_targets, read_nodes, targets_of
 from quantfleet_cli.cluster.predict import served
 from quantfleet_cli.cluster.status import current_condition, holds, state_line, status_of
 
@@ -42,13 +37,14 @@ def check(args: Namespace) -> int:
     kubectl = Kubectl(args)
     findings = Findings(kubectl)
     try:
-        targets = [args.target] if args.target else advertised_targets(kubectl.get("nodes")["items"])
+        nodes = _nodes(kubectl, needed=not args.target)
+        targets = [args.target] if args.target else advertised_targets(nodes)
     except Failure:
         print(findings.report(), flush=True)
         raise
     if "RNGD" not in targets and (args.model or args.data or args.kernels):
         raise Failure(Cause.INVALID_SPEC, "--model, --data and --kernels apply only to RNGD; remove them")
-    checks = [_Check(kubectl, target, args, findings) for target in targets]
+    checks = [_Check(kubectl, target, args, findings, must_claim(target, nodes)) for target in targets]
     try:
         outcomes = [each.run() for each in checks]
     finally:  # Also when the user stops a check that waits.
@@ -62,27 +58,39 @@ def check(args: Namespace) -> int:
     return 0
 
 
+def _nodes(kubectl: Kubectl, *, needed: bool) -> list[dict[str, Any]]:
+    try:
+        return read_nodes(kubectl)
+    except Failure:
+        if needed:
+            raise
+        return []
+
+
+def must_claim(target: str, nodes: list[dict[str, Any]]) -> bool:
+    """Whether only the DRA driver offers the target."""
+    having = [node for node in nodes if target in targets_of(node)]
+    return bool(having) and not any(target in plugin_targets(node) for node in having)
+
+
 def advertised_targets(nodes: list[dict[str, Any]]) -> list[str]:
-    found = set()
-    for node in nodes:
-        names = {name for name, count in node["status"].get("allocatable", {}).items() if count != "0"}
-        is_rngd = any(node["metadata"].get("labels", {}).get(label) in RNGD_FAMILY for label in FAMILY_LABELS)
-        if RNGD_RESOURCE in names or (LEGACY_RESOURCE in names and is_rngd):
-            found.add("RNGD")
-        if not is_rngd and not names.isdisjoint(WARBOY_RESOURCES):
-            found.add("Warboy")
+    found = {target for node in nodes for target in targets_of(node)}
     if not found:
         raise Failure(
             Cause.DEVICE_UNAVAILABLE,
-            "no node advertises a Warboy or an RNGD; check Furiosa's driver and device plugin, or pass "
-            "--target where an autoscaler adds such nodes",
+            "no node advertises a Warboy or an RNGD; check Furiosa's driver and its device plugin, or its "
+            "DRA driver and your right to list ResourceSlices. Pass --target where an autoscaler adds "
+            "such nodes",
         )
     return sorted(found, reverse=True)
 
 
 class _Check:
-    def __init__(self, kubectl: Kubectl, target: str, args: Namespace, findings: Findings) -> None:
+    def __init__(
+        self, kubectl: Kubectl, target: str, args: Namespace, findings: Findings, claims: bool
+    ) -> None:
         self.simulated = False
+        self._claims = claims
         self._note = findings.note
         self._kubectl, self._target, self._args = kubectl, target, args
         self._name = f"check-{target.lower()}-{secrets.token_hex(3)}"
@@ -112,9 +120,7 @@ class _Check:
         if self.simulated:
             self._note(_SIMULATION_NOTICE)
         elif self._target == "RNGD":
-            self._before_a_long_build(
-                "the nodes' drivers", lambda: rngd_drivers(self._kubectl.get("nodes")["items"])
-            )
+            self._before_a_long_build("the nodes' drivers", lambda: rngd_drivers(read_nodes(self._kubectl)))
             namespace = created["metadata"]["namespace"]
             self._before_a_long_build(
                 "Pod Security", lambda: unconfined_pods(self._kubectl.get("namespace", namespace))
@@ -161,6 +167,8 @@ class _Check:
     def _manifest(self, subject: subjects.Subject, *, suspend: bool) -> dict[str, Any]:
         # The node cache is a hostPath, which the namespace may refuse, and would outlive the check.
         serving: dict[str, Any] = {"nodeCache": False}
+        if self._claims:
+            serving["devices"] = {"deviceClassName": DRA_DRIVER}
         if self._args.tolerate:
             serving["tolerations"] = [{"key": key, "operator": "Exists"} for key in self._args.tolerate]
         spec = {**subject.spec, "serving": serving, "suspend": suspend}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
 
-from quantfleet_api.devices import NPU_RESOURCES
 from quantfleet_api.failures import Failure
 from quantfleet_cli.cluster.kubectl import Kubectl
+from quantfleet_cli.cluster.npus import NPU_NAMES, read_nodes
 
 _NODE_INFO = ("osImage", "kernelVersion", "containerRuntimeVersion", "kubeletVersion")
 
@@ -27,7 +27,7 @@ class Findings:
         facts = [
             f"quantfleet {metadata.version('quantfleet')}",
             *_readable("Kubernetes", lambda: [_server_version(kubectl)]),
-            *_readable("Nodes", lambda: npu_nodes(kubectl.get("nodes")["items"])),
+            *_readable("Nodes", lambda: npu_nodes(read_nodes(kubectl))),
         ]
         return "\n".join(["", "For a bug report:", "", "```text", *facts, "", *self._lines, "```", ""])
 
@@ -37,7 +37,7 @@ def npu_nodes(nodes: Sequence[dict[str, Any]]) -> list[str]:
     kinds: Counter[str] = Counter()
     for node in nodes:
         status, labels = node["status"], node["metadata"].get("labels", {})
-        ours = {name: count for name, count in status.get("allocatable", {}).items() if name in NPU_RESOURCES}
+        ours = {name: count for name, count in status.get("allocatable", {}).items() if name in NPU_NAMES}
         ours |= {k: v for k, v in labels.items() if "furiosa.ai/" in k and "/machine." not in k}
         if ours:
             info = filter(None, map(status.get("nodeInfo", {}).get, _NODE_INFO))

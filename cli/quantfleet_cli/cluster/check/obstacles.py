@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from quantfleet_api.devices import DRIVER_LABEL, OLDEST_RNGD_DRIVER, RNGD_RESOURCE
+from quantfleet_api.devices import DRIVER_LABEL, OLDEST_RNGD_DRIVER
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_cli.cluster.npus import targets_of
 
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
@@ -14,7 +15,7 @@ class Obstacle(Failure):
 
 
 def rngd_drivers(nodes: Sequence[dict[str, Any]]) -> str:
-    having = (node for node in nodes if node["status"].get("allocatable", {}).get(RNGD_RESOURCE, "0") != "0")
+    having = (node for node in nodes if "RNGD" in targets_of(node))
     versions = [_driver(node["metadata"].get("labels", {})) for node in having]
     old = sum(version is not None and version < OLDEST_RNGD_DRIVER for version in versions)
     least = ".".join(map(str, OLDEST_RNGD_DRIVER))

@@ -4,7 +4,7 @@ What a node's ResourceSlices offer stands among its allocatable resources, under
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from quantfleet_api.devices import DRA_ARCHITECTURES, DRA_DRIVER
 from quantfleet_api.resource import QuantizedModel
@@ -22,11 +22,10 @@ Stock = Mapping[str, Mapping[str, int]]
 """How many devices of each name a node has, by the node's name."""
 
 
-def stock_of(slices: Sequence[KubeObject]) -> Stock:
-    """Of the driver's slices. As for the scheduler, only a pool's latest generation counts."""
+def offered_devices(slices: Sequence[KubeObject]) -> Iterator[tuple[str, str, tuple[str, str]]]:
+    """Each one's node, name, and pool and device. As for the scheduler, a pool's latest generation counts."""
     specs = sorted((found["spec"] for found in slices), key=lambda spec: spec["pool"]["generation"])
     latest = {spec["pool"]["name"]: spec["pool"]["generation"] for spec in specs}
-    stock: dict[str, Counter[str]] = {}
     for spec in specs:
         if "nodeName" not in spec or spec["pool"]["generation"] != latest[spec["pool"]["name"]]:
             continue
@@ -34,7 +33,13 @@ def stock_of(slices: Sequence[KubeObject]) -> Stock:
             attributes = device.get("attributes", {})
             arch = (attributes.get("arch") or attributes.get(f"{DRA_DRIVER}/arch", {})).get("string")
             if arch and not any(taint["effect"] in _REPELLING for taint in device.get("taints", ())):
-                stock.setdefault(spec["nodeName"], Counter())[f"{DRA_DRIVER}:{arch}"] += 1
+                yield spec["nodeName"], f"{DRA_DRIVER}:{arch}", (spec["pool"]["name"], device["name"])
+
+
+def stock_of(slices: Sequence[KubeObject]) -> Stock:
+    stock: dict[str, Counter[str]] = {}
+    for node, name, _ in offered_devices(slices):
+        stock.setdefault(node, Counter())[name] += 1
     return stock
 
 
