@@ -111,3 +111,18 @@ def test_a_model_of_a_new_release_waits_for_its_driver_while_the_old_one_serves(
 def test_an_imported_artifact_cannot_choose_another_image():
     with pytest.raises(ValidationError, match="release"):
         LanguageModel(devices=1, tensor_parallel_size=8, max_model_length=128, release=f"2026.4.0{DIGEST}")
+
+
+@pytest.mark.parametrize("placement", ["Replicas", "EveryNode"])
+def test_a_claim_for_every_stage_goes_to_a_node_with_both_the_devices_and_the_driver(placement):
+    world = WithAffinity(
+        3, 4, target="RNGD", claiming=True, placement=placement, server={"pipelineParallelSize": 2}
+    )
+    world.settings = REAL.model_copy(update={"assigned_user_ids": True})
+    world.serving["volumes"] = [{"mountPath": "/mnt/ca", "configMapName": "ca"}]
+    world.change_node("n0", labels=driver("2026", "3"))
+    world.change_node("n1", labels=driver("2026", "4"), devices=3)
+    world.deliver("good-1", rngds=2, release="2026.4.0").settle()
+    (pod,) = world.pods
+    assert (pod.node, pod.claimed) == ("n2", ("rngd", 4))
+    assert "--data-parallel-size=1" in pod.template["spec"]["containers"][0]["args"]

@@ -72,6 +72,17 @@ def test_a_fine_tune_has_the_architecture_of_furiosas_reference_model(fxb, name)
     assert architecture(ours) in found
 
 
+@FAMILY_CONFIGS
+def test_what_a_shared_bundle_may_differ_in_reaches_no_kernel(dry_run, tmp_path, config):
+    def sources(folder, patched):
+        assert dry_run(patched, "--max-model-len=1024", f"--dump-tc={folder}").status == 0
+        return {file.name: file.read_text() for file in (tmp_path / folder).iterdir()}
+
+    tuned = {**config, "rope_theta": 12345.0, "eos_token_id": [7, 8], "bos_token_id": 6}
+    assert architecture(_from_table(tuned, Rngd())) == architecture(_from_table(config, Rngd()))
+    assert sources("tuned", patched_config(tuned)) == sources("base", patched_config(config)) != {}
+
+
 def test_the_default_options_pass(plan_for):
     assert plan_for(CONFIGS["Qwen3 4B"]).tools.startswith("2026.4")
 
