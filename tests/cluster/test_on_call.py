@@ -1,17 +1,16 @@
 """A good, slow model and a bad, fast one, behind a real Traefik. The tests run in order."""
 
 import json
+import sys
 from collections import Counter
 from contextlib import contextmanager
 
-import numpy as np
 import pytest
 import requests
-import tritonclient.grpc as triton
 
 from hack.client import condition
 from hack.host import Problem, wait_for
-from tests.support import models
+from tests.support import grpc_caller, models
 from tests.support.cluster import quantfleet, tiny_model
 from tests.support.gateway import ADDRESS, running_traefik
 from tests.support.traffic import Traffic, inference_request
@@ -62,12 +61,8 @@ def answering(kube, url, count, *, kept_open=False):
 
 
 def answering_grpc(kube, count):
-    text = triton.InferInput("text", [1], "BYTES").set_data_from_numpy(np.array([SHORT], object))
-    with (
-        kube.network(),
-        triton.InferenceServerClient(ADDRESS, channel_args=[("grpc.enable_http_proxy", 0)]) as client,
-    ):
-        return Counter(client.infer(NAME, [text]).get_response().model_version for _ in range(count))
+    """In a process of its own: gRPC connects from threads that stay in the network where it first ran."""
+    return Counter(kube.run(sys.executable, grpc_caller.__file__, ADDRESS, NAME, SHORT, str(count)).split())
 
 
 @contextmanager

@@ -52,6 +52,7 @@ class Running:
     def __init__(self, process, controls):
         self.process = process
         self.controls = controls
+        self._runs_taken = 0
         self.http, self.grpc = eventually(self._addresses)
 
     def _addresses(self):
@@ -98,10 +99,10 @@ class Running:
 
     def take_runs(self):
         """The shape of the first input of each run since the last call."""
-        runs = self.controls / "runs"
-        shapes = [json.loads(line) for line in runs.read_text().splitlines()]
-        runs.write_text("")
-        return shapes
+        # The server may be appending: emptying the file would lose a run, and the last line may be half.
+        *whole, _ = (self.controls / "runs").read_text().split("\n")
+        new, self._runs_taken = whole[self._runs_taken :], len(whole)
+        return [json.loads(line) for line in new]
 
     @contextmanager
     def engine(self, fault):
