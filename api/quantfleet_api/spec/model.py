@@ -12,7 +12,9 @@ TaskName = Literal[
     "TokenClassification",
     "QuestionAnswering",
     "ImageClassification",
+    "ObjectDetection",
     "Embedding",
+    "ImageEmbedding",
     "Reranking",
     "Tensors",
 ]

@@ -112,7 +112,9 @@ spec:
                     - TokenClassification
                     - QuestionAnswering
                     - ImageClassification
+                    - ObjectDetection
                     - Embedding
+                    - ImageEmbedding
                     - Reranking
                     - Tensors
                     type: string

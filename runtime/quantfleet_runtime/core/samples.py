@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +24,19 @@ Value = str | bytes | list[str] | NDArray[Any]
 Relevance = dict[str, float]
 """By ID, in the order of a query's passages: how relevant each is. 0 is not at all."""
 
-Label = int | float | list[str] | list[int] | list[float] | Relevance
-"""A class index or a number, or several of either; one tag per word, or the accepted answers; or which
-passages answer a query."""
+
+class LabelledBox(TypedDict):
+    index: int
+    """Of the model's class."""
+    box: list[float]
+    """Left, top, right and bottom, as shares of the width and height of the picture turned upright."""
+    crowd: bool
+    """Whether it is a region of many objects, where a detection is neither right nor wrong."""
+
+
+Label = int | float | list[str] | list[int] | list[float] | Relevance | list[LabelledBox]
+"""A class index or a number, or several of either; one tag per word, or the accepted answers; which
+passages answer a query; or a picture's objects, of which there may be none."""
 
 PASSAGES = "passages"
 """The role of the texts that a row's query is searched among."""
@@ -62,7 +72,7 @@ class DataNeeds:
 
     roles: tuple[str, ...]
     optional_roles: tuple[str, ...] = ()
-    label: Literal["class", "number", "tags", "answers"] | None = None
+    label: Literal["class", "number", "tags", "answers", "objects"] | None = None
     classes: tuple[str, ...] = ()
     """The model's class or tag names, by index."""
     tensors: Mapping[str, int] | None = None

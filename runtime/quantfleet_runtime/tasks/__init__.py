@@ -17,7 +17,9 @@ _TASKS = {
     "TokenClassification": "token_classification",
     "QuestionAnswering": "question_answering",
     "ImageClassification": "image_classification",
+    "ObjectDetection": "object_detection",
     "Embedding": "embedding",
+    "ImageEmbedding": "image_embedding",
     "Reranking": "reranking",
     "Tensors": "bare_tensors",
 }

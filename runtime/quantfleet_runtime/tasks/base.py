@@ -156,5 +156,6 @@ class Task(ABC):
         if isinstance(label, dict):
             return f"relevant: {sum(grade > 0 for grade in label.values())} of its passages"
         if isinstance(label, list):
-            return ", ".join(one if isinstance(one, str) else self.describe_label(one) for one in label)
+            parts = (one["index"] if isinstance(one, dict) else one for one in label)
+            return ", ".join(one if isinstance(one, str) else self.describe_label(one) for one in parts)
         return self.classes[label] if self.classes and isinstance(label, int) else f"{label:g}"
