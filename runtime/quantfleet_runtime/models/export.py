@@ -18,14 +18,14 @@ from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.core.tensors import Tensors, as_declared, batch_first, collate
-from quantfleet_runtime.models import fusions, onnx_file, optimizer, parity, text_length
+from quantfleet_runtime.models import fusions, image_encoder, onnx_file, optimizer, parity, text_length
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import image_settings
 from quantfleet_runtime.models.inspect import TEXT_TASKS
 from quantfleet_runtime.models.loading import brief
 from quantfleet_runtime.models.sentence_modules import embedding_settings
 from quantfleet_runtime.models.tokenizer import save_tokenizer
-from quantfleet_runtime.tasks import create_task
+from quantfleet_runtime.tasks import create_task, task_class
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.settings import TaskSettings
 
@@ -87,7 +87,7 @@ class Exporter:
         if text and not text.fixed_length and not _ignores_padding(engine.run, task, rows, text.max_length):
             log.info("Padding changes this model's answers, so only texts of one length will share a batch")
             settings = settings.model_copy(update={"text": text.model_copy(update={"paddable": False})})
-        _check_outputs(engine.run(rows[0]), settings, self.source)
+        _check_outputs(engine.run(rows[0]), settings, self.files, self.source)
         settings.save(folder)
         return facts
 
@@ -95,8 +95,10 @@ class Exporter:
         """The task's whole settings. Saves the files that they name in `folder`."""
         files, source, task = self.files, self.source, self.described.task
         parts: dict[str, Any] = {}
-        if task == "ImageClassification":
+        if "image" in task_class(task).model_fields:
             parts["image"] = image_settings(files, source)
+        if task == "ImageEmbedding":
+            parts["embedding"] = image_encoder.image_embedding_settings(source)
         if task == "Embedding":
             parts["embedding"] = embedding_settings(files, source, folder)
         if task in TEXT_TASKS:
@@ -271,7 +273,7 @@ def _ignores_padding(run: parity.Run, task: Task, rows: Sequence[Tensors], max_l
 def _run_original(run: Callable[[Tensors], Tensors], probes: Sequence[Tensors]) -> list[Tensors]:
     try:
         return [run(probe) for probe in probes]
-    except MemoryError:
+    except (Failure, MemoryError):
         raise
     except Exception as error:  # torch and ONNX Runtime raise every kind.
         raise Failure(
@@ -281,7 +283,7 @@ def _run_original(run: Callable[[Tensors], Tensors], probes: Sequence[Tensors]) 
         ) from error
 
 
-def _check_outputs(outputs: Tensors, settings: TaskSettings, source: ModelSource) -> None:
+def _check_outputs(outputs: Tensors, settings: TaskSettings, files: ModelFiles, source: ModelSource) -> None:
     """A graph need not declare its shapes, so only running it shows whether it suits the task."""
     tensor, classes = outputs[settings.outputs[0]], len(settings.labels or settings.quantities)
     suits = {
@@ -289,8 +291,11 @@ def _check_outputs(outputs: Tensors, settings: TaskSettings, source: ModelSource
         "QuestionAnswering": tensor.ndim == 2,
         "Embedding": tensor.ndim == 3 or (tensor.ndim == 2 and not source.pooling),
         "Reranking": tensor.size <= 2,
+        "ObjectDetection": True,  # Its layout is checked where it is recognised.
         "Tensors": True,
     }.get(settings.task, tensor.size == classes or (tensor.size == 1 and classes <= 2))
+    if settings.task == "ImageEmbedding":
+        suits = image_encoder.check_vector(tensor.shape, files, source)
     if not suits:
         raise Failure(
             Cause.INVALID_SPEC,

@@ -8,6 +8,8 @@ from quantfleet_api.spec.model import ModelSource, TaskName
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
+from quantfleet_runtime.models.image_encoder import takes_pictures
+from quantfleet_runtime.models.timm_config import is_timm
 
 SPAN_OUTPUTS = ("start_logits", "end_logits")
 EMBEDDING_OUTPUTS = ("last_hidden_state", "token_embeddings", "sentence_embedding")
@@ -23,7 +25,9 @@ def task_of_graph(
 ) -> TaskName:
     """`head` is the task that config.json gives, and `label_count` how many classes the files name."""
     outputs = [output for output in header.outputs if output.name == source.output] or header.outputs
-    if head:
+    if _embeds_pictures(files, header, source, head, outputs):
+        return "ImageEmbedding"
+    if head and head != "ImageEmbedding":
         # An encoder's export keeps the config.json of the classifier that it was cut from.
         if head != "Embedding" and not source.labels and all(_holds_features(header, o) for o in outputs):
             raise _unclear(outputs, head, is_text=head != "ImageClassification")
@@ -51,6 +55,25 @@ def task_of_graph(
     if source.labels or any(_classifies(files, header, source, o, label_count) for o in outputs):
         return task
     raise _unclear(outputs, task, is_text=task != "ImageClassification")
+
+
+def _embeds_pictures(
+    files: ModelFiles,
+    header: GraphHeader,
+    source: ModelSource,
+    head: TaskName | None,
+    outputs: Sequence[TensorSpec],
+) -> bool:
+    if [len(spec.shape) for spec in header.inputs] != [4] or source.labels or files.find("labels.txt"):
+        return False
+    if any(_holds_scores(header, output) for output in outputs):
+        return False
+    if source.has("pooling", "normalize"):
+        return True
+    if head == "ImageEmbedding":
+        return is_timm(files.read("config.json")) or any(_holds_features(header, o) for o in outputs)
+    is_prepared = source.has("image") or takes_pictures(files)
+    return is_prepared and any(output.name == "image_embeds" for output in outputs)
 
 
 def _classifies(
@@ -91,9 +114,9 @@ def _predicts_tokens(files: ModelFiles, width: int) -> bool:
 
 def _unclear(outputs: Sequence[TensorSpec], task: str, *, is_text: bool) -> Failure:
     shown = ", ".join(f"{output.name} {output.shape}" for output in outputs[:4])
-    embedding = "Embedding if it gives vectors, " if is_text else ""
+    embedding = "Embedding" if is_text else "ImageEmbedding"
     return Failure(
         Cause.INVALID_SPEC,
         f"model.task: cannot tell what the model does from its output ({shown}); set model.task to {task} "
-        f"if it gives scores for classes, {embedding}or {_AS_IT_IS}",
+        f"if it gives scores for classes, {embedding} if it gives vectors, or {_AS_IT_IS}",
     )

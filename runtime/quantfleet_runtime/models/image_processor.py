@@ -30,10 +30,11 @@ def image_settings(files: ModelFiles, source: ModelSource) -> ImageSettings:
     if files.header:
         spec = files.header.inputs[0]
         if len(files.header.inputs) != 1 or len(spec.shape) != 4:
+            found = ", ".join(f"{one.name} {one.shape}" for one in files.header.inputs)
             raise Failure(
                 Cause.UNSUPPORTED_MODEL,
-                "model: ImageClassification needs one input, [batch, channels, height, width] or channels "
-                f"last, and {spec.name} is {spec.shape}; set model.task: Tensors",
+                "model: a model of pictures needs one input, [batch, channels, height, width] or channels "
+                f"last, and this has {found}; export its image tower alone, or set model.task: Tensors",
             )
     else:
         channels = config.get("num_channels") or config.get("pretrained_cfg", {}).get("input_size", [3])[0]

@@ -8,6 +8,7 @@ from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, task_of_graph
+from quantfleet_runtime.models.image_encoder import IMAGE_OUTPUTS, TOKENS, is_image_encoder, takes_pictures
 from quantfleet_runtime.models.timm_config import is_timm, timm_labels
 from quantfleet_runtime.tasks import task_class
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -48,9 +49,8 @@ def _describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
         return _describe_graph(files, files.header, task, source)
     if source.output:
         raise Failure(Cause.INVALID_SPEC, "model.output applies only to an ONNX file; remove it")
-    settings = TaskSettings(
-        task=task, outputs=list(task_class(task).exported), allow_no_answer=source.allow_no_answer
-    )
+    outputs = [TOKENS] if task == "ImageEmbedding" and source.pooling else list(task_class(task).exported)
+    settings = TaskSettings(task=task, outputs=outputs, allow_no_answer=source.allow_no_answer)
     return _with_labels(settings, files, source, _head_size(config)) if task in _CLASSIFIERS else settings
 
 
@@ -70,7 +70,9 @@ def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> Tas
     architecture = str((config.get("architectures") or [config.get("model_type", "model")])[0])
     head = next((task for suffix, task in _HEADS.items() if suffix in architecture), None)
     if is_timm(config):
-        head = "ImageClassification" if config.get("num_classes") != 0 else None
+        head = "ImageEmbedding" if is_image_encoder(files, architecture) else "ImageClassification"
+    elif head is None and is_image_encoder(files, architecture):
+        head = "ImageEmbedding"
     elif head is None and files.find("modules.json"):
         head = "Embedding"
     elif head == "TextClassification" and not source.task and not source.labels:
@@ -81,17 +83,24 @@ def _task(files: ModelFiles, config: dict[str, Any], source: ModelSource) -> Tas
         return source.task or task_of_graph(files, files.header, source, head, len(_own_names(config)))
     if source.task == "Tensors":
         raise Failure(Cause.UNSUPPORTED_MODEL, "model.task: Tensors takes an ONNX file, and this is PyTorch")
-    if head and source.task not in (None, head, "Embedding"):
+    if source.task == "Embedding" and head in ("ImageClassification", "ImageEmbedding"):
+        raise Failure(
+            Cause.INVALID_SPEC,
+            f"model.task: Embedding is for texts; set ImageEmbedding for the pictures of {architecture}",
+        )
+    without_head = "Embedding" if head in TEXT_TASKS else "ImageEmbedding"
+    if head and source.task not in (None, head, without_head):
         raise Failure(
             Cause.INVALID_SPEC,
             f"model.task: {architecture} was trained for {head}, not {source.task}; remove model.task",
         )
     if task := source.task or head:
         return task
+    encoder = "ImageEmbedding to use an image" if takes_pictures(files) else "Embedding to use a text"
     raise Failure(
         Cause.UNSUPPORTED_MODEL,
         f"model: {architecture} does none of the tasks {', '.join(get_args(TaskName)[:-1])}; set model.task: "
-        "Embedding to use a text encoder as it is, or export it to ONNX and use the task Tensors",
+        f"{encoder} encoder as it is, or export it to ONNX and use the task Tensors",
     )
 
 
@@ -109,7 +118,7 @@ def _describe_graph(
         raise Failure(
             Cause.INVALID_SPEC,
             f"model.task: {task} takes text, and the model's inputs are not rows of tokens; set model.task: "
-            "Tensors, with an .npz file of its inputs as the data",
+            "ImageEmbedding for pictures, or Tensors, with an .npz file of its inputs as the data",
         )
     outputs = _outputs(header, task, source)
     settings = TaskSettings(
@@ -161,7 +170,10 @@ def _outputs(header: GraphHeader, task: TaskName, source: ModelSource) -> list[T
             f"model: {task} needs outputs named start_logits and end_logits (it has: {', '.join(by_name)})",
         )
     # A pooled output has been through whatever the model does after pooling, so it comes first.
-    usual = EMBEDDING_OUTPUTS[:: 1 if source.pooling else -1] if task == "Embedding" else ("logits",)
+    usual: tuple[str, ...] = {
+        "Embedding": EMBEDDING_OUTPUTS[:: 1 if source.pooling else -1],
+        "ImageEmbedding": IMAGE_OUTPUTS[:: -1 if source.pooling else 1],
+    }.get(task, ("logits",))
     floats = [output for output in header.outputs if output.dtype.startswith("float")]
     found = [by_name[name] for name in usual if name in by_name][:1] or floats
     if len(found) != 1:

@@ -16,6 +16,7 @@ from quantfleet_api.spec.model import ModelSource
 from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.models.image_encoder import IMAGE_OUTPUTS, TOKENS, has_class_token, needs_pooling
 from quantfleet_runtime.models.loading import brief, through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_missing
 from quantfleet_runtime.tasks import task_class
@@ -40,7 +41,7 @@ class Original:
             log.info("Merging its LoRA adapter")
             self._model = merged(self._model, files.adapter)
         self._model.eval().requires_grad_(False)
-        self._outputs = settings.outputs
+        self._outputs, self._embeds_pictures = settings.outputs, settings.task == "ImageEmbedding"
         self.accepted_inputs = list(inspect.signature(self._model.forward).parameters)
 
     def pad_with(self, pad_id: int) -> None:
@@ -49,10 +50,28 @@ class Original:
             self._model.config.pad_token_id = pad_id
 
     def _forward(self, inputs: dict[str, Any]) -> tuple[Any, ...]:
+        if self._embeds_pictures:
+            return (self._picture_vectors(*inputs.values()),)
         if self._timm:
             return (self._model(*inputs.values()),)
         result = self._model(**inputs, return_dict=True)
         return tuple(result[name] for name in self._outputs)
+
+    def _picture_vectors(self, pixels: Any) -> Any:
+        model, by_token = self._model, self._outputs == [TOKENS]
+        if self._timm:
+            features = model.forward_features(pixels)
+            return features if by_token else model.forward_head(features, pre_logits=True)
+        # Of a model with two towers, this gives the projected vector as its pooler_output.
+        result = getattr(model, "get_image_features", model)(pixel_values=pixels, return_dict=True)
+        if by_token:
+            return result[TOKENS]
+        name = next(name for name in IMAGE_OUTPUTS if name in result)
+        if name != TOKENS:
+            return result[name].flatten(1)
+        if not has_class_token(model.config.model_type):
+            raise needs_pooling()
+        return result[TOKENS][:, 0]
 
     def run(self, inputs: Tensors) -> Tensors:
         with torch.no_grad():
@@ -134,6 +153,9 @@ def _load(files: ModelFiles, source: ModelSource, task: str) -> Any:
         loader = getattr(transformers, task_class(task).auto_class)
         if task == "Embedding" and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
             loader = transformers.AutoModelForTextEncoding  # Only the encoder, for models like T5.
+        architecture = str((config.architectures or [""])[0])
+        if task == "ImageEmbedding" and architecture.endswith("VisionModelWithProjection"):
+            loader = getattr(transformers, architecture)  # AutoModel would leave the projection out.
         model, info = loader.from_pretrained(
             files.folder,
             config=config,
@@ -148,6 +170,9 @@ def _load(files: ModelFiles, source: ModelSource, task: str) -> Any:
         )
     absent = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
     absent -= set(files.adapter.replaced if files.adapter else ())
+    if task == "ImageEmbedding" and any(key.startswith("pooler.") for key in absent):
+        model.pooler = None  # A classifier's checkpoint has none, and this one is random.
+        absent = {key for key in absent if not key.startswith("pooler.")}
     missing = sorted(key for key in absent if task != "Embedding" or "pooler" not in key)
     if missing:
         raise Failure(

@@ -1,6 +1,6 @@
 """A vector for a text, pooled as sentence-transformers pools it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,24 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec.model import Pooling
 from quantfleet_runtime.core.samples import PASSAGES, DataNeeds, Relevance, Value
-from quantfleet_runtime.core.tensors import Tensors, TensorSpec
+from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Answer, Encoded
 from quantfleet_runtime.tasks.metrics import correlations
 from quantfleet_runtime.tasks.ranking import best, ranking_metrics
-from quantfleet_runtime.tasks.scores import Floats, bounded
+from quantfleet_runtime.tasks.scores import Floats
 from quantfleet_runtime.tasks.settings import EmbeddingSettings, TaskSettings
 from quantfleet_runtime.tasks.text import Lengths, TextTask, text_input, text_of
-
-_POOLS: dict[Pooling, Callable[[Floats], Any]] = {
-    "CLS": lambda tokens: tokens[0],
-    "Max": lambda tokens: tokens.max(axis=0),
-    "Mean": lambda tokens: tokens.mean(axis=0),
-    "MeanSqrtLength": lambda tokens: tokens.sum(axis=0) / np.sqrt(len(tokens)),
-    "WeightedMean": lambda tokens: np.average(tokens, axis=0, weights=np.arange(1, len(tokens) + 1)),
-    "LastToken": lambda tokens: tokens[-1],
-}
+from quantfleet_runtime.tasks.vectors import VectorTask, cosine, normalized, pooled
 
 PROMPT = "promptName"
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
@@ -34,7 +25,7 @@ _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _QUERIES_AT_ONCE = 250
 
 
-class EmbeddingTask(TextTask):
+class EmbeddingTask(TextTask, VectorTask):
     """An answer's `detail` has a vector for each text: one, a pair, or a query and its passages."""
 
     auto_class = "AutoModel"
@@ -42,9 +33,7 @@ class EmbeddingTask(TextTask):
     model_fields = ("maxLength", "pooling", "normalize", "prompts", "output")
     inputs = (text_input("text"), text_input(PROMPT))
     options = (PROMPT,)
-    outputs = (TensorSpec(name="embedding", dtype="float32", shape=[-1, -1]),)
     needs = DataNeeds(("text",), ("textPair",), "number", passages="index")
-    agreement_name = "cosine"
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         super().__init__(settings, folder)
@@ -109,33 +98,15 @@ class EmbeddingTask(TextTask):
     def _vector(self, row: NDArray[Any], length: int) -> Floats:
         vector = row.astype(np.float32)
         if row.ndim == 2:
-            vector = np.concatenate([_POOLS[mode](vector[:length]) for mode in self._embedding.pooling])
+            vector = pooled(vector[:length], self._embedding.pooling)
             for layer in self._embedding.dense:
                 vector = self._weights[layer.weight] @ vector + (
                     self._weights[layer.bias] if layer.bias else 0
                 )
                 vector = np.tanh(vector) if layer.tanh else vector
         if self._embedding.normalize:
-            vector = vector / max(float(np.linalg.norm(vector)), 1e-12)
+            vector = normalized(vector)
         return vector.astype(np.float32)
-
-    def agreement(self, reference: Answer, answer: Answer) -> float:
-        return 1 - self.distance(reference, answer)
-
-    def distance(self, reference: Answer, answer: Answer) -> float:
-        if np.array_equal(reference.detail, answer.detail):
-            return 0.0
-        pairs = zip(reference.detail, answer.detail, strict=False)  # One may be of a single text.
-        return bounded(1 - np.mean([_cosine(first, second) for first, second in pairs]))
-
-    def vectors(self, answer: Answer) -> Sequence[NDArray[Any]]:
-        return list(answer.detail)
-
-
-def _cosine(first: Floats, second: Floats) -> float:
-    a, b = first.astype(np.float64), second.astype(np.float64)
-    with np.errstate(all="ignore"):
-        return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b)))
 
 
 def _similarity(answer: Answer) -> float:
@@ -145,4 +116,4 @@ def _similarity(answer: Answer) -> float:
             "an embedding model is scored on pairs of texts, and this data has single texts; "
             "set columns.textPair",
         )
-    return _cosine(*answer.detail)
+    return cosine(*answer.detail)
