@@ -137,7 +137,7 @@ spec:
                       type: string
                       minLength: 1
                       maxLength: 1024
-                    minItems: 2
+                    minItems: 1
                     maxItems: 32768
                     description: The names of the classes, tags or a regression's outputs, by index, in place of
                       the model's own.
@@ -193,12 +193,20 @@ spec:
                         maximum: 8192
                         minimum: 1
                         description: The width of the model's input.
+                      fit:
+                        enum:
+                        - Stretch
+                        - Letterbox
+                        - Crop
+                        type: string
+                        description: 'How a picture meets that size: stretched, scaled whole onto a grey ground,
+                          or scaled to cover it and cropped. For a model with no preprocessing of its own, Letterbox
+                          if it is a YOLO, and Stretch if not.'
                       resizeShorterEdge:
                         type: integer
                         maximum: 8192
                         minimum: 1
-                        description: Scales a picture's shorter edge to this, then crops the centre. For a model
-                          with no preprocessing of its own, pictures are otherwise stretched to fit.
+                        description: Scales a picture's shorter edge to this, then crops the centre.
                       interpolation:
                         enum:
                         - Nearest
@@ -242,8 +250,39 @@ spec:
                     - rule: has(self.height) == has(self.width)
                       message: height and width go together; set both or neither
                       fieldPath: .width
+                    - rule: '!has(self.resizeShorterEdge) || !has(self.fit) || self.fit == ''Crop'''
+                      message: 'crops the picture; remove it, or set fit: Crop'
+                      fieldPath: .resizeShorterEdge
                     description: How a picture becomes the model's input. What is set here replaces the model's
                       own preprocessing.
+                  detection:
+                    type: object
+                    properties:
+                      layout:
+                        enum:
+                        - YOLOv5
+                        - YOLOv8
+                        - EndToEnd
+                        - DETR
+                        type: string
+                        description: 'What the outputs hold. YOLOv5: centre, size, objectness and a score for each
+                          class. YOLOv8, and later ones: the same without objectness. EndToEnd: corners, score and
+                          class, after suppression. DETR: logits and boxes. Read from the model when unset.'
+                      scoreThreshold:
+                        type: number
+                        maximum: 1
+                        exclusiveMinimum: true
+                        description: The least score of a detection, where a request sets none. 0.25 when unset,
+                          and 0.5 for DETR.
+                        minimum: 0
+                      overlapThreshold:
+                        type: number
+                        maximum: 1
+                        minimum: 0
+                        description: A box is dropped if its intersection over union with a better one of its class
+                          is above this, where a request sets no other. When unset, 0.7 for YOLOv5 and YOLOv8, and
+                          no box is dropped for the others.
+                    description: How a detector's outputs become boxes.
                   trustRemoteCode:
                     type: boolean
                     description: 'Whether Python code that comes with the model may run in the build. Pin a revision
@@ -405,6 +444,8 @@ spec:
                         - CoNLL
                         - NPZ
                         - ImageFolder
+                        - COCO
+                        - YOLO
                         type: string
                         description: The files' format, where their names do not tell it. CSV covers every separator.
                       columns:
@@ -506,6 +547,15 @@ spec:
                         maximum: 1
                         minimum: 0
                         description: Declares that numeric labels are class indices, counted from this number.
+                      boxFormat:
+                        enum:
+                        - XYWH
+                        - XYXY
+                        - CXCYWH
+                        type: string
+                        description: 'For a column of objects: whether a box is its left, top, width and height
+                          (XYWH), its left, top, right and bottom (XYXY), or its centre, width and height (CXCYWH).
+                          Needed where the boxes do not show it.'
                       ignoreLabels:
                         type: boolean
                         description: 'Read the data as unlabelled, whatever labels it has. Default: false.'
@@ -866,6 +916,8 @@ spec:
                         - CoNLL
                         - NPZ
                         - ImageFolder
+                        - COCO
+                        - YOLO
                         type: string
                         description: The files' format, where their names do not tell it. CSV covers every separator.
                       columns:
@@ -967,6 +1019,15 @@ spec:
                         maximum: 1
                         minimum: 0
                         description: Declares that numeric labels are class indices, counted from this number.
+                      boxFormat:
+                        enum:
+                        - XYWH
+                        - XYXY
+                        - CXCYWH
+                        type: string
+                        description: 'For a column of objects: whether a box is its left, top, width and height
+                          (XYWH), its left, top, right and bottom (XYXY), or its centre, width and height (CXCYWH).
+                          Needed where the boxes do not show it.'
                       ignoreLabels:
                         type: boolean
                         description: 'Read the data as unlabelled, whatever labels it has. Default: false.'
@@ -1059,7 +1120,7 @@ spec:
                     type: number
                     maximum: 100
                     minimum: 0
-                    description: 'For embeddings: how many of each text''s ten nearest neighbors must stay among
+                    description: 'For embeddings: how many of each row''s ten nearest neighbors must stay among
                       them. Default: 80.0.'
                   confidencePercent:
                     type: number
@@ -1218,7 +1279,7 @@ spec:
                   showRows:
                     type: boolean
                     description: 'Whether the report of a failed gate shows the rows that changed most, as text
-                      or thumbnails. Default: true.'
+                      or thumbnails. A detector''s report shows them when it passes, too. Default: true.'
                 description: What the build's report measures.
               warboy:
                 type: object
@@ -1258,6 +1319,16 @@ spec:
                     minItems: 1
                     maxItems: 64
                     description: The same for only these outputs, by name.
+                  cutAt:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                    maxItems: 256
+                    description: The tensors at which the graph leaves the NPU. What follows them runs in float
+                      on the host's CPU. When unset, the cut comes before box decoding, a last join, and what the
+                      NPU cannot compute. An empty list keeps the whole graph on the NPU.
                 x-kubernetes-validations:
                 - rule: '!has(self.pixelOutputs) || !has(self.uint8PixelOutputs) || !self.uint8PixelOutputs'
                   message: names some outputs, and uint8PixelOutputs means all; remove one of them

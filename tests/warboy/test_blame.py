@@ -26,7 +26,7 @@ def test_scores_lost_in_a_join_fail_the_gate_and_pass_as_the_output_of_their_own
 ):
     def report(joined):
         prepared = prepared_tensors(tmp_path / str(joined), head(joined), lambda r, shape: r.random(shape))
-        return json.loads((sdk.build(prepared) / "report.json").read_text())
+        return json.loads((sdk.build(prepared, warboy={"cutAt": []}) / "report.json").read_text())
 
     failed = report(joined=True)
     assert "channels 4-5 of axis 1" in failed["gate"]["reason"]

@@ -26,6 +26,12 @@ class Warboy(Section):
         default=None, min_length=1, max_length=64
     )
     """The same for only these outputs, by name."""
+    cut_at: list[Annotated[str, Field(min_length=1, max_length=1024)]] | None = Field(
+        default=None, max_length=256
+    )
+    """The tensors at which the graph leaves the NPU. What follows them runs in float on the host's CPU.
+    When unset, the cut comes before box decoding, a last join, and what the NPU cannot compute. An empty
+    list keeps the whole graph on the NPU."""
 
     rules = (
         Rule(

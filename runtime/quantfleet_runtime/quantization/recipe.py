@@ -26,6 +26,8 @@ class Recipe:
     symmetric: bool = False
     fused: bool = False
     """Whether the search fused the attention blocks first."""
+    has_float_tail: bool = False
+    """For its name only: the graph decides it."""
 
     @property
     def static(self) -> bool:
@@ -82,6 +84,7 @@ class Recipe:
             options.reduce_range and "reduced range",
             self.fused and "fused attention",
             options.smoothing and "smoothed",
+            self.has_float_tail and "float tail",
             options.exclude_groups and f"float {'+'.join(options.exclude_groups)}",
             options.exclude_nodes and f"{len(options.exclude_nodes)} kept in float",
         )

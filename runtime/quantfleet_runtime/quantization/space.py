@@ -16,7 +16,7 @@ from quantfleet_runtime.quantization.graph import (
 from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, approaches
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
-from quantfleet_runtime.quantization.selection import included, select
+from quantfleet_runtime.quantization.selection import float_tail, included, select
 
 Step = Callable[[Recipe], Recipe]
 
@@ -68,7 +68,8 @@ def starts(spec: BuildSpec, graph: FloatGraph) -> list[Recipe]:
         if approach in possible:
             for recipe in _operator_sets(_defaults(spec, approach), graph):
                 if nodes := select(graph, recipe):
-                    distinct.setdefault((approach, *map(name_of, nodes)), recipe)
+                    described = replace(recipe, has_float_tail=bool(float_tail(graph, recipe)))
+                    distinct.setdefault((approach, *map(name_of, nodes)), described)
     return list(distinct.values())
 
 

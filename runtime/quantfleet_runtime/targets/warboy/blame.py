@@ -20,6 +20,7 @@ from quantfleet_runtime.quantization.outcome import LayerSensitivity
 from quantfleet_runtime.quantization.probe import Probe
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import pure_inputs
+from quantfleet_runtime.targets.warboy.halves import joined
 from quantfleet_runtime.targets.warboy.simulation import WEIGHTED, grids_of, weight_scales
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.evaluation import answer_all
@@ -30,12 +31,17 @@ _SECONDS = 180
 
 
 def blame(
-    model: onnx.ModelProto, ranges: Mapping[str, Range], task: Task, rows: Sequence[Sample], file: Path
+    model: onnx.ModelProto,
+    tail: onnx.ModelProto | None,
+    ranges: Mapping[str, Range],
+    task: Task,
+    rows: Sequence[Sample],
+    file: Path,
 ) -> list[LayerSensitivity]:
     """The largest distance first. Consumes `model`, and writes the probe to `file`."""
     layers = _add_switches(model.graph, grids_of(model.graph, ranges))
     log.info("Measuring the sensitivity of %d layers", len(layers))
-    file.write_bytes(model.SerializeToString())
+    file.write_bytes(joined(model, tail).SerializeToString())
     probe, encoded = Probe(file), [task.encode(row.inputs) for row in rows]
     scales = Scales(task, answer_all(probe, task, encoded, Execution()))
     found: list[LayerSensitivity] = []

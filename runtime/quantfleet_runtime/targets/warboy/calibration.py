@@ -14,9 +14,12 @@ from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.calibration import collect
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.tensors import Tensors
+from quantfleet_runtime.quantization.dataflow import Dataflow
 from quantfleet_runtime.targets.warboy import sdk
 from quantfleet_runtime.targets.warboy.config import Range
+from quantfleet_runtime.targets.warboy.cut import host_nodes
 from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs
+from quantfleet_runtime.targets.warboy.halves import joined, split
 from quantfleet_runtime.targets.warboy.pixels import emit_pixels, take_pixels
 from quantfleet_runtime.targets.warboy.ranges import validated
 from quantfleet_runtime.tasks import load_task
@@ -35,8 +38,21 @@ class Calibrated:
 
     @property
     def model(self) -> Path:
-        """What furiosa-optimizer made of the float graph, at batch size 1. Ranges name its tensors."""
+        """What furiosa-optimizer made of the float graph's head, at batch size 1. Ranges name its tensors."""
         return self.folder / "optimized.onnx"
+
+    @property
+    def tail(self) -> Path:
+        """The rest of the graph, for the host. Missing where the head is all of it."""
+        return self.folder / "tail.onnx"
+
+    def read_tail(self) -> onnx.ModelProto | None:
+        return onnx.load(str(self.tail)) if self.tail.exists() else None
+
+    def write_whole(self, head: onnx.ModelProto, file: Path) -> Path:
+        """A float or simulated head with the tail after it: the graph that a task can feed and read."""
+        file.write_bytes(joined(head, self.read_tail()).SerializeToString())
+        return file
 
     @property
     def statistics(self) -> Path:
@@ -62,12 +78,19 @@ def calibrator_of(spec: BuildSpec) -> Literal["Furiosa", "QuantFleet"]:
     return spec.warboy.calibrator or ("QuantFleet" if only_ours else "Furiosa")
 
 
-def optimized_model(spec: BuildSpec, prepared: Prepared, batch_size: int) -> onnx.ModelProto:
+def optimized_model(
+    spec: BuildSpec, prepared: Prepared, batch_size: int
+) -> tuple[onnx.ModelProto, onnx.ModelProto | None]:
+    """The head, which alone goes to Furiosa's tools, and the tail if there is one."""
     model = onnx.load(str(prepared.model))
     image = TaskSettings.load(prepared.task_folder).image
+    host, tail = host_nodes(spec.warboy, Dataflow(model.graph)), None
     if spec.warboy.uint8_input and image:
-        take_pixels(model, image)
-    return sdk.optimize(model, batch_size)
+        added = take_pixels(model, image)
+        host = {place + added for place in host}
+    if host:
+        model, tail = split(model, host, batch_size)
+    return sdk.optimize(model, batch_size), tail
 
 
 def optimized_task(spec: BuildSpec, prepared: Prepared, scratch: Path) -> Task:
@@ -81,9 +104,12 @@ def optimized_task(spec: BuildSpec, prepared: Prepared, scratch: Path) -> Task:
 
 def calibrate(spec: BuildSpec, prepared: Prepared, scratch: Path, output: Calibrated) -> None:
     log.info("Optimizing the graph with furiosa-optimizer")
-    model, task = optimized_model(spec, prepared, 1), optimized_task(spec, prepared, scratch)
+    (model, tail), task = optimized_model(spec, prepared, 1), optimized_task(spec, prepared, scratch)
     output.folder.mkdir(parents=True, exist_ok=True)
     output.model.write_bytes(model.SerializeToString())
+    if tail:
+        log.info("The graph leaves the NPU at %s", ", ".join(value.name for value in model.graph.output))
+        output.tail.write_bytes(tail.SerializeToString())
     tensors, inputs = activations(model.graph), [value.name for value in pure_inputs(model.graph)]
 
     # Furiosa's calibrator gives no extremes but with MinMax, and dies on inputs that are all zero.
@@ -100,7 +126,8 @@ def calibrate(spec: BuildSpec, prepared: Prepared, scratch: Path, output: Calibr
     output.input_extremes.write_text(json.dumps(extremes))
 
     if calibrator_of(spec) == "QuantFleet":
-        collect(output.model, task, prepared.calibration(), set(tensors)).save(output.statistics)
+        whole = output.write_whole(model, scratch / "whole.onnx")
+        collect(whole, task, prepared.calibration(), set(tensors)).save(output.statistics)
         return
     options = spec.calibration
     if options.method in _SLOW_METHODS and not options.symmetric:

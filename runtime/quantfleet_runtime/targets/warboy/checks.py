@@ -6,13 +6,13 @@ import onnx
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.targets.warboy.graph import pure_inputs, shape_of
+from quantfleet_runtime.quantization.dataflow import Dataflow, Nodes
+from quantfleet_runtime.quantization.tail import CONTROL_FLOW, DATA_DEPENDENT_SHAPES
+from quantfleet_runtime.targets.warboy.cut import crossing, host_nodes
+from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, shape_of
 
-MAX_OPSET = 13
-
-_TASKS = ("ImageClassification", "Tensors")
+_TASKS = ("ImageClassification", "ImageEmbedding", "ObjectDetection", "Tensors")
 _MAX_BYTES = 2**31 - 1
-_CONTROL_FLOW = ("If", "Loop", "Scan")
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 
 
@@ -38,7 +38,7 @@ def check_build(spec: BuildSpec, task: str) -> None:
     if (spec.warboy.uint8_pixel_outputs or spec.warboy.pixel_outputs) and task != "Tensors":
         raise Failure(
             Cause.UNSUPPORTED_OPTIONS,
-            f"{_pixel_field(spec)}: a classifier's outputs are scores, not pixels; remove it",
+            f"{_pixel_field(spec)}: the outputs of an {task} model are scores, not pixels; remove it",
         )
 
 
@@ -47,8 +47,11 @@ def check_model(spec: BuildSpec, path: Path) -> None:
     if sum(file.stat().st_size for file in path.parent.iterdir() if file.is_file()) > _MAX_BYTES:
         raise _refusal("Furiosa's tools take no model over 2 GB; use target: CPU")
     _check_operators(model)
-    for value in pure_inputs(model.graph):
-        _check_input(spec, value)
+    flow = Dataflow(model.graph)
+    head = _head(spec, flow)
+    for name, value in flow.inputs.items():
+        if not flow.readers[name] or flow.readers[name] & head:
+            _check_input(spec, value)
     names = [str(value.name) for value in model.graph.output]
     if unknown := [name for name in spec.warboy.pixel_outputs or () if name not in names]:
         raise Failure(
@@ -79,10 +82,28 @@ def _check_operators(model: onnx.ModelProto) -> None:
     for node in model.graph.node:
         if node.domain not in ("", "ai.onnx"):
             raise _refusal(f"{node.domain}.{node.op_type} is not a standard ONNX operator; export it without")
-        if node.op_type in _CONTROL_FLOW:
-            raise _refusal(f"tensors inside its {node.op_type} cannot be calibrated; export it unrolled")
         if node.op_type in _QUANTIZED:
             raise _refusal("it is quantized already; give the float model")
+
+
+def _head(spec: BuildSpec, flow: Dataflow) -> Nodes:
+    """The nodes that are left to the NPU, if it can take them."""
+    host = host_nodes(spec.warboy, flow)
+    head = flow.upstream(flow.producers(crossing(flow, host)))
+    for place in sorted(head):
+        op_type = flow.nodes[place].op_type
+        if op_type in CONTROL_FLOW:
+            problem, fix = f"tensors inside its {op_type} cannot be calibrated", "export it unrolled"
+        elif op_type in DATA_DEPENDENT_SHAPES and place in flow.active:
+            problem, fix = f"the shape of its {op_type}'s result depends on the data", "use target: CPU"
+        else:
+            continue
+        if place in host_nodes(spec.warboy.model_copy(update={"cut_at": None}), flow):
+            fix = "remove warboy.cutAt, so that it runs on the host"
+        elif read := [name for name in flow.reads[place] if name in flow.data and name in flow.producer]:
+            fix += f', or leave it and the layers after it to the host with warboy.cutAt: ["{read[0]}"]'
+        raise _refusal(f"{problem}; {fix}")
+    return head
 
 
 def _check_input(spec: BuildSpec, value: onnx.ValueInfoProto) -> None:

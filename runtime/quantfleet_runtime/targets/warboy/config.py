@@ -16,6 +16,8 @@ CONFIG = "furiosa_config.json"
 COMPILER_INPUT = "furiosa.onnx"
 """What furiosa-quantizer returned: the float graph, with the ranges in its metadata."""
 COMPILED = "model.enf"
+TAIL = "tail.onnx"
+"""What the host computes in float from the device's outputs, if anything."""
 
 Range = tuple[float, float]
 
@@ -59,13 +61,22 @@ class CompilerSettings(Record):
     batch_size: int
 
 
+class Head(Record):
+    """The tensors of the compiled model, in its order, where that is only the first part of the graph."""
+
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+
+
 class FuriosaConfig(Record):
     calibration: CalibrationSettings
     quantization: QuantizationSettings
     compiler: CompilerSettings
     inputs: Sequence[TensorSpec]
-    """As callers and the simulation see them, in the compiled model's order."""
+    """As callers and the simulation see them. Without a tail, in the compiled model's order."""
     outputs: Sequence[TensorSpec]
+    head: Head | None = None
+    """Set if the artifact has a tail."""
     device_grids: dict[str, Grid] = Field(default_factory=dict)
     """The inputs and outputs that are floats to a caller and uint8 to the device."""
 

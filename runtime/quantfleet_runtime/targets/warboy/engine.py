@@ -1,4 +1,4 @@
-"""A compiled model on a Warboy, through furiosa-serving.
+"""A compiled model on a Warboy, through furiosa-serving, and its float tail on the host.
 
 These calls follow the vendor's source and type stubs, and have not run on a device.
 """
@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
-from quantfleet_runtime.targets.warboy.config import COMPILED, read_config
+from quantfleet_runtime.targets.warboy.config import COMPILED, TAIL, read_config
 from quantfleet_runtime.targets.warboy.devices import device_specification, what_to_check
 
 _T = TypeVar("_T")
@@ -40,6 +41,11 @@ class WarboyEngine:
         self._config = read_config(artifact)
         self.inputs: Sequence[TensorSpec] = self._config.inputs
         self.outputs: Sequence[TensorSpec] = self._config.outputs
+        self._device = self._config.head or self._config
+        if self._config.head and not (artifact / TAIL).is_file():
+            raise Failure(Cause.ARTIFACT_REFUSED, f"the artifact has no {TAIL}; build it again")
+        # One thread each, because several batches are under way at once.
+        self._tail = OnnxEngine(artifact / TAIL, threads=1) if self._config.head else None
 
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="warboy", daemon=True).start()
@@ -55,8 +61,8 @@ class WarboyEngine:
                 Cause.DEVICE_UNAVAILABLE,
                 f"the model cannot be loaded on {device}: {error}; {what_to_check()}",
             ) from error
-        self._require_same("inputs", self.inputs, self._model.inputs)
-        self._require_same("outputs", self.outputs, self._model.outputs)
+        self._require_same("inputs", self._device.inputs, self._model.inputs)
+        self._require_same("outputs", self._device.outputs, self._model.outputs)
 
     def _require_same(self, what: str, gated: Sequence[TensorSpec], compiled: Sequence[Any]) -> None:
         """Tensors go by position, so a model that differs would have them mixed up without a word."""
@@ -73,9 +79,13 @@ class WarboyEngine:
     def run(self, inputs: Tensors) -> Tensors:
         # A compiled model knows its tensors by position.
         converted = self._config.to_device(inputs)
-        tensors = [np.ascontiguousarray(converted[spec.name]) for spec in self.inputs]
-        outputs = self._call(self._model.predict(tensors))
-        return self._config.from_device({s.name: t for s, t in zip(self.outputs, outputs, strict=True)})
+        tensors = [np.ascontiguousarray(converted[spec.name]) for spec in self._device.inputs]
+        returned = zip(self._device.outputs, self._call(self._model.predict(tensors)), strict=True)
+        outputs = self._config.from_device({spec.name: tensor for spec, tensor in returned})
+        if self._tail is None:
+            return outputs
+        known = inputs | outputs
+        return self._tail.run({spec.name: known[spec.name] for spec in self._tail.inputs})
 
     def close(self) -> None:
         # The driver frees the device when the process ends, so a hung one is not waited for.

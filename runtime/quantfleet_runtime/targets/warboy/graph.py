@@ -4,6 +4,8 @@ import onnx
 
 from quantfleet_runtime.core.tensors import TensorSpec
 
+MAX_OPSET = 13
+
 
 def pure_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     weights = {weight.name for weight in graph.initializer}

@@ -1,4 +1,4 @@
-"""Moves an image classifier's normalization into its graph, so that the device takes raw pixels."""
+"""Moves a picture's normalization into the graph, so that the device takes raw pixels."""
 
 from pathlib import Path
 
@@ -6,14 +6,18 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from quantfleet_runtime.quantization.dataflow import nested
 from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
 
 
-def take_pixels(model: onnx.ModelProto, image: ImageSettings) -> None:
-    """Afterwards the input holds 0 to 255, still as floats: furiosa-quantizer calibrates no other type."""
+def take_pixels(model: onnx.ModelProto, image: ImageSettings) -> int:
+    """Afterwards the input holds 0 to 255, still as floats: furiosa-quantizer calibrates no other type.
+
+    Returns how many nodes it has put before the others.
+    """
     graph, name = model.graph, image.input
     normalized, scale, offset = (f"{name}/{part}" for part in ("normalized", "scale", "offset"))
-    for node in graph.node:
+    for node in nested(graph.node):
         node.input[:] = [normalized if source == name else source for source in node.input]
     channels = 1 if image.colors == "Greyscale" else 3
     scales, offsets = (
@@ -35,6 +39,7 @@ def take_pixels(model: onnx.ModelProto, image: ImageSettings) -> None:
     )
     for index, step in enumerate(steps):
         graph.node.insert(index, step)
+    return len(steps)
 
 
 def emit_pixels(settings: TaskSettings, folder: Path, dtype: str) -> None:

@@ -108,7 +108,8 @@ def choose_ranges(
     task, labels = optimized_task(spec, prepared, scratch), prepared.gate().labels
     criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
     seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
-    tuning = Tuning(calibrated.model, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
+    reference = calibrated.write_whole(model, scratch / "reference.onnx")
+    tuning = Tuning(reference, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
     outlook, file = Outlook(spec.gate, criterion, len(labels)), scratch / "candidate.onnx"
     tried: list[tuple[Choice, Candidate]] = []
     longest = 0.0
@@ -118,7 +119,7 @@ def choose_ranges(
             log.info("quantization.searchSeconds ends the search after %d methods", len(tried))
             break
         choice = source.choice(method, percentile)
-        file.write_bytes(simulate(model, choice.ranges).SerializeToString())
+        calibrated.write_whole(simulate(model, choice.ranges), file)
         candidate = _score(choice.name, OnnxEngine(file, threads=1), tuning, outlook)
         log.info("%s: agreement %.2f, distance %.4f", choice.name, candidate.agreement, candidate.distance)
         tried.append((choice, candidate))

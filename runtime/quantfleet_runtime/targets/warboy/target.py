@@ -27,13 +27,17 @@ from quantfleet_runtime.targets.warboy.compiler import compile_model, find_compi
 from quantfleet_runtime.targets.warboy.config import (
     COMPILER_INPUT,
     CONFIG,
+    TAIL,
     CalibrationSettings,
     CompilerSettings,
     FuriosaConfig,
     Grid,
+    Head,
     QuantizationSettings,
 )
-from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs, spec_of
+from quantfleet_runtime.targets.warboy.cut import with_tail
+from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, activations, pure_inputs, spec_of
+from quantfleet_runtime.targets.warboy.halves import joined
 from quantfleet_runtime.targets.warboy.pixels import emit_pixels
 from quantfleet_runtime.targets.warboy.search import Choice, choose_ranges
 from quantfleet_runtime.targets.warboy.simulation import operator_uses, simulate
@@ -44,7 +48,7 @@ log = logging.getLogger(__name__)
 
 class WarboyTarget(GraphTarget):
     scored_on = "Simulation"
-    max_opset = checks.MAX_OPSET
+    max_opset = MAX_OPSET
     fixed_shapes = True
 
     def check_build(self, context: Context, task: str) -> None:
@@ -56,6 +60,8 @@ class WarboyTarget(GraphTarget):
     def calibration_inputs(self, context: Context) -> dict[str, Any]:
         spec, options = context.spec, context.spec.calibration
         inputs: dict[str, Any] = {"calibrator": calibrator_of(spec), "uint8Input": spec.warboy.uint8_input}
+        # Outputs that are pixels stay on the device, so they move the cut.
+        inputs["cut"] = [spec.warboy.cut_at, spec.warboy.uint8_pixel_outputs, spec.warboy.pixel_outputs]
         if inputs["calibrator"] == "Furiosa":  # Our statistics serve every method.
             inputs["method"] = [options.method, bool(options.symmetric), options.percentile]
         return inputs
@@ -70,7 +76,8 @@ class WarboyTarget(GraphTarget):
         model = onnx.load(str(Calibrated(calibrated).model))
         choice, search = choose_ranges(spec, prepared, Calibrated(calibrated), model, context.scratch)
         log.info("Quantizing with furiosa-quantizer: %s", choice.name)
-        config = _write_simulation(context, prepared, model, choice, output)
+        tail = Calibrated(calibrated).read_tail()
+        config = _write_simulation(context, prepared, model, tail, choice, output)
         (output / CONFIG).write_text(config.as_json(indent=2) + "\n")
         (output / COMPILER_INPUT).write_bytes(
             sdk.quantize(
@@ -93,7 +100,7 @@ class WarboyTarget(GraphTarget):
             "warboy": options.model_dump(by_alias=True, exclude_none=True)
             | {"calibrator": config.calibration.calibrator},
         }
-        return Quantized(
+        quantized = Quantized(
             name=choice.name,
             recipe=recipe,
             execution=Execution(fixed_batch_size=options.batch_size),
@@ -102,6 +109,7 @@ class WarboyTarget(GraphTarget):
             operators=operators,
             processing_elements=options.processing_elements,
         )
+        return with_tail(quantized, model, tail) if tail else quantized
 
     def blame(
         self, context: Context, prepared: Prepared, calibrated: Path, output: Path, rows: Sequence[Sample]
@@ -109,7 +117,9 @@ class WarboyTarget(GraphTarget):
         ranges = FuriosaConfig.model_validate_json((output / CONFIG).read_bytes()).quantization.ranges
         task = optimized_task(context.spec, prepared, context.scratch)
         model = onnx.load(str(Calibrated(calibrated).model))
-        return blame(model, ranges, task, rows, context.scratch / "probe.onnx")
+        return blame(
+            model, Calibrated(calibrated).read_tail(), ranges, task, rows, context.scratch / "probe.onnx"
+        )
 
     def compile(self, context: Context, output: Path) -> None:
         if not context.simulate:
@@ -117,11 +127,16 @@ class WarboyTarget(GraphTarget):
 
 
 def _write_simulation(
-    context: Context, prepared: Prepared, model: onnx.ModelProto, choice: Choice, output: Path
+    context: Context,
+    prepared: Prepared,
+    model: onnx.ModelProto,
+    tail: onnx.ModelProto | None,
+    choice: Choice,
+    output: Path,
 ) -> FuriosaConfig:
     spec, options = context.spec, context.spec.warboy
     if options.batch_size > 1:
-        model = optimized_model(spec, prepared, options.batch_size)
+        model, tail = optimized_model(spec, prepared, options.batch_size)
         if not choice.ranges.keys() >= set(activations(model.graph)):
             raise Failure(
                 Cause.UNSUPPORTED_OPTIONS,
@@ -134,7 +149,12 @@ def _write_simulation(
     if takes_pixels:
         emit_pixels(settings, output / TASK_FOLDER, "uint8")
     simulation = simulate(model, choice.ranges, inputs if takes_pixels else ())
-    (output / MODEL).write_bytes(simulation.SerializeToString())
+    whole, head = joined(simulation, tail), None
+    (output / MODEL).write_bytes(whole.SerializeToString())
+    if tail:
+        (output / TAIL).write_bytes(tail.SerializeToString())
+        device = simulation.graph
+        head = Head(inputs=list(map(spec_of, device.input)), outputs=list(map(spec_of, device.output)))
 
     converted = inputs if options.uint8_input and not takes_pixels else []
     converted = [*converted, *options.as_pixels(value.name for value in simulation.graph.output)]
@@ -155,8 +175,9 @@ def _write_simulation(
             target_npu="warboy-2pe" if options.processing_elements == 2 else "warboy",
             batch_size=options.batch_size,
         ),
-        inputs=[spec_of(value) for value in simulation.graph.input],
-        outputs=[spec_of(value) for value in simulation.graph.output],
+        inputs=[spec_of(value) for value in whole.graph.input],
+        outputs=[spec_of(value) for value in whole.graph.output],
+        head=head,
         device_grids={name: Grid.over(choice.ranges[name]) for name in converted},
     )
 
