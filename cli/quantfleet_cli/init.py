@@ -20,12 +20,14 @@ from quantfleet_api.spec.root import BuildSpec, RngdSpec
 from quantfleet_cli.optimum import Imported, read_config
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.scratch import scratch_folder
+from quantfleet_runtime.models.detector import yolo_preprocessing
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import has_own_preprocessing
 from quantfleet_runtime.stages.intake import take_inputs, take_model, try_model
 from quantfleet_runtime.stages.rows import split_rows
 from quantfleet_runtime.stages.splits import Splits
 from quantfleet_runtime.targets.context import Context
+from quantfleet_runtime.tasks import task_class
 from quantfleet_runtime.tasks.base import Task
 
 _FEWEST_CALIBRATION_ROWS = 32
@@ -165,7 +167,11 @@ def _fit_language_model(written: dict[str, Any], scratch: Path) -> None:
 
 def _guess_preprocessing(model: dict[str, Any], files: ModelFiles) -> None:
     """Unlike a PyTorch model's folder, an ONNX file often comes without its preprocessing."""
-    if files.header and model["task"] == "ImageClassification" and not has_own_preprocessing(files):
+    if not files.header or has_own_preprocessing(files):
+        return
+    if model["task"] == "ObjectDetection" and yolo_preprocessing(files.header) is not None:
+        return
+    if "image" in task_class(model["task"]).model_fields:
         model["image"] = {"mean": [0], "std": [1]} if files.header.inputs[0].dtype.startswith("float") else {}
         _note(
             "nothing says how the model's pictures are prepared, so model.image is a guess: set its mean, "

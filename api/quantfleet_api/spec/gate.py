@@ -38,7 +38,7 @@ class Gate(Section):
     """Columns of the gate's rows, such as a language or a camera. Each of their values is judged by itself,
     against maxClassDropPoints or else the limit for all rows."""
     min_neighbors_percent: float = Field(default=80.0, ge=0, le=100)
-    """For embeddings: how many of each text's ten nearest neighbors must stay among them."""
+    """For embeddings: how many of each row's ten nearest neighbors must stay among them."""
     confidence_percent: float = Field(default=95.0, ge=50, le=99.9)
     """The level of the two-sided confidence interval around the drop."""
     require_confidence: bool = False

@@ -19,6 +19,7 @@ TaskName = Literal[
     "Tensors",
 ]
 Pooling = Literal["Mean", "CLS", "Max", "MeanSqrtLength", "WeightedMean", "LastToken"]
+DetectorLayout = Literal["YOLOv5", "YOLOv8", "EndToEnd", "DETR"]
 Fusion = Literal["Attention", "EmbedLayerNorm", "SkipLayerNorm", "LayerNorm", "Gelu", "BiasGelu"]
 
 _Name = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -30,9 +31,11 @@ class ImageInput(Section):
     """The height of the model's input."""
     width: _Pixels | None = None
     """The width of the model's input."""
+    fit: Literal["Stretch", "Letterbox", "Crop"] | None = None
+    """How a picture meets that size: stretched, scaled whole onto a grey ground, or scaled to cover it and
+    cropped. For a model with no preprocessing of its own, Letterbox if it is a YOLO, and Stretch if not."""
     resize_shorter_edge: _Pixels | None = None
-    """Scales a picture's shorter edge to this, then crops the centre. For a model with no preprocessing
-    of its own, pictures are otherwise stretched to fit."""
+    """Scales a picture's shorter edge to this, then crops the centre."""
     interpolation: Literal["Nearest", "Bilinear", "Bicubic", "Lanczos"] | None = None
     """The filter that resizes. Bilinear for a model with no preprocessing of its own."""
     mean: list[float] | None = Field(default=None, min_length=1, max_length=3)
@@ -51,7 +54,25 @@ class ImageInput(Section):
             cel="has(self.height) == has(self.width)",
             holds=lambda i: i.has("height") == i.has("width"),
         ),
+        Rule(
+            field="resizeShorterEdge",
+            message="crops the picture; remove it, or set fit: Crop",
+            cel="!has(self.resizeShorterEdge) || !has(self.fit) || self.fit == 'Crop'",
+            holds=lambda i: i.resize_shorter_edge is None or i.fit in (None, "Crop"),
+        ),
     )
+
+
+class Detection(Section):
+    layout: DetectorLayout | None = None
+    """What the outputs hold. YOLOv5: centre, size, objectness and a score for each class. YOLOv8, and later
+    ones: the same without objectness. EndToEnd: corners, score and class, after suppression. DETR: logits
+    and boxes. Read from the model when unset."""
+    score_threshold: float | None = Field(default=None, gt=0, le=1)
+    """The least score of a detection, where a request sets none. 0.25 when unset, and 0.5 for DETR."""
+    overlap_threshold: float | None = Field(default=None, ge=0, le=1)
+    """A box is dropped if its intersection over union with a better one of its class is above this, where
+    a request sets no other. When unset, 0.7 for YOLOv5 and YOLOv8, and no box is dropped for the others."""
 
 
 class ModelSource(Source):
@@ -61,7 +82,7 @@ class ModelSource(Source):
     """The ONNX file to use, relative to `uri`. Needed where there are several, or PyTorch weights too."""
     output: _Name | None = None
     """The output of an ONNX model that answers come from. Needed where several would do."""
-    labels: list[_Name] | None = Field(default=None, min_length=2, max_length=32768)
+    labels: list[_Name] | None = Field(default=None, min_length=1, max_length=32768)
     """The names of the classes, tags or a regression's outputs, by index, in place of the model's own."""
     max_length: int | None = Field(default=None, ge=8, le=131072)
     """The most tokens in one row. The model's own limit when unset, or at most 384 for questions."""
@@ -79,6 +100,8 @@ class ModelSource(Source):
     request names one, and the gate searches with `query` and `document`."""
     image: ImageInput | None = None
     """How a picture becomes the model's input. What is set here replaces the model's own preprocessing."""
+    detection: Detection | None = None
+    """How a detector's outputs become boxes."""
     trust_remote_code: bool = False
     """Whether Python code that comes with the model may run in the build. Pin a revision if so."""
     allow_pickle: bool = False

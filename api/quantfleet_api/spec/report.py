@@ -19,4 +19,5 @@ class Report(Section):
     warmup_runs: int = Field(default=1, ge=0, le=1000)
     """How many times each model runs before it is timed."""
     show_rows: bool = True
-    """Whether the report of a failed gate shows the rows that changed most, as text or thumbnails."""
+    """Whether the report of a failed gate shows the rows that changed most, as text or thumbnails.
+    A detector's report shows them when it passes, too."""

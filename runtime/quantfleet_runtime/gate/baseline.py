@@ -27,6 +27,7 @@ from quantfleet_runtime.gate.parts import Answered, judge_labelled_parts, judge_
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Answer, Task
+from quantfleet_runtime.tasks.boxes import Boxes
 from quantfleet_runtime.tasks.settings import TaskSettings
 
 _FEWEST_SHARED_ROWS = 20
@@ -157,7 +158,7 @@ def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
         return _Serving(answers, frozenset(classes) - frozenset(served.needs.classes))
     if places != list(range(len(classes))):
         size = max(len(classes), max(places) + 1)
-        answers = [_reordered(answer, places, size) for answer in answers]
+        answers = [_reordered(answer, places, size, len(classes)) for answer in answers]
     return _Serving(answers, frozenset(range(len(classes))) - frozenset(places))
 
 
@@ -192,7 +193,10 @@ def _keys(classes: Sequence[str]) -> list[tuple[str, int]]:
     return keys
 
 
-def _reordered(answer: Answer, places: list[int], size: int) -> Answer:
+def _reordered(answer: Answer, places: list[int], size: int, known: int) -> Answer:
+    if isinstance(boxes := answer.detail, Boxes):
+        boxes = replace(boxes, classes=np.array(places)[boxes.classes])
+        return replace(answer, detail=boxes[boxes.classes < known])
     scores = np.zeros(size, answer.detail.dtype)
     scores[places] = answer.detail
     return replace(answer, detail=scores)
@@ -203,11 +207,16 @@ def _shared_rows(serving: _Serving, labels: Sequence[Label]) -> list[int]:
     shared = [
         row
         for row, label in enumerate(labels)
-        if not serving.lacks or serving.lacks.isdisjoint(label if isinstance(label, list) else [label])
+        if not serving.lacks or serving.lacks.isdisjoint(_classes_in(label))
     ]
     if len(shared) < min(_FEWEST_SHARED_ROWS, len(labels)):
         raise Incomparable(f"only {len(shared)} of the gate's rows are of classes that it has")
     return shared
+
+
+def _classes_in(label: Label) -> list[object]:
+    parts = label if isinstance(label, list) else [label]
+    return [part.get("index") if isinstance(part, dict) else part for part in parts]
 
 
 def _require_same_shapes(task: Task, serving: Sequence[Answer], candidate: Sequence[Answer]) -> None:

@@ -5,11 +5,13 @@ apart, or a model that never names a class would make up for the misses with the
 Without labels, the float model's answers stand in for them.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quantfleet_runtime.core.samples import Label
+from quantfleet_runtime.gate.paired import Paired
 from quantfleet_runtime.gate.part import ROUNDING, SUSPICIOUS, Part, Result, Scores
 from quantfleet_runtime.gate.significance import NONE, Evidence, binomial_test, corrected, sign_test
 from quantfleet_runtime.tasks.base import Answer, Task
@@ -24,6 +26,8 @@ class ClassScores(Part):
 
     precision: Scores | None = None
     f1: Scores | None = None
+    score: Scores | None = None
+    """By the gate's metric, where that is a mean over classes."""
 
 
 @dataclass(frozen=True)
@@ -110,14 +114,22 @@ def judge_classes(
     return found
 
 
+def with_scores(classes: Sequence[ClassScores], paired: Paired) -> list[ClassScores]:
+    assert paired.by_class
+    pairs = zip(classes, paired.by_class(paired.before), paired.by_class(paired.after), strict=False)
+    return [
+        part if math.isnan(a) else part.model_copy(update={"score": Scores(float_score=a, quantized=b)})
+        for part, a, b in pairs
+    ]
+
+
 def _tally(
     task: Task, reference: Sequence[Answer], answers: Sequence[Answer], labels: Sequence[Label]
 ) -> Counter[tuple[int, bool, bool, bool]]:
     """By class, and by whether the truth, the float model and the quantized model name it."""
     tally: Counter[tuple[int, bool, bool, bool]] = Counter()
     for row, pair in enumerate(zip(reference, answers, strict=True)):
-        before, after = map(task.findings, pair)
-        truth = task.expected_findings(labels[row]) if labels else before
+        truth, before, after = task.compared(*pair, labels[row] if labels else None)
         tally.update((f[0], f in truth, f in before, f in after) for f in truth | before | after)
     return tally
 

@@ -34,7 +34,7 @@ def check_gate(gate: Gate, task: Task, *, labelled: bool, example: Label | None 
 
     `example` is any row's label, whose kind decides which metrics there are.
     """
-    if gate.has("min_neighbors_percent") and task.name != "Embedding":
+    if gate.has("min_neighbors_percent") and task.name not in ("Embedding", "ImageEmbedding"):
         raise Failure(
             Cause.INVALID_SPEC,
             f"gate.minNeighborsPercent: a {task.name} model has no neighbors; remove it",

@@ -49,7 +49,7 @@ def judge_neighbors(
     kept = 100 * _overlap(old, new, old if old_index else new, nearest)
     result: Result = "failed" if kept < minimum - ROUNDING else "held"
     reason = (
-        f"only {kept:.1f}% of each text's {nearest} nearest neighbors among {count} stay so, and "
+        f"only {kept:.1f}% of each row's {nearest} nearest neighbors among {count} stay so, and "
         f"gate.minNeighborsPercent asks for {minimum:g}"
     )
     return Neighbors(

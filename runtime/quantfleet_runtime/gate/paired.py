@@ -20,6 +20,7 @@ class Paired:
     after: Rows
     score: Callable[[Rows], float]
     labelled: bool
+    by_class: Callable[[Rows], Rows] | None = None
 
     @classmethod
     def by_labels(
@@ -30,10 +31,16 @@ class Paired:
         answers: Sequence[Answer],
         labels: Sequence[Label],
     ) -> "Paired":
-        return cls(name, metric.rows(reference, labels), metric.rows(answers, labels), metric.score, True)
+        before, after = metric.rows(reference, labels), metric.rows(answers, labels)
+        return cls(name, before, after, metric.score, True, metric.by_class)
 
     @classmethod
     def by_agreement(cls, task: Task, reference: Sequence[Answer], answers: Sequence[Answer]) -> "Paired":
+        if metric := task.agreement_metric:
+            labels = [task.as_label(answer) for answer in reference]
+            return replace(
+                cls.by_labels(task.agreement_name, metric, reference, answers, labels), labelled=False
+            )
         agreed = np.array([task.agreement(a, b) for a, b in zip(reference, answers, strict=True)], np.float64)
         return cls(task.agreement_name, np.ones_like(agreed), agreed, mean_percent, False)
 

@@ -79,7 +79,7 @@ def judge_slices(
 
 def _evidence(group: Paired, limit: Limit, shuffles: int) -> Evidence:
     before, after = group.before, group.after
-    if not group.labelled:
+    if not group.labelled and after.ndim == 1:
         return _beyond_limit(1 - after, limit.points / 100)
     if is_proportion(before, group.score) and is_proportion(after, group.score):
         return sign_test(

@@ -11,7 +11,7 @@ from quantfleet_runtime.core.samples import Label, Sample
 from quantfleet_runtime.gate.criterion import AGREEMENT, Criterion
 from quantfleet_runtime.gate.part import ROUNDING
 from quantfleet_runtime.gate.scoring import Scored
-from quantfleet_runtime.tasks.base import Answer, Metric
+from quantfleet_runtime.tasks.base import Answer, Metric, Task
 
 _SHUFFLES = 8
 
@@ -22,6 +22,15 @@ def require_enough(gate: Gate, count: int) -> None:
             Cause.TOO_FEW_SAMPLES,
             f"the gate has {count} rows, and gate.minSamples is {gate.min_samples}; point gate.data at more "
             "rows, or lower gate.minSamples and accept a less certain verdict",
+        )
+
+
+def require_findings(task: Task, reference: Scored) -> None:
+    if task.agreement_metric and not any(map(task.findings, reference.answers)):
+        raise Failure(
+            Cause.INVALID_DATA,
+            "gate.data: the float model finds nothing in these pictures, so nothing can be compared with it; "
+            "give it pictures of its objects, check model.image, or lower model.detection.scoreThreshold",
         )
 
 
@@ -51,10 +60,12 @@ def require_sound_reference(criterion: Criterion, reference: Scored, labels: Seq
     # Three standard errors above chance, but between a tenth and a third of the way to a perfect score.
     headroom = 100 - chance
     noise = 3 * math.sqrt(max(0.0, chance * headroom) / len(labels))
-    if score < chance + min(max(noise, headroom / 10), headroom / 3):
+    if score < (metric.sound_above or chance + min(max(noise, headroom / 10), headroom / 3)):
         suspects = "columns.label, and that class names or numbers are the model's"
         if metric.searches:
             suspects = "that columns.text is the query and columns.textPair a passage that answers it"
+        elif metric.by_class:
+            suspects = "model.image, model.detection.layout, and that the classes are the model's"
         raise Failure(
             Cause.LABELS_MISMATCHED,
             f"gate.data: the float model's {criterion.name} is {score:.2f}, and guessing gives {chance:.2f}, "

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.samples import Label
+from quantfleet_runtime.gate.classes import with_scores
 from quantfleet_runtime.gate.comparison import Comparison
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import Interval
@@ -59,6 +60,8 @@ def judge(
     parts = judge_parts(gate, criterion, rows) if finite else Parts()
     if not paired.labelled:
         agreed = paired = _capped(agreed, parts)
+    if paired.by_class:
+        parts = parts.model_copy(update={"classes": with_scores(parts.classes, paired)})
     scores, level = paired.scores(), gate.confidence_percent
     if same_model or not finite:
         interval = Interval(low=scores.drop, high=scores.drop, confidence_percent=level, method="none")
@@ -162,7 +165,7 @@ def _unheld_limits(gate: Gate, criterion: Criterion, verdict: Verdict) -> list[s
 def _capped(agreed: Paired, parts: Parts) -> Paired:
     """A model is no closer to its original than an output that it ruined, however small that one's values."""
     ruined = [(part.quantized or 0) / 100 for part in parts.outputs if part.result == "failed"]
-    return replace(agreed, after=np.minimum(agreed.after, min(ruined, default=1.0)))
+    return replace(agreed, after=np.minimum(agreed.after, min(ruined))) if ruined else agreed
 
 
 def _figures(gate: Gate, criterion: Criterion, scores: Scores, rows: int) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """What an ONNX file says about itself, and the guard on where it may keep its weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,6 +25,7 @@ class GraphHeader:
     """Relative to the graph's folder, and never above it."""
     batch_axes: dict[str, int]
     """By input or output: where the graph has the batch, if that is not first."""
+    metadata: dict[str, str] = field(default_factory=dict)
 
 
 def read_header(path: Path) -> GraphHeader:
@@ -42,7 +43,8 @@ def read_header(path: Path) -> GraphHeader:
     external = sorted({_inside(location, path) for location in _locations(model)})
     axes = batch_axes({v.name: _dims(v) for v in inputs}, {v.name: _dims(v) for v in graph.output})
     takes, gives = ([_spec(v, axes.get(v.name, 0)) for v in values] for values in (inputs, graph.output))
-    return GraphHeader(takes, gives, _producers(graph), external, axes)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    return GraphHeader(takes, gives, _producers(graph), external, axes, metadata)
 
 
 def check_external_file(graph: Path, name: str, *, fetched: bool) -> None:
@@ -64,8 +66,8 @@ def _locations(message: Any) -> Iterator[str]:
     if isinstance(message, onnx.TensorProto):
         yield from (entry.value for entry in message.external_data if entry.key == "location")
     elif not isinstance(message, onnx.ValueInfoProto):
-        for field, value in message.ListFields():
-            if field.message_type:
+        for kind, value in message.ListFields():
+            if kind.message_type:
                 for child in [value] if isinstance(value, Message) else value:
                     yield from _locations(child)
 

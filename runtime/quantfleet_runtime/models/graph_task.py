@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, TaskName
 from quantfleet_runtime.core.tensors import TensorSpec
+from quantfleet_runtime.models.detector import is_detector
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.image_encoder import takes_pictures
@@ -25,6 +26,8 @@ def task_of_graph(
 ) -> TaskName:
     """`head` is the task that config.json gives, and `label_count` how many classes the files name."""
     outputs = [output for output in header.outputs if output.name == source.output] or header.outputs
+    if is_detector(header, source):
+        return "ObjectDetection"
     if _embeds_pictures(files, header, source, head, outputs):
         return "ImageEmbedding"
     if head and head != "ImageEmbedding":

@@ -9,7 +9,9 @@ from PIL import Image
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ImageInput, ModelSource
 from quantfleet_runtime.core.tensors import TensorSpec
+from quantfleet_runtime.models.detector import yolo_preprocessing
 from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.models.inspect import describe
 from quantfleet_runtime.models.loading import through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_preprocessing
 from quantfleet_runtime.tasks.pixels import to_tensor
@@ -25,6 +27,7 @@ Steps = dict[str, Any]
 
 
 def image_settings(files: ModelFiles, source: ModelSource) -> ImageSettings:
+    detection = describe(files, source).detection
     wanted = source.image or ImageInput()
     config = files.read("config.json")
     if files.header:
@@ -41,6 +44,11 @@ def image_settings(files: ModelFiles, source: ModelSource) -> ImageSettings:
         spec = TensorSpec(name="pixel_values", dtype="float32", shape=[-1, channels, -1, -1])
     # A full description stands alone, so it also serves where the model's own cannot be reproduced.
     own = None if all(wanted.has(field) for field in ("height", "mean", "std")) else _own_steps(files, source)
+    is_yolo = detection is not None and detection.layout != "DETR"
+    if own is None and is_yolo and files.header:
+        own = yolo_preprocessing(files.header)
+        if own is not None or source.image:
+            own = (own or {}) | {"letterbox": True}
     if own is None and source.image is None:
         raise Failure(
             Cause.INVALID_SPEC,
@@ -56,6 +64,10 @@ def _with_overrides(own: Steps, wanted: ImageInput, spec: TensorSpec) -> Steps:
     steps: Steps = {"height": height, "width": width, "colors": "RGB", **own, "layout": layout}
     if channels == 1:
         steps["colors"] = "Greyscale"
+    if steps.get("longest_edge") and min(height, width) > 0:  # A graph that was exported at one size.
+        steps |= {"height": height, "width": width, "resize": (height, width), "longest_edge": None}
+    elif steps.get("longest_edge") and (wanted.height or wanted.fit or wanted.resize_shorter_edge):
+        del steps["longest_edge"], steps["resize"]
     if wanted.height and wanted.width:
         # The model's own crop keeps its share of the picture.
         resize, down, across = (
@@ -92,7 +104,17 @@ def _with_overrides(own: Steps, wanted: ImageInput, spec: TensorSpec) -> Steps:
         raise Failure(
             Cause.INVALID_SPEC, f"model.image: the model takes raw {spec.dtype} pixels; remove mean and std"
         )
-    return {"resize": size, **steps}
+    return _fitted({"resize": size, **steps}, wanted)
+
+
+def _fitted(steps: Steps, wanted: ImageInput) -> Steps:
+    size = (steps["height"], steps["width"])
+    if wanted.fit == "Crop" or wanted.resize_shorter_edge:
+        own_crop = wanted.resize_shorter_edge or steps["resize"] != size
+        return steps | {"letterbox": None, "resize": steps["resize"] if own_crop else max(size)}
+    if wanted.fit:
+        return steps | {"letterbox": wanted.fit == "Letterbox" or None, "resize": size}
+    return steps
 
 
 def _settings(steps: Steps, spec: TensorSpec) -> ImageSettings:
@@ -154,6 +176,9 @@ def _steps(saved: dict[str, Any], processor: str) -> Steps:
         resize = int(256 / 224 * resize)
     elif processor.startswith("PoolFormer") and isinstance(resize, int):
         resize = int(resize / saved["crop_pct"])
+    # DETR's own scales a picture whole, and the input takes its shape.
+    longest = size.get("longest_edge") if isinstance(final, int) else None
+    final = (resize, resize) if longest else final
     if not saved.get("do_resize") or isinstance(final, int) or None in final:
         raise Failure(
             Cause.UNSUPPORTED_MODEL,
@@ -171,6 +196,7 @@ def _steps(saved: dict[str, Any], processor: str) -> Steps:
         "height": final[0],
         "width": final[1],
         "resize": resize,
+        "longest_edge": longest,
         "resample": int(saved.get("resample", 2)),
         "colors": "BGR" if saved.get("do_flip_channel_order") else "RGB",
         "mean": (mean / factor).tolist(),

@@ -1,10 +1,13 @@
 """What a model does, from its configuration alone: no weights, no torch, no transformers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, get_args
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource, TaskName
 from quantfleet_runtime.core.tensors import TensorSpec
+from quantfleet_runtime.models.detector import describe_detector
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.graph import GraphHeader
 from quantfleet_runtime.models.graph_task import EMBEDDING_OUTPUTS, task_of_graph
@@ -22,14 +25,26 @@ _HEADS: dict[str, TaskName] = {
     "ForTokenClassification": "TokenClassification",
     "ForQuestionAnswering": "QuestionAnswering",
     "ForImageClassification": "ImageClassification",
+    "ForObjectDetection": "ObjectDetection",
 }
 _TASK_FIELDS = {field for name in get_args(TaskName) for field in task_class(name).model_fields}
 
 
 def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
     """All of the task's settings but its preprocessing, which may take transformers to work out."""
-    try:
+    with _reading_config():
         return _describe(files, source)
+
+
+def task_of(files: ModelFiles, source: ModelSource) -> TaskName:
+    with _reading_config():
+        return _task(files, files.read("config.json"), source)
+
+
+@contextmanager
+def _reading_config() -> Iterator[None]:
+    try:
+        yield
     except (TypeError, AttributeError) as error:
         raise Failure(
             Cause.INVALID_MODEL, f"model: config.json holds a value of the wrong kind ({error})"
@@ -45,10 +60,14 @@ def _describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
                 Cause.INVALID_SPEC,
                 f"model.{field} does not apply to the task {task}; remove it, or set model.task",
             )
+    if source.output and not files.header:
+        raise Failure(Cause.INVALID_SPEC, "model.output applies only to an ONNX file; remove it")
+    if task == "ObjectDetection":
+        return describe_detector(files.header, source, _saved_labels(files, config))
+    if source.labels and len(source.labels) == 1:
+        raise Failure(Cause.INVALID_SPEC, "model.labels: only a detector can have one; list two or more")
     if files.header:
         return _describe_graph(files, files.header, task, source)
-    if source.output:
-        raise Failure(Cause.INVALID_SPEC, "model.output applies only to an ONNX file; remove it")
     outputs = [TOKENS] if task == "ImageEmbedding" and source.pooling else list(task_class(task).exported)
     settings = TaskSettings(task=task, outputs=outputs, allow_no_answer=source.allow_no_answer)
     return _with_labels(settings, files, source, _head_size(config)) if task in _CLASSIFIERS else settings

@@ -51,7 +51,7 @@ def load(
         optimizer.convert_opset(model, wanted)
     shapes = {spec.name: spec.shape[1:] for spec in settings.tensors}
     if image := settings.image:
-        size, channels = [image.height, image.width], [len(image.scale)]
+        size, channels = [-1, -1] if image.longest_edge else [image.height, image.width], [len(image.scale)]
         shapes[image.input] = channels + size if image.layout == "NCHW" else size + channels
     for value in model.graph.inputs:
         if batch_axis := header.batch_axes.get(value.name or ""):

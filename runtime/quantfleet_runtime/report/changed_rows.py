@@ -1,21 +1,19 @@
-"""The rows whose answers changed most, for the report of a failed gate. They are the user's data."""
+"""The rows whose answers changed most, for the report. They are the user's data."""
 
-import base64
-import io
 from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.core.images import decode_image
 from quantfleet_runtime.core.samples import Sample, Value
 from quantfleet_runtime.gate.outputs import Scales
 from quantfleet_runtime.gate.parts import Answered, Parts
+from quantfleet_runtime.report import drawing
+from quantfleet_runtime.tasks.object_detection import ObjectDetectionTask
 
 _ROWS = 12
 _CHARACTERS = 300
-_THUMBNAIL_PIXELS = 96
 
 
 class ChangedRow(Record):
@@ -24,6 +22,8 @@ class ChangedRow(Record):
     """By role: a text's beginning, or a tensor's shape."""
     thumbnail: str | None = None
     """A JPEG in base64."""
+    drawings: list[str] | None = None
+    """For a detector, likewise: the picture with the float model's boxes, and with the quantized one's."""
     label: str | None = None
     float_answer: str = Field(alias="float")
     quantized: str
@@ -40,7 +40,10 @@ def most_changed(rows: Answered, parts: Parts) -> dict[int, float]:
     def rank(row: int) -> tuple[bool, bool, bool, float]:
         before, after = rows.reference[row], rows.answers[row]
         changed = task.agreement(before, after) < 1
-        blamed = bool(classes and classes & {c for c, _ in task.findings(before) ^ task.findings(after)})
+        blamed = False
+        if classes:
+            _, old, new = task.compared(before, after, None)
+            blamed = any(index in classes for index, _ in old ^ new)
         blamed |= bool(slices and slices & set(rows.slices[row].items()))
         was_right = bool(rows.labels and task.classes) and (
             task.expected_findings(rows.labels[row]) == task.findings(before)
@@ -60,7 +63,8 @@ def show(rows: Answered, distances: dict[int, float], samples: Sequence[Sample])
             ChangedRow(
                 origin=sample.origin,
                 inputs={k: _text(v) for k, v in sample.inputs.items() if not isinstance(v, bytes)},
-                thumbnail=_thumbnail(picture) if picture else None,
+                thumbnail=drawing.thumbnail(picture) if picture else None,
+                drawings=_drawings(rows, row, picture) if picture else None,
                 label=None if sample.label is None else _text(task.describe_label(sample.label)),
                 float_answer=_text(task.describe(rows.reference[row])),
                 quantized=_text(task.describe(rows.answers[row])),
@@ -70,17 +74,15 @@ def show(rows: Answered, distances: dict[int, float], samples: Sequence[Sample])
     return shown
 
 
+def _drawings(rows: Answered, row: int, picture: bytes) -> list[str] | None:
+    if not isinstance(task := rows.task, ObjectDetectionTask):
+        return None
+    answers = (rows.reference[row], rows.answers[row])
+    return [drawing.with_boxes(picture, task.shown(answer), task.classes) for answer in answers]
+
+
 def _text(value: Value) -> str:
     if not isinstance(value, str | list):
         return f"a tensor of the shape {list(np.shape(value))}"
     text = value if isinstance(value, str) else " ".join(value)
     return text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "..."
-
-
-def _thumbnail(picture: bytes) -> str:
-    """Encoded anew, so that none of the file's own bytes or metadata reach the page."""
-    image, file = decode_image(picture), io.BytesIO()
-    image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
-    image.info.clear()
-    image.save(file, "JPEG", quality=85)
-    return base64.b64encode(file.getvalue()).decode()

@@ -6,6 +6,7 @@ and tritonclient put copies under the same names. So its descriptor is read, and
 
 import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import resources
 from typing import Any
 
@@ -14,7 +15,7 @@ from google.protobuf import descriptor_pool, message_factory
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import invalid
-from quantfleet_runtime.serving.selection import TOP_K, Wanted
+from quantfleet_runtime.serving.selection import THRESHOLDS, TOP_K, Wanted
 
 _CONTENTS = {
     "BOOL": "bool_contents",
@@ -72,9 +73,19 @@ def read_wanted(request: Any) -> Wanted:
             raise invalid(f"output {output.name!r}: shared memory is not supported")
         if count := _whole_number(output.parameters, "classification"):
             counts[output.name] = count
-    return Wanted(
-        [output.name for output in request.outputs], _whole_number(request.parameters, TOP_K), counts
-    )
+    parameters = request.parameters
+    thresholds = {name: _number(parameters[name], name) for name in THRESHOLDS if name in parameters}
+    names = [output.name for output in request.outputs]
+    return Wanted(names, _whole_number(parameters, TOP_K), counts, thresholds)
+
+
+def _number(parameter: Any, name: str) -> float:
+    """Text too, because older clients have no double_param."""
+    kind = parameter.WhichOneof("parameter_choice")
+    with suppress(ValueError):
+        if kind not in (None, "bool_param"):
+            return float(getattr(parameter, kind))
+    raise invalid(f"the parameter {name} must be a double_param")
 
 
 def _whole_number(parameters: Any, name: str) -> int | None:

@@ -44,7 +44,7 @@ class Predictor:
         signature = self._signature
         try:
             request = self._read(given)
-            wanted = Wanted(top_k=request.top_k)
+            wanted = request.wanted
             if not signature.is_for_task(request.inputs):
                 self._selection.check(wanted, 0, for_task=False)
                 return signature.callers_layout(self._run(signature.checked_tensors(request.inputs)))
@@ -69,13 +69,14 @@ class Predictor:
 
     def _answer(self, inputs: Tensors, wanted: Wanted) -> Tensors:
         model = self._model
-        answers = list(answer_each(model.engine, model.task, self._encoded(inputs), model.info.execution))
+        encoded = self._encoded(inputs, self._selection.options(wanted))
+        answers = list(answer_each(model.engine, model.task, encoded, model.info.execution))
         return self._selection.of_answers(answers, wanted)
 
-    def _encoded(self, inputs: Tensors) -> Iterator[Encoded]:
+    def _encoded(self, inputs: Tensors, options: Tensors) -> Iterator[Encoded]:
         rows = list(zip(*(tensor.ravel().tolist() for tensor in inputs.values()), strict=True))
         for index, row in enumerate(rows):
-            sample = dict(zip(inputs, row, strict=True))
+            sample = dict(zip(inputs, row, strict=True)) | options
             try:
                 yield encode(self._model.task, sample)
             except Exception as error:

@@ -62,7 +62,8 @@ class Inference:
             inputs = signature.checked_tensors(inputs)
         self._selection.check(wanted, rows_of(inputs) if for_task else 0, for_task=for_task)
         if for_task:
-            return self._selection.of_answers(await self._answer_samples(inputs, memory), wanted)
+            answers = await self._answer_samples(inputs, memory, self._selection.options(wanted))
+            return self._selection.of_answers(answers, wanted)
         outputs = await self._run_tensors(inputs, memory)
         self._observer.see_tensors(inputs, outputs)
         return self._selection.of_tensors(outputs, wanted, has_batch_axis=self._model.has_batch_axis)
@@ -70,7 +71,7 @@ class Inference:
     async def answer(self, inputs: Tensors, memory: Holding) -> list[Answer]:
         """For the task's own inputs."""
         self.signature.check_task_inputs(inputs)
-        return await self._answer_samples(inputs, memory)
+        return await self._answer_samples(inputs, memory, {})
 
     async def _run_tensors(self, inputs: Tensors, memory: Holding) -> Tensors:
         batched = self._model.has_batch_axis
@@ -105,20 +106,26 @@ class Inference:
         except ValueError:
             raise invalid("this model's outputs for several rows cannot be joined; send one row") from None
 
-    async def _answer_samples(self, inputs: Tensors, memory: Holding) -> list[Answer]:
+    async def _answer_samples(self, inputs: Tensors, memory: Holding, options: Tensors) -> list[Answer]:
         columns = {name: tensor.ravel().tolist() for name, tensor in inputs.items()}
         count = len(next(iter(columns.values())))
         observed = self._observer.pick(count)
+        first: list[int] = []
 
         async def answer(index: int) -> Answer:
-            sample = {name: column[index] for name, column in columns.items()}
+            sample = {name: column[index] for name, column in columns.items()} | options
             where = f"element {index}: " if count > 1 else ""
             decode = self._observer.decode if index == observed else self._model.task.decode
             async with self._prepared:
                 found = await self._preprocessor.answer(sample, where, decode)
-            if index == 0 and self._limited:
-                each = 2 * bytes_of(found.outputs) + getattr(found.detail, "nbytes", 0) + _ANSWER_BYTES
-                memory.take(count * each)
+            if self._limited:
+                # The first answer stands for all. Detections and entities may make a later one larger.
+                size = 2 * bytes_of(found.outputs) + getattr(found.detail, "nbytes", 0) + _ANSWER_BYTES
+                if not first:
+                    first.append(size)
+                    memory.take(count * size)
+                elif size > first[0]:
+                    memory.take(size - first[0])
             return found
 
         return [await answer(0)] if count == 1 else await _each(answer, count, self._window)

@@ -9,7 +9,7 @@ import msgspec
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_runtime.serving.codec import DTYPES
 from quantfleet_runtime.serving.search import ROUTES
-from quantfleet_runtime.serving.selection import TOP_K
+from quantfleet_runtime.serving.selection import THRESHOLDS, TOP_K
 from quantfleet_runtime.serving.service import Service
 from quantfleet_runtime.tasks.classification import Classifier
 
@@ -18,6 +18,7 @@ Json = dict[str, Any]
 _TEXT: Json = {"type": "string"}
 _FLAG: Json = {"type": "boolean"}
 _COUNT: Json = {"type": "integer", "minimum": 1}
+_SHARE: Json = {"type": "number", "minimum": 0, "maximum": 1}
 _FILE: Json = {"schema": {"type": "string", "format": "binary"}}
 
 _ERRORS = {
@@ -60,7 +61,8 @@ def _schemas(service: Service) -> Json:
     timeout = {"type": "integer", "minimum": 0, "description": "A shorter deadline, in microseconds."}
     signature = service.signature
     texts = {name: {"oneOf": [_TEXT, _list(_TEXT)]} for name in signature.task_inputs}
-    top_k = {TOP_K: _COUNT} if isinstance(service.task, Classifier) and service.task.classes else {}
+    options = {TOP_K: _COUNT} if isinstance(service.task, Classifier) and service.task.classes else {}
+    options |= dict.fromkeys(THRESHOLDS if service.task.settings.detection else (), _SHARE)
     return {
         "Tensor": _object(declared, contents),
         "InferenceRequest": _object(
@@ -68,13 +70,13 @@ def _schemas(service: Service) -> Json:
             {
                 "id": _TEXT,
                 "outputs": _list(requested),
-                "parameters": _object({}, {"binary_data_output": _FLAG, "timeout": timeout, **top_k}),
+                "parameters": _object({}, {"binary_data_output": _FLAG, "timeout": timeout, **options}),
             },
         ),
         "InferenceResponse": _object(
             {"model_name": _TEXT, "model_version": _TEXT, "outputs": _list(_ref("Tensor"))}, {"id": _TEXT}
         ),
-        "PlainRequest": _object({name: texts[name] for name in signature.required}, texts | top_k)
+        "PlainRequest": _object({name: texts[name] for name in signature.required}, texts | options)
         if texts
         else _object({name: _list({}) for name in signature.tensor_inputs}),
         "PlainAnswer": _object({name: {} for name in signature.task_outputs or signature.tensor_outputs}),

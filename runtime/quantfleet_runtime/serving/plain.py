@@ -1,7 +1,8 @@
 """The easy way in: `{"text": "..."}`, plain text, or an image file as the body, answered in plain JSON."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qs
 
 import msgspec
@@ -11,14 +12,17 @@ from numpy.typing import NDArray
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
-from quantfleet_runtime.serving.selection import LISTS, TOP_K
+from quantfleet_runtime.serving.selection import EVERYTHING, LISTS, THRESHOLDS, TOP_K, Wanted
 from quantfleet_runtime.serving.signature import Signature
 
-_JSON_OUTPUTS = ("entities",)
+_T = TypeVar("_T")
+
+_JSON_OUTPUTS = ("entities", "detections")
 """Task outputs whose text is itself JSON, because the protocol has no tensor for a list of objects."""
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _COUNT: msgspec.json.Decoder[int | None] = msgspec.json.Decoder(int | None)
+_SHARE: msgspec.json.Decoder[float | None] = msgspec.json.Decoder(float | None)
 _TEXTS: msgspec.json.Decoder[str | list[str]] = msgspec.json.Decoder(str | list[str])
 
 
@@ -27,20 +31,29 @@ class PlainRequest:
     inputs: Tensors
     single: bool = False
     """Whether one value was sent rather than a list, and so one answer is expected."""
-    top_k: int | None = None
+    wanted: Wanted = EVERYTHING
 
 
-def top_k_in(query: bytes) -> int | None:
-    """Of a URL, for a body that is a file."""
-    given = parse_qs(query.decode(errors="replace"), keep_blank_values=True).get(TOP_K)
-    return _top_k(given[-1].encode()) if given else None
+def with_query(wanted: Wanted, query: bytes) -> Wanted:
+    """Adds the options in a URL, which is where a body that is a file has them. The body's come first."""
+    if not query:
+        return wanted
+    fields = parse_qs(query.decode(errors="replace"), keep_blank_values=True)
+    given = _wanted({name: values[-1].encode() for name, values in fields.items()})
+    top_k = given.top_k if wanted.top_k is None else wanted.top_k
+    return Wanted(top_k=top_k, thresholds={**given.thresholds, **wanted.thresholds})
 
 
-def _top_k(text: bytes) -> int | None:
-    try:
-        return _COUNT.decode(text)
-    except (msgspec.MsgspecError, UnicodeDecodeError):
-        raise invalid(f"{TOP_K} must be a whole number") from None
+def _wanted(fields: Mapping[str, bytes]) -> Wanted:
+    def read(name: str, decoder: "msgspec.json.Decoder[_T]", what: str) -> _T:
+        try:
+            return decoder.decode(fields.get(name, b"null"))
+        except (msgspec.MsgspecError, UnicodeDecodeError):
+            raise invalid(f"{name} must be {what}") from None
+
+    shares = {name: read(name, _SHARE, "a number from 0 to 1, such as 0.5") for name in THRESHOLDS}
+    thresholds = {name: share for name, share in shares.items() if share is not None}
+    return Wanted(top_k=read(TOP_K, _COUNT, "a whole number"), thresholds=thresholds)
 
 
 def read_file(body: bytes, content_type: bytes, signature: Signature) -> PlainRequest:
@@ -57,11 +70,12 @@ def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest
         fields = {name: bytes(raw) for name, raw in _FIELDS.decode(body).items()}
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise invalid(f"the body is not valid JSON: {error}") from None
-    top_k = None if TOP_K in signature.tensor_inputs else _top_k(fields.pop(TOP_K, b"null"))
+    options = (fields.keys() & {TOP_K, *THRESHOLDS}) - signature.tensor_inputs.keys()
+    wanted = _wanted({name: fields.pop(name) for name in options}) if options else EVERYTHING
     if fields.keys() == signature.tensor_inputs.keys() and not any(
         name in signature.task_inputs and b'"' in text for name, text in fields.items()
     ):
-        return PlainRequest(_tensors(fields, signature, max_bytes), top_k=top_k)
+        return PlainRequest(_tensors(fields, signature, max_bytes), wanted=wanted)
     if not fields or not fields.keys() <= signature.task_inputs.keys():
         raise signature.wrong_inputs(fields)
     values = {}
@@ -74,7 +88,7 @@ def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest
     counts = [len(value) for value in values.values() if isinstance(value, list)]
     count = max(counts, default=1)
     inputs = {n: np.array([v] * count if isinstance(v, str) else v, object) for n, v in values.items()}
-    return PlainRequest(inputs, single=not counts, top_k=top_k)
+    return PlainRequest(inputs, single=not counts, wanted=wanted)
 
 
 def _tensors(fields: dict[str, bytes], signature: Signature, max_bytes: int) -> Tensors:

@@ -21,7 +21,6 @@ from quantfleet_runtime.serving.budget import Budget
 from quantfleet_runtime.serving.delivery import Delivery
 from quantfleet_runtime.serving.errors import RequestError, invalid, too_large
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
-from quantfleet_runtime.tasks.image_classification import ImageClassificationTask
 from quantfleet_runtime.tasks.pixels import fitting_bytes
 
 _LOOKS_LIKE_BASE64 = re.compile(rb"data:|[A-Za-z0-9+/]{48}")
@@ -76,12 +75,12 @@ class Preprocessor:
 
     def _encode(self, sample: dict[str, Any], where: str) -> Encoded:
         task = self._task
-        if self._budget.limit is None or not isinstance(task, ImageClassificationTask):
+        if self._budget.limit is None or not (image := task.settings.image):
             return encode(task, sample)
         file = _image_file(sample["image"])
         size, needs = measure_image(file)
         what = f"{where}an image of {size[0]} x {size[1]} pixels"
-        with self._budget.work(needs + fitting_bytes(size, task.image), 2 * len(file), what, "scale it down"):
+        with self._budget.work(needs + fitting_bytes(size, image), 2 * len(file), what, "scale it down"):
             return task.encode(sample | {"image": file})
 
 

@@ -32,7 +32,6 @@ from quantfleet_runtime.serving.rest_messages import (
     wants_only_binary,
     write_response,
 )
-from quantfleet_runtime.serving.selection import Wanted
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
 
 _MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?/?")
@@ -172,8 +171,7 @@ class RestApi:
                 request, inputs = self._parse(body, length, headers)
 
             if isinstance(request, plain.PlainRequest):
-                top_k = plain.top_k_in(query) if query and request.top_k is None else request.top_k
-                outputs = await service.infer(inputs, memory, Wanted(top_k=top_k))
+                outputs = await service.infer(inputs, memory, plain.with_query(request.wanted, query))
             else:
                 if request.parameters and request.parameters.timeout:
                     ticket.shorten(request.parameters.timeout / 1e6)

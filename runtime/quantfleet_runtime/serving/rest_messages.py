@@ -9,6 +9,7 @@ from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.errors import invalid
 from quantfleet_runtime.serving.selection import TOP_K, Wanted
+from quantfleet_runtime.tasks.object_detection import OVERLAP_THRESHOLD, SCORE_THRESHOLD
 
 _ABSENT = Raw()
 _Count = Annotated[int, Meta(ge=0)]
@@ -45,6 +46,8 @@ class RequestParameters(Struct, gc=False):
     timeout: Annotated[int, Meta(ge=0, lt=1 << 62)] | None = None
     """Microseconds, as Triton's clients send it; 0 is none."""
     top_k: int | None = field(default=None, name=TOP_K)
+    score: float | None = field(default=None, name=SCORE_THRESHOLD)
+    overlap: float | None = field(default=None, name=OVERLAP_THRESHOLD)
 
 
 class InferenceRequest(Struct, gc=False):
@@ -69,11 +72,13 @@ def parse_request(header: bytes) -> InferenceRequest:
 
 
 def read_wanted(request: InferenceRequest) -> Wanted:
-    outputs = request.outputs or ()
+    outputs, parameters = request.outputs or (), request.parameters or RequestParameters()
+    thresholds = {SCORE_THRESHOLD: parameters.score, OVERLAP_THRESHOLD: parameters.overlap}
     return Wanted(
         [output.name for output in outputs],
-        request.parameters.top_k if request.parameters else None,
+        parameters.top_k,
         {o.name: count for o in outputs if o.parameters and (count := o.parameters.classification)},
+        {name: value for name, value in thresholds.items() if value is not None},
     )
 
 

@@ -1,4 +1,4 @@
-"""Which outputs a request wants, and in what form: by name, `topK`, and Triton's classification extension."""
+"""Which outputs a request wants, and in what form: by name, `topK`, thresholds, or Triton's classes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +12,10 @@ from quantfleet_runtime.serving.errors import invalid, too_large
 from quantfleet_runtime.serving.signature import Signature
 from quantfleet_runtime.tasks.base import Answer, Task
 from quantfleet_runtime.tasks.classification import Classifier
+from quantfleet_runtime.tasks.object_detection import OVERLAP_THRESHOLD, SCORE_THRESHOLD
 
 TOP_K = "topK"
+THRESHOLDS = (SCORE_THRESHOLD, OVERLAP_THRESHOLD)
 LISTS = ("labels", "scores")
 """Outputs that hold a list for each row. Short ones are filled up with "" and 0."""
 
@@ -28,6 +30,7 @@ class Wanted:
     top_k: int | None = None
     classification: Mapping[str, int] = field(default_factory=dict)
     """By output: how many of its largest values to give, as text."""
+    thresholds: Mapping[str, float] = field(default_factory=dict)
 
 
 EVERYTHING = Wanted()
@@ -38,10 +41,16 @@ class Selection:
         self._signature = signature
         self._classifier = task if isinstance(task, Classifier) and task.classes else None
         self._classes = task.classes
+        self._detection = task.settings.detection
 
     def check(self, wanted: Wanted, rows: int, *, for_task: bool) -> None:
         """Before the model runs."""
         names = wanted.names
+        for name, value in wanted.thresholds.items():
+            if not (for_task and self._detection):
+                raise invalid(f"{name} applies only to an image that is sent to a detector; remove it")
+            if not 0 <= value <= 1:
+                raise invalid(f"{name} must be a number from 0 to 1")
         if counts := [*wanted.classification.values(), *([] if wanted.top_k is None else [wanted.top_k])]:
             if min(counts) < 1:
                 raise invalid(f"{TOP_K} and classification must be whole numbers from 1")
@@ -54,6 +63,11 @@ class Selection:
                 raise invalid(f"{TOP_K} does not apply to tensors; set an output's classification parameter")
             names = [name for name in names if name not in LISTS]
         self._signature.check_outputs(names, for_task=for_task)
+
+    def options(self, wanted: Wanted) -> Tensors:
+        """What the task gets beside each sample's inputs."""
+        own = {SCORE_THRESHOLD: self._detection.score_threshold} if self._detection else {}
+        return {name: np.array(value) for name, value in {**own, **wanted.thresholds}.items()}
 
     def of_answers(self, answers: Sequence[Answer], wanted: Wanted) -> Tensors:
         rows = [answer.outputs for answer in answers]

@@ -16,11 +16,15 @@ from quantfleet_api.spec.model import ModelSource
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.core.prepared import Prepared, SourcePin
 from quantfleet_runtime.core.samples import Sample
+from quantfleet_runtime.data.columns import is_image
 from quantfleet_runtime.models.files import ModelFiles, fetch_model
-from quantfleet_runtime.models.inspect import TEXT_TASKS, describe
+from quantfleet_runtime.models.inspect import TEXT_TASKS, describe, task_of
 from quantfleet_runtime.models.sentence_modules import unapplied
 from quantfleet_runtime.models.tokenizer import require_tokenizer
 from quantfleet_runtime.report import latency
+from quantfleet_runtime.sources.base import Request
+from quantfleet_runtime.sources.fetching import Files
+from quantfleet_runtime.sources.trust import private_ca
 from quantfleet_runtime.stages.rows import Data, drop_refused, read_data
 from quantfleet_runtime.targets import load_graph_target
 from quantfleet_runtime.targets.base import GraphTarget
@@ -33,6 +37,8 @@ if TYPE_CHECKING:
     from quantfleet_runtime.models.export import Exporter
 
 log = logging.getLogger(__name__)
+
+_ARRAYS = (".npz", ".npy")
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def take_model(context: Context) -> Model:
     _check_options(spec, target)
     log.info("Fetching the model")
     files, pin = fetch_model(spec.model, context.access)
-    described = describe(files, _with_task(spec, files))
+    described = describe(files, _with_task(context, files))
     log.info("Its task is %s", described.task)
     target.check_build(context, described.task)
     if described.task in TEXT_TASKS:  # Now, or the data would be blamed for a graph that came alone.
@@ -129,12 +135,19 @@ def _check_options(spec: BuildSpec, target: GraphTarget) -> None:
         )
 
 
-def _with_task(spec: BuildSpec, files: ModelFiles) -> ModelSource:
+def _with_task(context: Context, files: ModelFiles) -> ModelSource:
     """Arrays suit no task but Tensors, whatever lies beside the graph."""
-    data = spec.calibration.data
-    if files.graph and not spec.model.task and (data.format == "NPZ" or data.uri.endswith((".npz", ".npy"))):
-        return spec.model.model_copy(update={"task": "Tensors"})
-    return spec.model
+    model, data = context.spec.model, context.spec.calibration.data
+    if not files.header or model.task:
+        return model
+    has_arrays = data.format == "NPZ" or data.uri.endswith(_ARRAYS)
+    if not has_arrays and task_of(files, model) in ("ObjectDetection", "ImageEmbedding"):
+        # Manifests that serve such a graph as Tensors need not say so, and may name a folder of arrays.
+        request = Request(data, "calibration.data", context.access, wants_data=True)
+        with request.disk_errors(), private_ca(request):
+            names = Files(request).sizes
+        has_arrays = any(name.endswith(_ARRAYS) for name in names) and not any(map(is_image, names))
+    return model.model_copy(update={"task": "Tensors"}) if has_arrays else model
 
 
 @contextmanager

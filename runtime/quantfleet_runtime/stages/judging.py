@@ -15,6 +15,7 @@ from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.verdict import Verdict, judge
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
 from quantfleet_runtime.report import changed_rows
+from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.document import BuildReport
 from quantfleet_runtime.report.next_steps import advise
 from quantfleet_runtime.targets.context import Context
@@ -61,10 +62,7 @@ class Judging:
         blame: Callable[[Sequence[Sample]], list[LayerSensitivity]],
     ) -> BuildReport:
         """Adds to the report of a failed gate the rows that changed, the layers to blame, and advice."""
-        spec, answered = self.context.spec, self._answered(candidate)
-        distances = changed_rows.most_changed(answered, report.gate)
-        by_row = {row: sample for row, sample in enumerate(self.rows) if row in distances}
-        samples = [by_row[row] for row in distances]
+        samples, shown = self.most_changed(report.gate, candidate)
         try:
             layers = blame(samples[:_BLAMED_ROWS]) if samples else []
         except Failure as failure:  # Not worth the verdict.
@@ -74,10 +72,19 @@ class Judging:
             quantized = replace(quantized, search=quantized.search.model_copy(update={"sensitivity": layers}))
         explanation = {
             "search": quantized.search,
-            "changed_rows": changed_rows.show(answered, distances, samples) if spec.report.show_rows else [],
-            "advice": advise(spec, self.criterion, report.gate, quantized, self.headroom),
+            "changed_rows": shown,
+            "advice": advise(self.context.spec, self.criterion, report.gate, quantized, self.headroom),
         }
         return report.model_copy(update=explanation)
+
+    def most_changed(self, verdict: Verdict, candidate: Scored) -> tuple[list[Sample], list[ChangedRow]]:
+        """The rows, and what the report may show of them."""
+        answered = self._answered(candidate)
+        distances = changed_rows.most_changed(answered, verdict)
+        by_row = {row: sample for row, sample in enumerate(self.rows) if row in distances}
+        samples = [by_row[row] for row in distances]
+        allowed = self.context.spec.report.show_rows
+        return samples, changed_rows.show(answered, distances, samples) if allowed else []
 
     def _answered(self, candidate: Scored) -> Answered:
         return Answered(self.task, self.reference.answers, candidate.answers, self.labels, self.rows.slices)

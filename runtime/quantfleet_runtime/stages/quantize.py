@@ -22,7 +22,12 @@ from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
 from quantfleet_runtime.gate.scoring import score_rows
-from quantfleet_runtime.gate.validity import count_overlap, require_enough, require_sound_reference
+from quantfleet_runtime.gate.validity import (
+    count_overlap,
+    require_enough,
+    require_findings,
+    require_sound_reference,
+)
 from quantfleet_runtime.gate.verdict import doubts
 from quantfleet_runtime.quantization.outcome import Quantized
 from quantfleet_runtime.report.document import BuildReport, GateReport, Size, describe_machine, versions
@@ -62,6 +67,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
         spec = spec.model_copy(update={"gate": spec.gate.model_copy(update={"metric": AGREEMENT})})
         context, labels = replace(context, spec=spec), []
         criterion = check_gate(spec.gate, task, labelled=False)
+    require_findings(task, reference)
 
     staged = context.scratch / "artifact"
     shutil.copytree(prepared.task_folder, staged / TASK_FOLDER)
@@ -100,6 +106,8 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     if not verdict.passed:
         blame = partial(target.blame, context, prepared, calibrated, staged)
         report = judging.explain(report, candidate, quantized, blame)
+    elif task.settings.detection:  # A point of mAP says little about what the boxes look like.
+        report = report.model_copy(update={"changed_rows": judging.most_changed(verdict, candidate)[1]})
     for warning in report.warnings:
         log.warning("%s", warning)
 

@@ -56,6 +56,10 @@ class Metric:
     """The rows that it scores, in a few words."""
     searches: bool = False
     """Whether a row's score, from 0 to 1, comes from ranking passages for its query."""
+    by_class: Callable[[Rows], Rows] | None = None
+    """Where the score is a mean over classes: each one's, or NaN."""
+    sound_above: float | None = None
+    """Where good models score far from 100: the least that shows that the labels fit the model."""
 
 
 class Task(ABC):
@@ -88,6 +92,8 @@ class Task(ABC):
     mask_input: str | None = None
     """The model input that is 0 on padding."""
     agreement_name: str = "agreement"
+    agreement_metric: Metric | None = None
+    """Scores agreement over all rows, with the float model's answers `as_label`, in place of their mean."""
     classes: Sequence[str] = ()
     """What `findings` can name. The gate judges each by itself."""
     classes_need_labels: bool = False
@@ -138,6 +144,17 @@ class Task(ABC):
     def expected_findings(self, label: Label) -> Findings:
         indices = label if isinstance(label, list) else [label]
         return frozenset((index, None) for index in indices if isinstance(index, int))
+
+    def compared(
+        self, reference: Answer, answer: Answer, label: Label | None
+    ) -> tuple[Findings, Findings, Findings]:
+        """Those of the truth and of both answers, with the same place for the same thing. Without a label,
+        `reference` is the truth."""
+        before = self.findings(reference)
+        return before if label is None else self.expected_findings(label), before, self.findings(answer)
+
+    def as_label(self, answer: Answer) -> Label:
+        raise NotImplementedError
 
     def vectors(self, answer: Answer) -> Sequence[NDArray[Any]]:
         """What users search by nearness, so that the gate can check the neighbors."""

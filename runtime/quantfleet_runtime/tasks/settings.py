@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_api.spec.model import Pooling
+from quantfleet_api.spec.model import DetectorLayout, Pooling
 from quantfleet_runtime.core.tensors import TensorSpec
 
 SETTINGS = "task.json"
@@ -42,6 +42,11 @@ class ImageSettings(Record):
     width: int
     resize: int | tuple[int, int]
     """Before the centre is cropped: the shorter edge, or the height and width."""
+    letterbox: bool | None = None
+    """In place of `resize`: the whole picture is scaled to fit, and centred on a grey ground."""
+    longest_edge: int | None = None
+    """Where the input's size follows the picture's: the most that `resize` may make of the longer edge.
+    `height` and `width` are then only typical."""
     resample: int = 2
     """Pillow's number for the filter."""
     crop_rounding: Literal["Down", "Nearest"] = "Down"
@@ -51,6 +56,13 @@ class ImageSettings(Record):
     scale: list[float]
     offset: list[float]
     """By channel: the model gets pixel * scale + offset, for pixels from 0 to 255."""
+
+
+class DetectionSettings(Record):
+    layout: DetectorLayout
+    score_threshold: float
+    overlap_threshold: float | None = None
+    """Unset for a model that needs no suppression."""
 
 
 class DenseLayer(Record):
@@ -100,6 +112,7 @@ class TaskSettings(Record):
     text: TextSettings | None = None
     image: ImageSettings | None = None
     embedding: EmbeddingSettings | None = None
+    detection: DetectionSettings | None = None
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
