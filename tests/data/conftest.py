@@ -35,6 +35,7 @@ NEEDS = {
     "documents": DataNeeds(("text",), passage_characters=200),
     "questions": DataNeeds(("question", "context"), (), "answers"),
     "images": DataNeeds(("image",), (), "class", ("ant", "cat", "dog", "train")),
+    "objects": DataNeeds(("image",), (), "objects", ("ant", "cat", "dog")),
     "tensors": DataNeeds((), tensors={"x": 2, "input_mask": 2}),
 }
 
@@ -60,7 +61,7 @@ class Reader:
             for name in ("distinct", "slices", "labelled_from", "queries")
             if name in fields
         }
-        uri = str(root if isinstance(content, dict) else root / name)
+        uri = str(root / fields.pop("at", "" if isinstance(content, dict) else name))
         source = DataSource.model_validate({"uri": uri, **fields}, context=LOCAL)
         return read_dataset(
             source, field, needs, Access(self.folder / "scratch", root), count=count, seed=seed, **options

@@ -14,8 +14,20 @@ ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
 ClassReference = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
 DataFormat = Literal[
-    "CSV", "JSON", "JSONLines", "Parquet", "Arrow", "Excel", "Text", "CoNLL", "NPZ", "ImageFolder"
+    "CSV",
+    "JSON",
+    "JSONLines",
+    "Parquet",
+    "Arrow",
+    "Excel",
+    "Text",
+    "CoNLL",
+    "NPZ",
+    "ImageFolder",
+    "COCO",
+    "YOLO",
 ]
+BoxFormat = Literal["XYWH", "XYXY", "CXCYWH"]
 
 _REMOTE_URI = f"^(({'|'.join(SCHEMES)})://.|{MLFLOW}[^/])"
 _VOLUME = "(pvc|configmap)://"
@@ -159,6 +171,9 @@ class DataSource(Source):
     """From a label in the data to the model's class: its name, its index, or -1 for unlabelled."""
     first_class_index: int | None = Field(default=None, ge=0, le=1)
     """Declares that numeric labels are class indices, counted from this number."""
+    box_format: BoxFormat | None = None
+    """For a column of objects: whether a box is its left, top, width and height (XYWH), its left, top, right
+    and bottom (XYXY), or its centre, width and height (CXCYWH). Needed where the boxes do not show it."""
     ignore_labels: bool = False
     """Read the data as unlabelled, whatever labels it has."""
     max_unreadable_percent: float = Field(default=5, ge=0, le=50)

@@ -36,6 +36,10 @@ def _loose(name: str) -> str:
     return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", name).split())
 
 
+def is_placeholder(name: str) -> bool:
+    return not name or name.isdecimal() or bool(_PLACEHOLDER.fullmatch(name))
+
+
 class ClassNames:
     """Finds a class by its name in any case, or by one of its synonyms ("tench, Tinca tinca")."""
 
@@ -57,19 +61,14 @@ class ClassNames:
         return all(_PLACEHOLDER.fullmatch(name) or name == str(i) for i, name in enumerate(self.names))
 
 
-class Classes:
+class LabelMap:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._model = ClassNames(reading.needs.classes)
         self._size = len(reading.needs.classes) or _MAX_DISTINCT
-        self._first = reading.source.first_class_index
         written = reading.source.label_map
         self._map = {spelled(key): self._target(key, to) for key, to in written.items()}
         self._loose_map = {_loose(key): index for key, index in self._map.items()}
-        self._counts: Counter[str] = Counter()
-        self._origins: dict[str, str] = {}
-        self.own_names: Sequence[str] = ()
-        """What the data says that its indices stand for."""
 
     def _target(self, key: str, to: int | str) -> int | None:
         if isinstance(to, str) and len(found := self._model.find(to)) == 1:
@@ -80,6 +79,27 @@ class Classes:
             f'labelMap sends "{key}" to "{to}", which is not exactly one of the model\'s classes '
             f"({listed(self._model.names)}); give a class's name or index"
         )
+
+    def __contains__(self, label: str) -> bool:
+        return label in self._map
+
+    def find(self, *spellings: str) -> list[int | None]:
+        """Where it sends these spellings of one label, best first. None is no class."""
+        exact = [self._map[s] for s in spellings if s in self._map]
+        return exact or [self._loose_map[_loose(s)] for s in spellings if _loose(s) in self._loose_map]
+
+
+class Classes:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._model = ClassNames(reading.needs.classes)
+        self._size = len(reading.needs.classes) or _MAX_DISTINCT
+        self._first = reading.source.first_class_index
+        self._map = LabelMap(reading)
+        self._counts: Counter[str] = Counter()
+        self._origins: dict[str, str] = {}
+        self.own_names: Sequence[str] = ()
+        """What the data says that its indices stand for."""
 
     def is_new(self, label: str) -> bool:
         """Counts the label."""
@@ -95,10 +115,7 @@ class Classes:
         decided: dict[str, int | None] = {}
         numbers = []
         for label in self._origins:
-            spellings = (label, self._own_name(label) or label)
-            if mapped := [self._map[s] for s in spellings if s in self._map] or [
-                self._loose_map[_loose(s)] for s in spellings if _loose(s) in self._loose_map
-            ]:
+            if mapped := self._map.find(label, self._own_name(label) or label):
                 decided[label] = mapped[0]
             elif not label or (label.lower() in (UNLABELLED, *NOT_AVAILABLE) and not self._model.find(label)):
                 decided[label] = None

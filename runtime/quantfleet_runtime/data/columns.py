@@ -31,6 +31,7 @@ _NAMES = {
     "several": "labels tags categories topics classes targets scores",
     "tags": "nertags tags labels label tag ner",
     "answers": "answers answer answertext label",
+    "objects": "objects annotations",
 }
 _PAIRS = (
     *(("text", "textpair"), ("sentence1", "sentence2"), ("premise", "hypothesis"), ("text1", "text2")),
@@ -42,7 +43,9 @@ _REQUIRED_PAIRS = (("question", "context"), ("query", "context"), ("query", "pos
 """Where the second text is optional, these may be one text and something else."""
 _CLASS_NAMES = ("labeltext", "labelname", "classname")
 _BOOKKEEPING = re.compile(r"|id|idx|index|no|nr|row|rowid|split|unnamed\d*|indexlevel\d+|column\d+")
-_KNOWN = {name for kind, names in _NAMES.items() if kind != "several" for name in names.split()}
+_KNOWN = {
+    name for kind, names in _NAMES.items() if kind not in ("several", "objects") for name in names.split()
+}
 _KNOWN |= {name for pair in _PAIRS for name in pair}
 
 

@@ -19,7 +19,7 @@ from quantfleet_runtime.core.images import decode_with_doubt
 from quantfleet_runtime.core.pixel_depth import Doubt
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.core.samples import DataNeeds, Sample
-from quantfleet_runtime.data import beir, cells, layout, query_rows
+from quantfleet_runtime.data import annotated_folders, beir, cells, layout, query_rows
 from quantfleet_runtime.data.classes import ClassNames
 from quantfleet_runtime.data.columns import is_image
 from quantfleet_runtime.data.formats import open_table
@@ -28,6 +28,7 @@ from quantfleet_runtime.data.queries import as_samples
 from quantfleet_runtime.data.repeats import Copies, Settled
 from quantfleet_runtime.data.scan import Scan, Skipped, parts
 from quantfleet_runtime.data.slices import slice_columns
+from quantfleet_runtime.data.surroundings import Surroundings
 from quantfleet_runtime.data.table import Reading, Table, Unreadable, listed
 from quantfleet_runtime.sources.base import Request
 from quantfleet_runtime.sources.fetching import Files
@@ -72,13 +73,14 @@ def read_dataset(
     """
     reading = Reading(source, needs, Request(source, field, access, wants_data=True), slices=slices)
     with reading.request.disk_errors(), private_ca(reading.request):
-        files = Files(reading.request)
+        files = (Surroundings if needs.label == "objects" else Files)(reading.request)
         if needs.passages and (searched := _read_queries(reading, files, count, seed, from_rows=queries)):
             return searched
-        images = ImageFinder(files)
+        annotated = annotated_folders.find(reading, files)
+        images = ImageFinder(files, annotated.pictures if annotated else ())
         scan = Scan(
             reading,
-            lambda: parts(reading, _tables(reading, files, seed)),
+            lambda: parts(reading, annotated.tables if annotated else _tables(reading, files, seed)),
             images,
             seed=seed,
             distinct=distinct,
@@ -182,7 +184,7 @@ class _Sampler:
     def draw(self, count: int, labelled_from: int | None) -> list[Copies]:
         kept, is_all = self._fill(count)
         rest = list(kept.values())[labelled_from:]
-        unlabelled = (copies.settle(self._scan.resolve).label is None for copies in rest)
+        unlabelled = (not any(self._scan.is_labelled(v.noted) for v in c.versions.values()) for c in rest)
         if labelled_from is None or is_all or not self._scan.label_column or not any(unlabelled):
             return list(kept.values())
         first, broken = dict(list(kept.items())[:labelled_from]), self.broken
@@ -220,7 +222,8 @@ class _Sampler:
 
     def _load(self, batch: list[Copies]) -> Iterator[tuple[bytes | int, Copies]]:
         images = [copies.inputs.get("image") for copies in batch]
-        paths = self._images.fetch(image.name for image in images if isinstance(image, cells.FileName))
+        names = [image.name for image in images if isinstance(image, cells.FileName)]
+        paths = self._images.fetch([*names, *(name for c in batch for name in self._scan.label_files(c))])
         for copies, image in zip(batch, images, strict=True):
             try:
                 if isinstance(image, cells.FileName):
@@ -228,17 +231,18 @@ class _Sampler:
                         raise Unreadable(f"there is no file {image.name}")
                     copies.inputs["image"] = paths[image.name]
                     self.folders.add(posixpath.basename(posixpath.dirname(image.name)))
-                pixels = self._check(copies)
+                pixels = self._check(copies, paths)
             except (Unreadable, Failure) as problem:
                 self.broken.add(copies.origin, str(problem))
             else:
                 yield pixels if pixels and self._distinct else copies.key, copies
 
-    def _check(self, copies: Copies) -> bytes | None:
+    def _check(self, copies: Copies, paths: Mapping[str, Path]) -> bytes | None:
         """For a picture, a digest of its pixels: the same under any name and in any lossless format."""
         for name, value in copies.inputs.items():
             if isinstance(value, bytes | Path):
-                picture, doubt = decode_with_doubt(_loaded(value))
+                picture, doubt = decode_with_doubt(content := _loaded(value))
+                self._scan.complete(copies, picture.size, content, paths)
                 if doubt:
                     self.doubts.setdefault(doubt, {})[copies.key] = copies.origin
                 return hashlib.sha256(b"%d " % picture.width + picture.tobytes()).digest()
@@ -268,7 +272,7 @@ def _mention_no_labels(reading: Reading, column: str | None, folders: set[str]) 
         return
     model = ClassNames(reading.needs.classes)
     classes = sorted(folder for folder in folders if model.find(folder))
-    if len(classes) > 1:
+    if len(classes) > 1 and reading.needs.label != "objects":
         reading.warn(
             f"the images lie in folders that are named like classes ({listed(classes, 5)}), but the table "
             "that lists them gives no labels; add a label column, or set format: ImageFolder"

@@ -41,6 +41,8 @@ def tables_of_images(reading: Reading, files: Files, names: list[str]) -> list[s
 
 
 def folder_table(reading: Reading, names: list[str]) -> Table:
+    if reading.needs.label == "objects":  # A folder's name says nothing of where they are.
+        return Table("", ["image"], lambda _: ((name, {"image": name}) for name in names))
     root = common_folder(names)
     loose = [name for name in names if posixpath.dirname(name) == root]
     nested = [name for name in names if posixpath.dirname(name) != root]
@@ -87,13 +89,14 @@ def _go_by_order(reading: Reading, model: ClassNames, folders: list[str]) -> boo
 class ImageFinder:
     """Looks beside the table, then from the source's top, then for the one file that has the name."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, pictures: Collection[str] = ()) -> None:
+        """`pictures` are those of the split, where its layout tells them."""
         self._files = files
         names = [(posixpath.basename(name), name) for name in files.sizes]
         names += [(posixpath.splitext(short)[0], name) for short, name in names]
         counts = Counter(short for short, _ in names)
         self._unique = {short: name for short, name in names if counts[short] == 1}
-        self._wrapper = f"{common_folder(files.sizes)}/"
+        self._wrapper = f"{common_folder(pictures or files.sizes)}/"
 
     def short_name(self, name: str) -> str:
         """The same in a folder and in an archive that wraps it in another."""

@@ -4,6 +4,7 @@ because what a label means can depend on the others."""
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from quantfleet_runtime.core.samples import Label
@@ -17,9 +18,11 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 class Labels(ABC):
+    has_classes = False
+
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        if reading.source.has("label_map", "first_class_index") and not isinstance(self, ClassLabels):
+        if reading.source.has("label_map", "first_class_index") and not self.has_classes:
             raise reading.invalid("labelMap and firstClassIndex need a model with classes; remove them")
 
     def start(self, table: Table, column: str) -> None:
@@ -32,12 +35,27 @@ class Labels(ABC):
     def finish(self) -> None:  # noqa: B027
         """Raises `Failure` for labels that do not fit the model."""
 
+    def is_labelled(self, noted: Any) -> bool:
+        return self.resolve(noted) is not None
+
+    def files(self, noted: Any) -> list[str]:
+        """Those to fetch if the row is sampled."""
+        return []
+
+    def complete(
+        self, noted: Any, origin: str, size: tuple[int, int], image: bytes, paths: Mapping[str, Path]
+    ) -> Any:
+        """What `resolve` needs, given the picture, its upright size and `files`. Raises `Unreadable`."""
+        return noted
+
     def resolve(self, noted: Any) -> Label | None:
         label: Label | None = noted
         return label
 
 
 class ClassLabels(Labels):
+    has_classes = True
+
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._classes = Classes(reading)

@@ -69,6 +69,10 @@ def same_split(wanted: str, name: str) -> bool:
     return name.strip().lower() in _spellings(wanted)
 
 
+def is_split(name: str) -> bool:
+    return any(same_split(kind, name) for kind in _SPLITS)
+
+
 def _spellings(split: str) -> Sequence[str]:
     return next((names for names in _SPLITS.values() if split.lower() in names), (split.lower(),))
 
@@ -120,11 +124,16 @@ def declared_files(reading: Reading, files: Files) -> tuple[list[str], bool]:
     splits = {str(e.get("split")): matching(e.get("path")) for e in entries if isinstance(e, dict)}
     if not splits:
         return matching(entries), False
-    split = reading.source.split or _default_split(reading, list(splits))
+    return splits[choose_split(reading, list(splits))], True
+
+
+def choose_split(reading: Reading, splits: Sequence[str]) -> str:
+    """Of those that a file declares."""
+    split = reading.source.split or _default_split(reading, splits)
     found = [split] if split in splits else [name for name in splits if same_split(split, name)]
     if not found:
-        raise _not_found(reading, "split", split, list(splits))
-    return splits[found[0]], True
+        raise _not_found(reading, "split", split, splits)
+    return found[0]
 
 
 def _is_workbook(files: Files, name: str) -> bool:
@@ -198,7 +207,7 @@ def split_of_images(reading: Reading, names: list[str]) -> list[str]:
     folders = sorted({name[start:].split("/")[0] for name in names if "/" in name[start:]})
     split = reading.source.split
     if split is None:
-        if sum(any(same_split(kind, folder) for kind in _SPLITS) for folder in folders) < 2:
+        if sum(map(is_split, folders)) < 2:
             return names
         split = _default_split(reading, folders)
     if found := [split] if split in folders else [folder for folder in folders if same_split(split, folder)]:
@@ -252,3 +261,9 @@ def require_one_table(reading: Reading, names: list[str]) -> None:
     folders = sorted({posixpath.dirname(name) for name in names})
     if len(folders) > 1 and not any(format_of(name) == "NPZ" or "=" in name for name in names):
         reading.warn(f"the folders {listed(folders, 5)} are read as one table; set config to read only one")
+
+
+def of_same_split(name: str, others: Sequence[str]) -> list[str]:
+    """Those that mention a split that this name mentions, in any spelling."""
+    words = [word for own in _SPLITS.values() if any(_mentions(name, w) for w in own) for word in own]
+    return [other for other in others if any(_mentions(other, word) for word in words)]

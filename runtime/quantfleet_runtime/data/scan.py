@@ -1,17 +1,17 @@
 """One pass over a source's tables, which counts their rows and keeps a sample of them."""
 
 import logging
-import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from quantfleet_api.failures import Cause
 from quantfleet_runtime.core.samples import Label
-from quantfleet_runtime.data import cells, chats, label_lists, labels, layout
+from quantfleet_runtime.data import cells, chats, label_lists, labels, layout, objects
 from quantfleet_runtime.data.columns import find_columns
 from quantfleet_runtime.data.image_folders import ImageFinder
 from quantfleet_runtime.data.repeats import Copies, Version, identity
@@ -22,6 +22,7 @@ from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unr
 log = logging.getLogger(__name__)
 
 _EXAMPLES = 3
+_LABELS = labels.BY_KIND | {"objects": objects.ObjectLabels}
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,15 @@ def parts(reading: Reading, tables: Iterable[tuple[Table, bool]]) -> Iterator[Pa
         else:
             groups.append([entry])
     for group in groups:
-        found = find_columns(reading, _joined([table for table, _ in group]))
-        yield from (Part(table, by_column, *found) for table, by_column in group)
+        inputs, label = find_columns(reading, _joined([table for table, _ in group]))
+        has_objects = reading.needs.label == "objects"
+        for table, by_column in group:
+            yield Part(
+                objects.with_objects(table, label) if label and has_objects else table,
+                by_column,
+                inputs,
+                label,
+            )
 
 
 def _covers(widest: Table, table: Table) -> bool:
@@ -79,8 +87,7 @@ class Skipped:
             self.examples.append(f"{origin}: {problem}")
 
     def refuse_if_many(self, reading: Reading, examined: int, what: str) -> None:
-        tolerated = math.ceil(reading.source.max_unreadable_percent / 100 * examined)
-        if self.count > tolerated or 0 < self.count == examined:
+        if self.count > reading.tolerated(examined) or 0 < self.count == examined:
             raise reading.invalid(
                 f"{self.count} of {examined} {what} are unreadable ({'; '.join(self.examples)}); "
                 "repair them, or raise maxUnreadablePercent"
@@ -100,9 +107,8 @@ class Scan:
         self._reading, self._parts, self._images = reading, parts, images
         self._seed, self._distinct = seed, distinct
         kind = None if reading.source.ignore_labels else reading.needs.label
-        self._labels = (
-            (label_lists if reading.needs.several else labels).BY_KIND[kind](reading) if kind else None
-        )
+        readers = label_lists.BY_KIND if reading.needs.several else _LABELS
+        self._labels = readers[kind](reading) if kind else None
         self.rows = 0
         self.skipped = Skipped()
         self.columns: dict[str, None] = {}
@@ -110,6 +116,27 @@ class Scan:
 
     def resolve(self, noted: Any) -> Label | None:
         return self._labels.resolve(noted) if self._labels and noted is not None else None
+
+    def is_labelled(self, noted: Any) -> bool:
+        return self._labels is not None and noted is not None and self._labels.is_labelled(noted)
+
+    def label_files(self, copies: Copies) -> list[str]:
+        noted = (version.noted for version in copies.versions.values())
+        return [name for one in noted for name in self._labels.files(one)] if self._labels else []
+
+    def complete(
+        self, copies: Copies, size: tuple[int, int], image: bytes, paths: Mapping[str, Path]
+    ) -> None:
+        """Shows the labels of a sampled row its picture. Raises `Unreadable`."""
+        versions = [
+            replace(one, noted=self._labels.complete(one.noted, one.origin, size, image, paths))
+            if self._labels and one.noted is not None
+            else one
+            for one in copies.versions.values()
+        ]
+        copies.versions = {}
+        for version in versions:
+            copies.add(version)
 
     def sample(self, size: int, *, after: int = -1, labelled_only: bool = False) -> Reservoir[Copies]:
         """The inputs whose keys follow `after`. What is labelled is known only from the second pass on."""
@@ -119,7 +146,7 @@ class Scan:
             table, slices = part.table, slice_columns(self._reading, part.table.columns)
             for place, row, inputs, noted in self._read(part, slices.values()):
                 key = sampling_key(self._identity(inputs), self._seed)
-                if key <= after or (labelled_only and self.resolve(noted) is None):
+                if key <= after or (labelled_only and not self.is_labelled(noted)):
                     continue
                 if copies := reservoir.offer(key, Copies(key, inputs)):
                     copies.add(Version(noted, self._slices(table, slices, row), table.origin(place)))

@@ -1,6 +1,7 @@
 """What a reader is given, and the one shape in which every format hands over its rows."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -47,6 +48,10 @@ class Reading:
         """As if the manifest had set these. The warnings stay shared."""
         return replace(self, source=self.source.model_copy(update=fields))
 
+    def tolerated(self, examined: int) -> int:
+        """How many of so many may be unreadable."""
+        return math.ceil(self.source.max_unreadable_percent / 100 * examined)
+
     def warn(self, message: str) -> None:
         self.warnings.append(f"{self.request.field}: {message}")
 
@@ -75,6 +80,8 @@ class Table:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By column: what the file itself says that its indices stand for."""
     holds_arrays: bool = False
+    categories: Mapping[int, str] | None = None
+    """Where a column's cells are a picture's objects: the names of their classes, by ID."""
 
     def origin(self, place: int | str) -> str:
         if isinstance(place, int):

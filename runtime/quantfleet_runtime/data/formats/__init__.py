@@ -48,6 +48,10 @@ def open_table(reading: Reading, name: str, path: Path) -> Table:
         start = file.read(200)
     if start.startswith(b"version https://git-lfs"):
         raise reading.invalid(f"{name} is a Git LFS pointer, not the data; run `git lfs pull`")
+    if reading.source.format in ("COCO", "YOLO"):
+        raise reading.invalid(
+            f"format: {reading.source.format} is for a detector; remove it, or set model.task"
+        )
     kind: str | None = reading.source.format or format_of(name)
     if kind is None and _suffix(name) in _UNSUPPORTED:
         raise reading.invalid(f"{name} is in a format that cannot be read; save it as CSV, Parquet or .npz")

@@ -19,7 +19,7 @@ _ROW_KEYS = ("data", "rows", "records", "examples", "items", "samples", "instanc
 _SPACE = re.compile(r"\s*")
 
 
-class _Cursor:
+class Cursor:
     def __init__(self, reading: Reading, file: TextFile) -> None:
         self._reading, self._file = reading, file
         self._chunks = file.chunks()
@@ -99,7 +99,7 @@ def _has_value_per_line(file: TextFile) -> bool:
 
 
 def _rows(reading: Reading, file: TextFile) -> Iterator[Any]:
-    cursor = _Cursor(reading, file)
+    cursor = Cursor(reading, file)
     while cursor.peek():
         if cursor.take("["):
             yield from (cursor.value() for _ in cursor.members("]"))
@@ -109,7 +109,7 @@ def _rows(reading: Reading, file: TextFile) -> Iterator[Any]:
             raise cursor.invalid("expected [ or {")
 
 
-def _rows_of_object(reading: Reading, file: TextFile, cursor: _Cursor) -> Iterator[Any]:
+def _rows_of_object(reading: Reading, file: TextFile, cursor: Cursor) -> Iterator[Any]:
     others: dict[str, Any] = {}
     streamed, count = False, 0
     for _ in cursor.members("}"):

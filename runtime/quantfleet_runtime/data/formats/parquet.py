@@ -55,12 +55,21 @@ def plain(batch: Any, slices: Collection[str]) -> Any:
 
 
 def class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """Hugging Face's `ClassLabel` features, also within a sequence of tags."""
+    """Hugging Face's `ClassLabel` features, also within a sequence, and as "column.field" within a struct."""
     try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        inner = {name: f[0] if isinstance(f, list) else f.get("feature", f) for name, f in features.items()}
-        return {
-            name: list(map(str, f["names"])) for name, f in inner.items() if f.get("_type") == "ClassLabel"
-        }
-    except (KeyError, IndexError, ValueError, TypeError, AttributeError):
+        return dict(found for name, feature in features.items() for found in _class_labels(name, feature))
+    except (KeyError, IndexError, ValueError, TypeError, AttributeError, RecursionError):
         return {}
+
+
+def _class_labels(name: str, feature: Any) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, list):
+        yield from _class_labels(name, feature[0])
+    elif "_type" not in feature:
+        for field, inner in feature.items():
+            yield from _class_labels(f"{name}.{field}", inner)
+    elif feature["_type"] == "ClassLabel":
+        yield name, list(map(str, feature["names"]))
+    elif "feature" in feature:
+        yield from _class_labels(name, feature["feature"])
