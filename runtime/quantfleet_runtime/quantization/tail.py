@@ -42,6 +42,11 @@ def find_tail(flow: Dataflow, spared: Collection[str] = ()) -> Nodes:
     required = flow.downstream(unfit)
 
     heavy = flow.where(lambda node: node.op_type in _PRODUCTS + _ON_FEATURE_MAPS)
+    # Peaks are found by comparing a map with its pooled self, and the two would be rounded apart.
+    compared = {
+        name for place in required for name in flow.reads[place] if flow.nodes[place].op_type == "Equal"
+    }
+    heavy -= flow.where(lambda node: node.op_type == "MaxPool" and node.output[0] in compared)
     fixed = flow.where(lambda node: _is_fixed_layer(flow, node))
     body = flow.upstream(_with_bias_and_clamp(flow, learned | (heavy - fixed - required)) - required)
     if not body:
@@ -75,11 +80,10 @@ def learned_layers(flow: Dataflow) -> Nodes:
 
 
 def _is_unfit(flow: Dataflow, node: onnx.NodeProto) -> bool:
-    if node.op_type == "Cast":
-        return any(a.name == "to" and a.i != onnx.TensorProto.FLOAT for a in node.attribute)
-    given = [flow.inputs[name].type.tensor_type.elem_type for name in node.input if name in flow.inputs]
+    types = [flow.inputs[name].type.tensor_type.elem_type for name in node.input if name in flow.inputs]
+    types += [attribute.i for attribute in node.attribute if (node.op_type, attribute.name) == ("Cast", "to")]
     return node.op_type in (*CONTROL_FLOW, *DATA_DEPENDENT_SHAPES, *_NOT_FLOAT) or any(
-        element != onnx.TensorProto.FLOAT for element in given
+        element != onnx.TensorProto.FLOAT for element in types
     )
 
 
