@@ -282,6 +282,10 @@ spec:
                         description: A box is dropped if its intersection over union with a better one of its class
                           is above this, where a request sets no other. When unset, 0.7 for YOLOv5 and YOLOv8, and
                           no box is dropped for the others.
+                      clip:
+                        type: boolean
+                        description: 'Whether boxes are cut off at the picture''s edges, in the gate as in the server.
+                          Default: false.'
                     description: How a detector's outputs become boxes.
                   trustRemoteCode:
                     type: boolean

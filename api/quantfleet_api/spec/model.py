@@ -73,6 +73,8 @@ class Detection(Section):
     overlap_threshold: float | None = Field(default=None, ge=0, le=1)
     """A box is dropped if its intersection over union with a better one of its class is above this, where
     a request sets no other. When unset, 0.7 for YOLOv5 and YOLOv8, and no box is dropped for the others."""
+    clip: bool = False
+    """Whether boxes are cut off at the picture's edges, in the gate as in the server."""
 
 
 class ModelSource(Source):

@@ -52,6 +52,7 @@ def describe_detector(header: GraphHeader | None, source: ModelSource, saved: li
         layout=layout,
         score_threshold=wanted.score_threshold or (_DETR_SCORE if layout == "DETR" else _SCORE),
         overlap_threshold=overlap if wanted.overlap_threshold is None else wanted.overlap_threshold,
+        clip=wanted.clip,
     )
     return TaskSettings(task="ObjectDetection", labels=labels, outputs=outputs, detection=detection)
 

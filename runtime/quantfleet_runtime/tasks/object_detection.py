@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -89,9 +89,9 @@ class ObjectDetectionTask(Task):
         found = self._read(outputs, request.frame).above(request.faintest).best(_MOST_CANDIDATES)
         found = found if request.overlap is None else found.suppressed(request.overlap)
         corners = request.frame.shares(found.corners)
-        # A box that lies wholly in the padding has nothing left.
-        visible = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))
-        found = Boxes(corners, found.scores, found.classes)[visible][:MOST_DETECTIONS]
+        inside = corners.clip(0, 1)
+        visible = np.flatnonzero((inside[:, 2:] > inside[:, :2]).all(axis=1))  # Not wholly in the padding.
+        found = replace(found, corners=inside if self.detection.clip else corners)[visible[:MOST_DETECTIONS]]
         shown = found.above(request.score)
         pixels = (shown.corners * (request.size * 2)).round(2)
         detections = [
@@ -127,14 +127,15 @@ class ObjectDetectionTask(Task):
         return 1 - self.distance(reference, answer)
 
     def distance(self, reference: Answer, answer: Answer) -> float:
-        """How much score fails to find its like in the other answer. Squared, so faint boxes count little,
-        and beside that of one box at the threshold, so an empty picture is not all noise."""
+        """The share of both answers' boxes that have no like in the other. Faint boxes weigh little, and
+        one at the threshold always agrees, or an empty picture would be all noise."""
         first, second = reference.detail, answer.detail
-        ours, theirs = first.scores[:, None] ** 2, second.scores[None] ** 2
-        shared = first.overlaps(second) * np.minimum(ours, theirs)
-        total = ours.sum() + theirs.sum()
-        kept = shared.max(axis=0, initial=0).sum() + shared.max(axis=1, initial=0).sum()
-        return bounded((total - kept) / (total + 2 * max(self.detection.score_threshold, _FAINTEST) ** 2))
+        ours, theirs, overlap = first.scores[:, None], second.scores[None], first.overlaps(second)
+        # Both factors are flat near 1, since no user minds a box that moves by a pixel.
+        alike = overlap**2 * (3 - 2 * overlap) * 2 * ours * theirs / np.maximum(ours**2 + theirs**2, 1e-12)
+        weights = np.concatenate([first.scores, second.scores]) ** 2
+        unlike = 1 - np.concatenate([alike.max(axis=1, initial=0), alike.max(axis=0, initial=0)])
+        return bounded(weights @ unlike / (weights.sum() + 2 * self.detection.score_threshold**2))
 
     def findings(self, answer: Answer) -> Findings:
         return frozenset((index, place) for place, index in enumerate(self.shown(answer).classes.tolist()))

@@ -30,8 +30,8 @@ class Frame:
     size: Size
 
     def shares(self, corners: NDArray[Any]) -> NDArray[Any]:
-        """From boxes in the input's pixels to shares of the picture, cut off at its edges."""
-        found: NDArray[Any] = ((corners + np.array(self.corner * 2)) / (self.resized * 2)).clip(0, 1)
+        """From boxes in the input's pixels to shares of the picture."""
+        found: NDArray[Any] = (corners + np.array(self.corner * 2)) / (self.resized * 2)
         return found
 
 

@@ -63,6 +63,7 @@ class DetectionSettings(Record):
     score_threshold: float
     overlap_threshold: float | None = None
     """Unset for a model that needs no suppression."""
+    clip: bool = False
 
 
 class DenseLayer(Record):
