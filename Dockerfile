@@ -55,10 +55,12 @@ FROM serve-dependencies AS build-dependencies
 COPY locks/build.txt /opt/locks/
 ARG PIP_INDEX_URL
 ARG UV_OPTIONS=--no-cache
-# The CPU build of torch is gigabytes smaller, and exporting a model needs no GPU.
+# The CPU build of torch is gigabytes smaller, and exporting a model needs no GPU. torchvision must
+# come from the same source, or timm cannot be imported.
 ARG TORCH_OPTIONS=--torch-backend=cpu
 RUN sh /opt/locks/install-lock build ${UV_OPTIONS} ${TORCH_OPTIONS} \
- && cd /opt/venv/lib/python3*/site-packages && rm -rf torch/include torch/test
+ && cd /opt/venv/lib/python3*/site-packages && rm -rf torch/include torch/test \
+ && python -c 'import timm' && rm -rf /tmp/*
 
 
 # This holds furiosa-kernels, which is proprietary: push it to a private registry only.

@@ -10,6 +10,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from hack import torchvision_wheel
 from hack.host import CACHE, ROOT, Problem, command_line, locked, run, say
 from hack.programs import conda_install, program, programs
 
@@ -58,7 +59,8 @@ def _pip_settings() -> dict[str, str]:
 
 
 def wheel_folders() -> list[Path]:
-    return [Path(link) for link in _pip_settings().get("find-links", "").split() if Path(link).is_dir()]
+    folders = [Path(link) for link in _pip_settings().get("find-links", "").split() if Path(link).is_dir()]
+    return folders + torchvision_wheel.missing_from(folders)
 
 
 def index_options() -> list[str]:
@@ -155,9 +157,9 @@ def lock(*options: str) -> None:
     (CACHE / "torch.txt").write_text(_TORCH)
     same = ("--python-version=3.11", "--constraints", str(_LOCKS / "dev.txt"))
     torch = ("--python-version=3.11", "--constraints", str(CACHE / "torch.txt"))
-    _compile("dev", "--extra=all", "--group=dev", "--universal", *torch, *options)
-    for extra in ("operator", "serve", "build"):
-        _compile(extra, f"--extra={extra}", "--python-platform=x86_64-manylinux_2_36", *same, *options)
+    _compile("dev", "--extra=all", "--extra=timm", "--group=dev", "--universal", *torch, *options)
+    for image, extra in (("operator", "operator"), ("serve", "serve"), ("build", "timm")):
+        _compile(image, f"--extra={extra}", "--python-platform=x86_64-manylinux_2_36", *same, *options)
     _compile(
         "warboy",
         "--extra=warboy",

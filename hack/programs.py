@@ -37,6 +37,7 @@ _CONDA = {
     "kubectl": _kubernetes("client", "version --client"),
     "kubelet": _kubernetes("node"),
     "kustomize": _Conda("kustomize=5", "version", r"^v?5\."),
+    "patchelf": _Conda("patchelf"),
     "python3.10": _Conda("python=3.10", "--version", r"3\.10\."),
     "traefik": _Conda("traefik=3.7", "version", r"Version: +3\.7\."),
     "weed": _Conda("seaweedfs"),

@@ -181,7 +181,7 @@ def test_the_warboy_extra_quantizes_and_serves(builder, origin, tmp_path):
 
 
 def test_the_timm_extra_resolves_with_torchvision():
-    """It is not installed: PyPI's torchvision needs the CUDA build of torch, which takes gigabytes."""
+    """The other tests run on this extra, at its locked versions."""
     pins = environments.uv(
         *("pip", "compile", "pyproject.toml", "--extra=timm", "--no-annotate", *environments.index_options())
     )

@@ -26,11 +26,18 @@ SENTENCE_CONFIGS = tuple(
 _TOP = PurePosixPath()
 _MODULES = "modules.json"
 _MODULE_FILES = ("config.json", "model.safetensors")
+SENTENCEPIECE = (
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+    "sentencepiece.model",
+    "tokenizer.model",
+)
 _DESCRIPTIONS = (
     *("config.json", "labels.txt", "preprocessor_config.json", "processor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt"),
-    *("spiece.model", "spm.model", "sentencepiece.bpe.model", "sentencepiece.model", "tokenizer.model"),
+    *SENTENCEPIECE,
     *(_MODULES, "config_sentence_transformers.json", *SENTENCE_CONFIGS),
 )
 _SIGNS_OF_A_MODEL = ("config.json", _MODULES, "tokenizer.json", "preprocessor_config.json", "labels.txt")

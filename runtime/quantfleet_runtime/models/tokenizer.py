@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_runtime.core.tensors import TensorSpec
-from quantfleet_runtime.models.files import ModelFiles
+from quantfleet_runtime.models.files import SENTENCEPIECE, ModelFiles
 from quantfleet_runtime.models.loading import brief, through_transformers
 from quantfleet_runtime.tasks.settings import TOKENIZER, TextInput, TextPart, TextSettings
 
@@ -39,7 +39,8 @@ class _Loaded:
 
 
 def require_tokenizer(files: ModelFiles, task: str) -> None:
-    if not any(files.find(name) for name in (TOKENIZER, "vocab.txt", "vocab.json", "tokenizer_config.json")):
+    names = (TOKENIZER, "vocab.txt", "vocab.json", "tokenizer_config.json", *SENTENCEPIECE)
+    if not any(files.find(name) for name in names):
         raise Failure(
             Cause.INVALID_MODEL,
             f"model: {task} needs a tokenizer, and there is no {TOKENIZER} beside the model; point "
