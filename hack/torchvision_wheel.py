@@ -1,4 +1,4 @@
-"""A CPU build of torchvision, for a machine whose pip has one of torch alone and cannot reach PyTorch's index.
+"""A CPU build of torchvision, for a machine whose pip has a folder with one of torch alone.
 
 PyPI's torchvision is linked against the CUDA build of torch, and does not import beside any other.
 conda-forge's is packed as a wheel here, so that environments and images install it as they install torch.
