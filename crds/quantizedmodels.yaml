@@ -1084,7 +1084,8 @@ spec:
                     maximum: 100
                     minimum: 0
                     description: 'Without labels: how closely the answers must agree with the float model''s. Set
-                      without maxDropPoints, it holds for labelled rows too. Default: 95.0.'
+                      without maxDropPoints, it holds for labelled rows too. For a detector it is mAP against the
+                      float model''s boxes, and 80 when unset. Default: 95.0.'
                   minScore:
                     type: number
                     maximum: 100

@@ -20,6 +20,7 @@ from quantfleet_api.spec.root import BuildSpec, RngdSpec
 from quantfleet_cli.optimum import Imported, read_config
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.scratch import scratch_folder
+from quantfleet_runtime.gate.criterion import least_agreement
 from quantfleet_runtime.models.detector import yolo_preprocessing
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import has_own_preprocessing
@@ -139,7 +140,7 @@ def _fit(written: dict[str, Any], scratch: Path, pixel_outputs: Sequence[int]) -
     if splits.gate_labelled:
         written["gate"]["maxDropPoints"] = defaults.gate.max_drop_points
     else:
-        written["gate"]["minAgreementPercent"] = defaults.gate.min_agreement_percent
+        written["gate"]["minAgreementPercent"] = least_agreement(defaults.gate, given.task)
     # A bare graph has classes only where its rows have labels.
     if model.described.labels and (splits.gate_labelled or not model.described.tensors):
         written["gate"]["maxClassDropPoints"] = _MAX_CLASS_DROP_POINTS

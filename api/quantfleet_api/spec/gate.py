@@ -24,7 +24,8 @@ class Gate(Section):
     """With labels: how many percentage points the metric may fall."""
     min_agreement_percent: float = Field(default=95.0, ge=0, le=100)
     """Without labels: how closely the answers must agree with the float model's. Set without
-    maxDropPoints, it holds for labelled rows too."""
+    maxDropPoints, it holds for labelled rows too. For a detector it is mAP against the float model's
+    boxes, and 80 when unset."""
     min_score: float | None = Field(default=None, ge=0, le=100)
     """The least that the quantized model may score, in percent, whatever the float model scores."""
     baseline: Baseline | None = None

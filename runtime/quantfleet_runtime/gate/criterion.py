@@ -72,7 +72,12 @@ def check_gate(gate: Gate, task: Task, *, labelled: bool, example: Label | None 
             f"gate.maxDropPoints limits a score against labels, but {why}; score labelled rows "
             f"(gate.data, columns.label{searched}), or set gate.minAgreementPercent in its place",
         )
-    return Criterion(task.agreement_name, None, 100 - gate.min_agreement_percent)
+    return Criterion(task.agreement_name, None, 100 - least_agreement(gate, task))
+
+
+def least_agreement(gate: Gate, task: Task) -> float:
+    usual = None if gate.has("min_agreement_percent") else task.usual_agreement_percent
+    return usual or gate.min_agreement_percent
 
 
 def labels_are_a_guess(spec: BuildSpec, task: Task, source: DataSource | None = None) -> bool:

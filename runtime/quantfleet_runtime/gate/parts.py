@@ -10,7 +10,7 @@ from quantfleet_api.schema import Record
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.classes import ClassScores, judge_classes
-from quantfleet_runtime.gate.criterion import Criterion
+from quantfleet_runtime.gate.criterion import Criterion, least_agreement
 from quantfleet_runtime.gate.neighbors import Neighbors, judge_neighbors
 from quantfleet_runtime.gate.outputs import OutputScores, judge_outputs
 from quantfleet_runtime.gate.paired import Paired
@@ -91,15 +91,15 @@ def judge_labelled_parts(
         classes = judge_classes(task, rows.reference, rows.answers, labels, gate.max_class_drop_points, level)
     if any(rows.slices):
         paired = rows.scored_by(criterion)
-        slices = judge_slices(paired, rows.slices, _slice_limit(gate, paired.labelled), level)
+        slices = judge_slices(paired, rows.slices, _slice_limit(gate, task, paired.labelled), level)
     return Parts(classes=classes, slices=slices)
 
 
-def _slice_limit(gate: Gate, labelled: bool) -> Limit:
+def _slice_limit(gate: Gate, task: Task, labelled: bool) -> Limit:
     if (points := gate.max_class_drop_points) is not None:
         return Limit(points, f"gate.maxClassDropPoints allows a drop of {points:g}")
     if labelled:
         points = gate.max_drop_points
         return Limit(points, f"the limit for all rows is a drop of {points:g}", margin=points)
-    least = gate.min_agreement_percent
+    least = least_agreement(gate, task)
     return Limit(100 - least, f"gate.minAgreementPercent asks for {least:g}")

@@ -72,7 +72,7 @@ def judge(
     if gate.require_confidence and finite and not same_model:
         at_worst = 100 - (agreed.interval(level) if paired.labelled else interval).high
 
-    figures, allowed = _figures(gate, criterion, scores, len(paired))
+    figures, allowed = _figures(criterion, scores, len(paired))
     limit = criterion.max_drop_points + ROUNDING
     objections: dict[Check, str | None] = {"parts": "; ".join(parts.reasons("failed"))}
     if not finite:
@@ -168,7 +168,7 @@ def _capped(agreed: Paired, parts: Parts) -> Paired:
     return replace(agreed, after=np.minimum(agreed.after, min(ruined))) if ruined else agreed
 
 
-def _figures(gate: Gate, criterion: Criterion, scores: Scores, rows: int) -> tuple[str, str]:
+def _figures(criterion: Criterion, scores: Scores, rows: int) -> tuple[str, str]:
     """The scores, and the limit that holds for them, as clauses."""
     score = f"{criterion.name} is {scores.quantized:.2f}"
     if criterion.metric:
@@ -178,7 +178,7 @@ def _figures(gate: Gate, criterion: Criterion, scores: Scores, rows: int) -> tup
         )
     return (
         f"{score} with the float model on {rows} rows",
-        f"gate.minAgreementPercent asks for {gate.min_agreement_percent:g}",
+        f"gate.minAgreementPercent asks for {100 - criterion.max_drop_points:g}",
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ModelSource
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared, SourcePin
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.data.columns import is_image
@@ -31,6 +32,7 @@ from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Task
+from quantfleet_runtime.tasks.object_detection import ObjectDetectionTask
 from quantfleet_runtime.tasks.settings import TaskSettings
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ARRAYS = (".npz", ".npy")
+_CHECKED_PICTURES = 4
 
 
 @dataclass(frozen=True)
@@ -105,12 +108,21 @@ def check_task(spec: BuildSpec, task: Task, data: Sequence[Data]) -> None:
         drop_refused(data, task)
 
 
+def check_graph(context: Context, prepared: Prepared, rows: Sequence[Sample]) -> None:
+    load_graph_target(context.spec.target).check_model(context, prepared.model)
+    if isinstance(task := load_task(prepared.task_folder), ObjectDetectionTask):
+        engine = OnnxEngine(prepared.model)
+        for row in rows[:_CHECKED_PICTURES]:
+            encoded = task.encode(row.inputs)
+            task.check_outputs(encoded, engine.run(encoded.tensors))
+
+
 def try_model(context: Context, given: Inputs) -> Task:
     """Refuses all that the prepare stage would, short of tracing a PyTorch model, which is the slow part."""
     exporter, prepared = exporter_for(context, given.model), Prepared(context.scratch / "trial")
     if given.model.files.graph:
         exporter.export(given.data[0].samples, prepared.model_folder)
-        load_graph_target(context.spec.target).check_model(context, prepared.model)
+        check_graph(context, prepared, given.data[0].samples)
     else:
         _ = exporter.original
         prepared.task_folder.mkdir(parents=True)

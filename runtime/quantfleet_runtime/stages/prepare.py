@@ -17,7 +17,7 @@ from quantfleet_runtime.core.prepared import Prepared, Provenance, SourcePin
 from quantfleet_runtime.models.adapter import BASE
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.report import latency
-from quantfleet_runtime.stages.intake import check_task, exporter_for, take_inputs, take_model
+from quantfleet_runtime.stages.intake import check_graph, check_task, exporter_for, take_inputs, take_model
 from quantfleet_runtime.stages.rows import split_rows, write_splits
 from quantfleet_runtime.store import manifest
 from quantfleet_runtime.targets import load_graph_target
@@ -53,7 +53,7 @@ def prepare(context: Context, output: Path) -> None:
     )
     output.mkdir(parents=True, exist_ok=True)
     shutil.move(exported / "model", prepared.model_folder)
-    target.check_model(context, prepared.model)
+    check_graph(context, prepared, data[0].samples)
 
     task = load_task(prepared.task_folder)
     check_task(spec, task, data)

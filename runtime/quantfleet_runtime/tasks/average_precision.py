@@ -20,6 +20,9 @@ from quantfleet_runtime.core.samples import Label, LabelledBox
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows
 from quantfleet_runtime.tasks.boxes import MOST_DETECTIONS, Boxes
 
+COUNTED = 100
+"""COCO counts no more detections of a class in one picture."""
+
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _BITS = 1 << np.arange(2 * len(_OVERLAPS))

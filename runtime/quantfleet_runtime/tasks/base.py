@@ -92,6 +92,8 @@ class Task(ABC):
     mask_input: str | None = None
     """The model input that is 0 on padding."""
     agreement_name: str = "agreement"
+    usual_agreement_percent: float | None = None
+    """In place of the default of gate.minAgreementPercent."""
     agreement_metric: Metric | None = None
     """Scores agreement over all rows, with the float model's answers `as_label`, in place of their mean."""
     classes: Sequence[str] = ()

@@ -12,7 +12,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.images import decode_image
 from quantfleet_runtime.core.samples import DataNeeds, Label, LabelledBox, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
-from quantfleet_runtime.tasks.average_precision import detection_metrics
+from quantfleet_runtime.tasks.average_precision import COUNTED, detection_metrics
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Task
 from quantfleet_runtime.tasks.boxes import MOST_DETECTIONS, Boxes
 from quantfleet_runtime.tasks.detector_layouts import read_boxes
@@ -48,6 +48,8 @@ class ObjectDetectionTask(Task):
     model_fields = ("labels", "image", "output", "detection")
     inputs = (TensorSpec(name="image", dtype="object", shape=[-1]),)
     outputs = (TensorSpec(name=DETECTIONS, dtype="object", shape=[-1]),)
+    usual_agreement_percent = 80.0
+    """mAP counts a box as lost at its strictest overlaps when it moves by a few pixels."""
 
     def __init__(self, settings: TaskSettings, folder: Path) -> None:
         super().__init__(settings, folder)
@@ -100,6 +102,16 @@ class ObjectDetectionTask(Task):
         ]
         return Answer({DETECTIONS: np.array(json.dumps(detections), object)}, found)
 
+    def check_outputs(self, encoded: Encoded, outputs: Tensors) -> None:
+        """For the float model: refuses outputs that are not what the layout says."""
+        corners = self._read(outputs, encoded.context.frame).corners
+        if (corners[:, 2:] < corners[:, :2]).any():
+            raise Failure(
+                Cause.INVALID_MODEL,
+                f"model: read as {self.detection.layout}, its boxes have negative sizes; check "
+                "model.detection.layout, or export it with its box decoder",
+            )
+
     def _read(self, outputs: Tensors, frame: Frame) -> Boxes:
         names, layout = self.settings.outputs, self.detection.layout
         try:
@@ -117,10 +129,12 @@ class ObjectDetectionTask(Task):
         return found.above(self.detection.score_threshold)
 
     def as_label(self, answer: Answer) -> Label:
-        shown = self.shown(answer)
+        """Only boxes well clear of the threshold: the others come and go at the slightest change."""
+        threshold = self.detection.score_threshold
+        sure = self.shown(answer).above(min(2 * threshold, (1 + threshold) / 2))[:COUNTED]
         return [
             LabelledBox(index=index, box=box, crowd=False)
-            for index, box in zip(shown.classes.tolist(), shown.corners.tolist(), strict=True)
+            for index, box in zip(sure.classes.tolist(), sure.corners.tolist(), strict=True)
         ]
 
     def agreement(self, reference: Answer, answer: Answer) -> float:
