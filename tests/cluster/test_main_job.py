@@ -1,14 +1,16 @@
 """From `kubectl apply` to a prediction, with the real images, chart and kubelets."""
 
 import io
+import json
 from collections import Counter
 
 import pytest
 
 from hack import release
 from hack.client import WARBOY, condition
-from hack.host import wait_for
-from tests.support.cluster import tiny_model
+from hack.host import ROOT, wait_for
+from tests.support import detectors
+from tests.support.cluster import quantfleet, tiny_model
 from tests.support.models import IMAGE_LABELS, TEXT_LABELS, pictures, sentences
 
 OPERATOR = f"deployment/{release.RELEASE}-operator"
@@ -117,6 +119,25 @@ def test_npu_pods_wait_for_an_npu_node_and_run_only_there(kube):
         file = io.BytesIO()
         picture.save(file, "PNG")
         assert kube.predict("shapes", file.getvalue()) == IMAGE_LABELS[label]
+
+
+def test_the_example_detector_goes_from_apply_to_boxes(kube, models_folder, tmp_path):
+    detectors.write_detector(models_folder / "detector.onnx")
+    for split, rows in {"train": 64, "val": 200}.items():
+        detectors.write_yolo_data(models_folder / "objects", rows, split)
+    kube.run("chmod", "-R", "a+rX", models_folder)
+    detectors.picture((192, 100), {"green": [20, 10, 120, 90]}).save(tmp_path / "green.png")
+    kube.set_npus("node1", {WARBOY: 1})
+
+    kube.kubectl("apply", "-f", ROOT / "examples/detector.yaml")
+
+    gate = kube.wait_ready("detector")["status"]["gate"]
+    assert (gate["metric"], gate["samples"]) == ("mAP", 200)
+    assert gate["quantized"] > 95
+    answer = quantfleet(kube, "predict", "detector", "--image", tmp_path / "green.png", "-o", "json")
+    [found] = json.loads(answer)["detections"]
+    assert (found["label"], found["box"]) == ("green", pytest.approx([20, 10, 120, 90], abs=2))
+    kube.kubectl("delete", "qm/detector")
 
 
 def test_an_operator_killed_in_mid_build_resumes_with_no_duplicate_job(kube, installed_cluster):

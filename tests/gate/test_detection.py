@@ -43,7 +43,7 @@ def answers(change=lambda boxes, row: boxes):
 
 
 def moved(by):
-    return lambda boxes, row: replace(boxes, corners=boxes.corners + [by, 0, by, 0])
+    return lambda boxes, row: replace(boxes, corners=boxes.corners + np.array([by, 0, by, 0]))
 
 
 def verdict(change, labelled, slices=(), **fields):

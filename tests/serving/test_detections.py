@@ -25,7 +25,7 @@ def build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("detector")
     data = write_yolo_data(folder / "data")
 
-    def build(name, layout="YOLOv8", **sections):
+    def build(name, layout="YOLOv8", baseline=None, **sections):
         spec = {
             "target": "CPU",
             "model": {"uri": write_detector(folder / f"{name}.onnx", layout)},
@@ -35,7 +35,7 @@ def build(tmp_path_factory):
             "report": {"batchSizes": [1]},
         }
         head = {"apiVersion": "quantfleet.dev/v1alpha1", "kind": "QuantizedModel", "metadata": {"name": name}}
-        return quantfleet.build(head | {"spec": spec | sections}, folder / name)
+        return quantfleet.build(head | {"spec": spec | sections}, folder / name, baseline=baseline)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("QUANTFLEET_CACHE", str(folder / "cache"))
@@ -107,6 +107,17 @@ def test_a_model_with_suppression_inside_answers_many_pictures(build, tmp_path):
         found = by_triton(tritonclient.grpc, server.grpc)
 
     assert [[one["label"] for one in row] for row in found] == [["green"], []]
+
+
+def test_the_serving_detector_is_compared_by_the_names_of_its_classes(build, built, tmp_path):
+    model = {"uri": write_detector(tmp_path / "m.onnx"), "labels": ["red", "blue", "green"]}
+
+    revision = build("swapped", baseline=built.folder, model=model, gate={"minSamples": 20, "baseline": {}})
+
+    swapped = revision.report["gate"]["baseline"]
+    assert not swapped["passed"]
+    assert swapped["serving"] > 95
+    assert swapped["quantized"] < 40
 
 
 def test_a_ruined_detector_fails_and_the_report_draws_what_changed(build):

@@ -88,8 +88,7 @@ def write_detector(path, layout="YOLOv8", metadata=ULTRALYTICS, free_size=False)
         "index": np.tile(np.arange(3), COPIES)[None, :, None],
         "to_corners": [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]],
         "sides": [WIDTH, HEIGHT] * 2,
-        **{"zero": 0, "one": 1, "half": [0.5], "tenth": [0.1]},
-    }
+    } | {"zero": 0, "one": 1, "half": [0.5], "tenth": [0.1]}
     wholes = {"last": [2], "first": [0], "flat": [-1], "copies": [1, COPIES, 1], "most": [9]}
     constants = {name: np.array(value, np.float32) for name, value in floats.items()}
     constants |= {name: np.array(value) for name, value in (wholes | {"second": 1, "two": 2}).items()}
@@ -114,11 +113,11 @@ def png(image, **options):
     return file.getvalue()
 
 
-def write_yolo_data(folder, rows=60):
+def write_yolo_data(folder, rows=60, split="val"):
     """Pictures of many shapes, some of them empty. Each colour keeps to a third of the width."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(list(split.encode()))
     for part in ("images", "labels"):
-        (folder / part / "val").mkdir(parents=True)
+        (folder / part / split).mkdir(parents=True)
     for row in range(rows):
         width, height = size = tuple(random.integers([120, 90], [240, 200]).tolist())
         objects, lines = {}, []
@@ -128,8 +127,9 @@ def write_yolo_data(folder, rows=60):
             objects[NAMES[index]] = box
             shares = np.array([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]) / (size * 2)
             lines.append(" ".join(map(str, [index, *shares])))
-        picture(size, objects).save(folder / f"images/val/{row}.png")
+        picture(size, objects).save(folder / f"images/{split}/{row}.png")
         if lines:
-            (folder / f"labels/val/{row}.txt").write_text("\n".join(lines))
-    (folder / "data.yaml").write_text(yaml.safe_dump({"val": "images/val", "names": NAMES}))
+            (folder / f"labels/{split}/{row}.txt").write_text("\n".join(lines))
+    splits = {path.name: f"images/{path.name}" for path in (folder / "images").iterdir()}
+    (folder / "data.yaml").write_text(yaml.safe_dump(splits | {"names": NAMES}))
     return folder

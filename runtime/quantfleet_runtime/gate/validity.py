@@ -29,7 +29,7 @@ def require_findings(task: Task, reference: Scored) -> None:
     if task.agreement_metric and not any(map(task.as_label, reference.answers)):
         raise Failure(
             Cause.INVALID_DATA,
-            "gate.data: the float model is sure of nothing in these pictures, so nothing can be compared with it; "
+            "gate.data: the float model is sure of nothing in these pictures, so nothing can be compared; "
             "give it pictures of its objects, check model.image, or lower model.detection.scoreThreshold",
         )
 
