@@ -95,6 +95,14 @@ def test_a_data_yaml_apart_from_its_pictures(labels):
     assert labels(files, at="config/pets.yaml") == labels(files) == [[DOG], [], []]
 
 
+def test_a_path_that_exists_outranks_pictures_beside_data_yaml(labels, tmp_path):
+    older = {f"v1/{name}": content for name, content in yolo().items()} | {"v1/labels/val/a.txt": ""}
+    files = older | {f"v2/{name}": content for name, content in yolo().items()}
+    for path in ("../v2", tmp_path / "1/v2"):
+        files["v1/data.yaml"] = f"path: {path}\nval: images/val\n{NAMES}"
+        assert labels(files, at="v1/data.yaml")[0] == [DOG]
+
+
 def test_an_archive_is_not_climbed_out_of(labels, refusal):
     def packed(files):
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
@@ -244,6 +252,7 @@ def test_roboflows_first_category_is_no_class(labels, classes):
         (coco() | {"val2017/a.png": picture(0, size=(60, 60))}, "for a picture of 100x50, but it is 60x60"),
         (coco(written="x"), "are not found"),
         (coco() | {"annotations/instances_val2017.json": '{"images": [{"id": 1'}, "not valid JSON"),
+        (coco() | {"annotations/instances_val2017.json": "<html>"}, "not valid JSON"),
         (yolo("names: [dog"), "data.yaml is not valid YAML"),
         (yolo("val: images/gone\n" + NAMES), "in images/gone, and none is found there"),
     ],

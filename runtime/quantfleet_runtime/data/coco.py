@@ -22,6 +22,7 @@ from quantfleet_runtime.data.table import Reading, Rows, Table, Unreadable, list
 from quantfleet_runtime.sources import archives
 
 _OTHER_TASKS = re.compile(r"(captions|person_keypoints|stuff|panoptic)_")
+_USUAL_NAME = re.compile(r"(coco|instances|annotations).*\.json", re.IGNORECASE)
 _MAX_FILES = 30
 """More than this are notes on single pictures."""
 _PICTURES_TO_TRY = 5
@@ -107,6 +108,8 @@ def _load(reading: Reading, files: Surroundings, name: str) -> _Document | None:
     path = files.peek(name)
     try:
         cursor = Cursor(reading, TextFile(reading, name, archives.decompressed(reading.request, path)))
+        if cursor.peek() not in ("{", "["):
+            raise cursor.invalid("expected {")
         for _ in cursor.members("}") if cursor.take("{") else ():
             keys.add(key := str(cursor.value()))
             if not cursor.take(":"):
@@ -115,9 +118,11 @@ def _load(reading: Reading, files: Surroundings, name: str) -> _Document | None:
                 cursor.value()
                 continue
             for _ in cursor.members("]"):
-                keep.get(key, id)(cursor.value())
+                entry = cursor.value()
+                if key in keep:
+                    keep[key](entry)
     except Failure:
-        if keys & {"images", "annotations"}:
+        if keys & {"images", "annotations"} or _USUAL_NAME.search(posixpath.basename(name)):
             raise
         return None
     is_coco = keys & {"annotations", "categories"} and any(isinstance(i, dict) for i in document.images)

@@ -40,7 +40,9 @@ class ObjectClasses:
         names = self._declared.values()
         if self._model.are_placeholders:
             return False
-        return all(map(self._model.find, names)) if all(map(is_placeholder, names)) and names else bool(names)
+        if not all(map(is_placeholder, names)):
+            return True
+        return bool(names) and all(map(self._model.find, names))  # A detector of digits has such names.
 
     def _by_name(self, name: str, number: int | None, origin: str) -> int:
         found = self._model.find(name)

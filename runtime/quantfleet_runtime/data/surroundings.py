@@ -56,6 +56,11 @@ class Surroundings(Files):
         """To climb with, on trial."""
         return copy.copy(self)
 
+    def relative(self, path: str) -> str:
+        """From the top folder. An absolute path means something only in a local build."""
+        is_local = self._scheme == "file" and not self._origin and path.startswith("/")
+        return posixpath.relpath(path, "/".join(["", *self.folders, ""])) if is_local else path
+
     def climb(self, levels: int) -> str:
         """Makes a higher folder the top one, and returns what that puts before every name."""
         kept = max(0, len(self.folders) - levels)

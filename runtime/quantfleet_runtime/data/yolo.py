@@ -80,9 +80,8 @@ def _load(reading: Reading, files: Surroundings, name: str) -> _Description | No
         content = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         if name == files.named_file or posixpath.basename(name) in _USUAL:
-            raise reading.invalid(
-                f"{name} is not valid YAML ({' '.join(str(error).split())}); repair it"
-            ) from None
+            problem = " ".join(str(error).replace('in "<unicode string>", ', "in ").split())[:200]
+            raise reading.invalid(f"{name} is not valid YAML ({problem}); repair it") from None
         return None
     if not isinstance(content, dict) or "backbone" in content:  # A network's own YAML has nc too.
         return None
@@ -130,14 +129,15 @@ def _split(reading: Reading, files: Surroundings, described: _Description) -> tu
     root, pictures = str(described.content.get("path") or "."), []
     for entry in splits[split := layout.choose_split(reading, list(splits))]:
         path, folder = joined(root, entry), posixpath.dirname(described.name)
-        # The path is often one of another machine, and Roboflow's starts with a ../ too many.
-        inside = [joined(folder, place) for place in (path, entry, *tails(path))]
-        found = next(filter(None, (_pictures(reading, files, place) for place in inside)), [])
-        if not found and files.named_file and (levels := joined(folder, path).split("/").count("..")):
+        exact = files.relative(joined(folder, path))
+        if levels := _levels_to(reading, files, exact):
             prefix = files.climb(levels)
             pictures = [prefix + name for name in pictures]
-            described = replace(described, name=prefix + described.name)
-            found = _pictures(reading, files, joined(prefix + folder, path))
+            described, folder = replace(described, name=prefix + described.name), prefix + folder
+            exact = joined(prefix, exact)
+        # The path is often one of another machine, and Roboflow's starts with a ../ too many.
+        places = [exact, *(joined(folder, place) for place in (entry, *tails(path)))]
+        found = next(filter(None, (_pictures(reading, files, place) for place in dict.fromkeys(places))), [])
         if not found:
             fix = "correct the path, relative to that file, or set split"
             raise reading.request.failure(
@@ -147,6 +147,19 @@ def _split(reading: Reading, files: Surroundings, described: _Description) -> tu
             )
         pictures += found
     return list(dict.fromkeys(pictures)), described
+
+
+def _levels_to(reading: Reading, files: Surroundings, place: str) -> int:
+    """How far to climb for pictures outside the folder of the data.yaml that `uri` names."""
+    if not files.named_file or not (levels := place.split("/").count("..")):
+        return 0
+    wider = files.copy()
+    try:
+        return levels if _pictures(reading, wider, joined(wider.climb(levels), place)) else 0
+    except Failure as failure:
+        if failure.cause is not Cause.SOURCE_DENIED:
+            raise
+        return 0
 
 
 def _pictures(reading: Reading, files: Surroundings, place: str) -> list[str]:
