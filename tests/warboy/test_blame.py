@@ -34,4 +34,5 @@ def test_scores_lost_in_a_join_fail_the_gate_and_pass_as_the_output_of_their_own
     assert worst["name"].endswith("(Concat)")
     assert worst["distance"] > 10 * second["distance"]
     assert failed["advice"][0]["text"].startswith('Export channels 4-5 of "found" as an output of their own')
+    assert "cutAt: null" in failed["advice"][1]["yaml"]
     assert report(joined=False)["gate"]["passed"]

@@ -105,8 +105,12 @@ def _on_warboy(spec: BuildSpec, verdict: Verdict, quantized: Quantized) -> Itera
         if groups and any(g.axis == groups[0].axis and g.result != "failed" for g in output.channels):
             yield Advice(
                 text=f'Export channels {groups[0].channels} of "{output.name}" as an output of their own, or '
-                f"cut the graph before they are joined: Warboy rounds a whole tensor to one scale{where}."
+                "name the tensors before their join in warboy.cutAt: Warboy rounds a whole tensor to one "
+                f"scale{where}."
             )
+    if spec.warboy.cut_at is not None:
+        text = "Remove warboy.cutAt, so that the build finds where the graph should leave the NPU."
+        yield paste(text, warboy={"cutAt": None})
     if method := _open_method(spec):
         calibrator = {"warboy": {"calibrator": None}} if spec.warboy.calibrator else {}
         text = "Remove calibration.method, so that the search can compare the methods."
