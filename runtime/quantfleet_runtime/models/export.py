@@ -183,7 +183,7 @@ class Exporter:
             raw.parent.mkdir()
             try:
                 self.original.export(
-                    example, raw, opset, dynamo=exporter == "torch.export", varying_length=bool(settings.text)
+                    example, raw, opset, dynamo=exporter == "torch.export", axes=_free_axes(settings)
                 )
                 model = ir.load(raw)
                 for node in model.graph:  # The scope of the wrapper that passes the inputs by name.
@@ -247,6 +247,12 @@ def _rows(task: Task, samples: Sequence[Sample]) -> list[Tensors]:
     if problem and not rows:
         raise problem
     return rows
+
+
+def _free_axes(settings: TaskSettings) -> dict[int, str]:
+    if settings.image and settings.image.longest_edge:
+        return {0: "batch", 2: "height", 3: "width"}
+    return {0: "batch", 1: "length"} if settings.text else {0: "batch"}
 
 
 def _example(task: Task, settings: TaskSettings) -> Tensors:

@@ -89,17 +89,16 @@ class Original:
         finally:
             torch.set_num_threads(cpu_limit())
 
-    def export(self, example: Tensors, path: Path, opset: int, *, dynamo: bool, varying_length: bool) -> None:
-        """Weights may land in files beside `path`."""
+    def export(self, example: Tensors, path: Path, opset: int, *, dynamo: bool, axes: dict[int, str]) -> None:
+        """`axes` names those of each input that stay free. Weights may land in files beside `path`."""
         names = list(example)
-        axes = {0: "batch", 1: "length"} if varying_length else {0: "batch"}
         arguments = tuple(torch.from_numpy(example[name]) for name in names)
         options: dict[str, Any] = {"dynamo": dynamo}
         if dynamo:
             options |= {"dynamic_shapes": (tuple(axes for _ in names),), "optimize": False, "verbose": False}
         else:
             ranks = {name: tensor.ndim for name, tensor in self.run(example).items()}
-            per_token = {name: ranks[name] == 3 or name != "logits" for name in ranks}
+            per_token = {name: 1 in axes and (ranks[name] == 3 or name != "logits") for name in ranks}
             options["dynamic_axes"] = dict.fromkeys(names, axes) | {
                 name: axes if per_token[name] else {0: "batch"} for name in ranks
             }
