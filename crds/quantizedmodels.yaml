@@ -702,8 +702,21 @@ spec:
                       product scaled up to match. Searched when unset. CPU only.
                   biasCorrection:
                     type: boolean
-                    description: Whether each layer's bias makes up for the mean error of its rounded weights. It
-                      does when unset. CPU only.
+                    description: Whether each layer makes up for the mean error that rounding gives it. When unset,
+                      it does on the CPU, and is searched on Warboy.
+                  equalization:
+                    enum:
+                    - None
+                    - Weights
+                    - Full
+                    type: string
+                    description: Evens out the channels of a convolutional network's activations, in static quantization.
+                      Weights only rescales weights. Full reaches through SiLUs too, and adds a 1x1 depthwise Conv
+                      to each. Searched when unset.
+                  learnedRounding:
+                    type: boolean
+                    description: Whether weights are rounded so that each layer's results change least. Searched
+                      when unset. Warboy only.
                   operatorTypes:
                     type: array
                     items:
@@ -853,6 +866,9 @@ spec:
                 - rule: '!has(self.overrides) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
                   message: 'applies only with approach: Static or Auto'
                   fieldPath: .overrides
+                - rule: '!has(self.equalization) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
+                  message: 'applies only with approach: Static or Auto'
+                  fieldPath: .equalization
                 - rule: '!has(self.forceQuantize) || !has(self.approach) || self.approach in [''Auto'', ''Static'']'
                   message: 'applies only with approach: Static or Auto'
                   fieldPath: .forceQuantize
@@ -2385,6 +2401,11 @@ spec:
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             description: The name of a Secret in the resource's namespace.
+                          allKeys:
+                            type: boolean
+                            description: 'Whether every key of the Secret is a caller''s name, and its value a valid
+                              token. Keys can then be added and removed with no restart, which rotates a token with
+                              no failed request. Default: false.'
                         required:
                         - name
                         description: A Secret whose `token` key callers must send as a bearer token. Health and

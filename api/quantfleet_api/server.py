@@ -15,8 +15,9 @@ LIVE_PATH = "/v2/health/live"
 READY_PATH = "/v2/health/ready"
 METRICS_PATH = "/metrics"
 
+TOKEN_KEY = "token"
 TOKEN_FILE = "/var/run/quantfleet/server/token"
-"""Where the Secret of `serving.server.tokenSecretRef` is mounted."""
+"""Where that key of `serving.server.tokenSecretRef` is mounted. With `allKeys`, a folder of every key."""
 
 VERIFY_OPTION = "verifySignatures"
 """Goes into `ServerConfig.server` with any trusted key. An image from before signatures would ignore the

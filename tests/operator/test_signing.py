@@ -123,6 +123,10 @@ def test_an_import_is_verified_and_never_signed():
         ({"jobs": {"volumes": [{"mountPath": "/key", "secretName": "signing-key"}]}}, "jobs.volumes"),
         ({"serving": {"volumes": [{"mountPath": "/key", "secretName": "signing-key"}]}}, "serving.volumes"),
         ({"model": {"uri": "s3://models/m", "secretRef": {"name": "signing-key"}}}, "a source"),
+        (
+            {"serving": {"server": {"tokenSecretRef": {"name": "signing-key", "allKeys": True}}}},
+            "serving.server.tokenSecretRef",
+        ),
     ],
 )
 def test_a_spec_that_names_the_key_gets_no_pod(spec, place):

@@ -18,8 +18,14 @@ class SelfCheck(Section):
     """How long one run of the model may take before the engine counts as hung and the probes fail."""
 
 
+class TokenSecretRef(SecretRef):
+    all_keys: bool = False
+    """Whether every key of the Secret is a caller's name, and its value a valid token. Keys can then be
+    added and removed with no restart, which rotates a token with no failed request."""
+
+
 class Server(Section):
-    token_secret_ref: SecretRef | None = None
+    token_secret_ref: TokenSecretRef | None = None
     """A Secret whose `token` key callers must send as a bearer token. Health and metrics need none."""
     max_batch_size: int = Field(default=16, ge=1, le=1024)
     """The most rows that run together. A model compiled for one batch size uses that size instead.

@@ -13,6 +13,7 @@ from typing import Any
 import requests
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.server import TOKEN_KEY
 from quantfleet_cli.cluster.kubectl import Kubectl
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_cli.cluster.status import status_of
@@ -124,5 +125,13 @@ def _authorization(kubectl: Kubectl, model: dict[str, Any]) -> dict[str, str]:
     if not secret:
         return {}
     token = os.environ.get("QUANTFLEET_TOKEN")
-    token = token or base64.b64decode(kubectl.get("secret", secret["name"])["data"]["token"]).decode()
+    if not token:
+        # Any other key is some caller's, in whose name the request would be logged.
+        stored = kubectl.get("secret", secret["name"]).get("data", {}).get(TOKEN_KEY)
+        if not stored:
+            raise Failure(
+                Cause.INVALID_SPEC,
+                f"the Secret {secret['name']} has no key named {TOKEN_KEY}; put yours in QUANTFLEET_TOKEN",
+            )
+        token = base64.b64decode(stored).decode()
     return {"Authorization": f"Bearer {token.strip()}"}

@@ -4,7 +4,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from quantfleet_api.server import CONFIG_VARIABLE, DRAIN_SECONDS
+from quantfleet_api.server import CONFIG_VARIABLE, DRAIN_SECONDS, TOKEN_FILE
 from quantfleet_api.spec.pods import PodOptions
 from quantfleet_api.spec.serving import Serving
 from quantfleet_operator.plan.rollouts import template as serving_template
@@ -169,9 +169,19 @@ def test_a_revision_from_before_that_annotation_keeps_its_pods(monkeypatch):
     assert (world.run(60).created, annotations_of(world)) == (created + 1, {})
 
 
-def test_the_token_secret_is_mounted():
-    pod = pod_of(server={"tokenSecretRef": {"name": "callers"}})
-    assert [volume["secret"]["secretName"] for volume in pod["volumes"] if "secret" in volume] == ["callers"]
+@pytest.mark.parametrize(
+    ("option", "items", "folder"),
+    [
+        ({}, {"items": [{"key": "token", "path": "token"}]}, "/var/run/quantfleet/server"),
+        ({"allKeys": True}, {}, TOKEN_FILE),
+    ],
+)
+def test_the_token_secrets_other_keys_are_mounted_only_when_asked_for(option, items, folder):
+    pod = pod_of(server={"tokenSecretRef": {"name": "callers", **option}})
+    secrets = [volume for volume in pod["volumes"] if "secret" in volume]
+    assert secrets == [{"name": "server-token", "secret": {"secretName": "callers", **items}}]
+    mount = {"name": "server-token", "mountPath": folder, "readOnly": True}
+    assert mount in pod["containers"][0]["volumeMounts"]
 
 
 @pytest.mark.parametrize(

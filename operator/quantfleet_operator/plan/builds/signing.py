@@ -25,6 +25,9 @@ def key_exposure(spec: Spec, settings: Settings) -> str | None:
     for place, options in (("jobs.volumes", spec.jobs), ("serving.volumes", spec.serving)):
         if any(volume.secret_name == secret for volume in options.volumes):
             places.append(place)
+    tokens = spec.serving.server.token_secret_ref
+    if tokens and tokens.all_keys and tokens.name == secret:
+        places.append("serving.server.tokenSecretRef")
     if ("secret", secret) in mounted_objects(spec, stages_of(spec)[0]):
         places.append("a source")
     if not places:

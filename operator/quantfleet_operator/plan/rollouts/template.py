@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from quantfleet_api import server
 from quantfleet_api.devices import REVISION_LABEL, RNGD_FAMILY
 from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.spec.server import TokenSecretRef
 from quantfleet_operator.kube.naming import serving_labels
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.containers import (
@@ -78,7 +79,7 @@ def pod_template(
     if device and group is not None:
         pod["securityContext"]["supplementalGroups"] = [group]
     if secret := serving.server.token_secret_ref:
-        _mount_token(pod, secret.name)
+        _mount_token(pod, secret)
     if folder := _cache_folder(model, settings):
         _mount_cache(pod, folder)
     language_model = model.spec.target == "RNGD"
@@ -181,12 +182,20 @@ def _container(
     }
 
 
-def _mount_token(pod: KubeObject, secret: str) -> None:
-    file = PurePosixPath(server.TOKEN_FILE)
-    source = {"secretName": secret, "items": [{"key": "token", "path": file.name}]}
-    pod["volumes"].append({"name": "server-token", "secret": source})
-    mount = {"name": "server-token", "mountPath": str(file.parent), "readOnly": True}
-    pod["containers"][0]["volumeMounts"].append(mount)
+def _mount_token(pod: KubeObject, secret: TokenSecretRef) -> None:
+    if secret.all_keys:
+        _mount_secret(pod, "server-token", secret.name, server.TOKEN_FILE)
+    else:
+        folder = str(PurePosixPath(server.TOKEN_FILE).parent)
+        _mount_secret(pod, "server-token", secret.name, folder, server.TOKEN_KEY)
+
+
+def _mount_secret(pod: KubeObject, volume: str, secret: str, folder: str, *only_keys: str) -> None:
+    source: KubeObject = {"secretName": secret}
+    if only_keys:
+        source["items"] = [{"key": key, "path": key} for key in only_keys]
+    pod["volumes"].append({"name": volume, "secret": source})
+    pod["containers"][0]["volumeMounts"].append({"name": volume, "mountPath": folder, "readOnly": True})
 
 
 def _cache_folder(model: QuantizedModel, settings: Settings) -> str | None:
