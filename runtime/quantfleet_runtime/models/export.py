@@ -18,7 +18,16 @@ from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.core.tensors import Tensors, as_declared, batch_first, collate
-from quantfleet_runtime.models import fusions, image_encoder, onnx_file, optimizer, parity, text_length
+from quantfleet_runtime.models import (
+    for_npu,
+    fusions,
+    image_encoder,
+    lowering,
+    onnx_file,
+    optimizer,
+    parity,
+    text_length,
+)
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import image_settings
 from quantfleet_runtime.models.inspect import TEXT_TASKS
@@ -176,10 +185,12 @@ class Exporter:
             attempts.append(("TorchScript", chosen or _DEFAULT_OPSET))
         if (chosen or FIRST_DYNAMO_OPSET) >= FIRST_DYNAMO_OPSET:
             attempts.append(("torch.export", chosen or FIRST_DYNAMO_OPSET))
+        if chosen == lowering.OPSET:  # What PyTorch cannot write there may still be lowered to it.
+            attempts += [("TorchScript", _DEFAULT_OPSET), ("torch.export", FIRST_DYNAMO_OPSET)]
         problems = []
         for exporter, opset in attempts:
             log.info("Exporting to ONNX opset %d with %s", opset, exporter)
-            raw = self.scratch / exporter / MODEL
+            raw = self.scratch / f"{exporter}-{opset}" / MODEL
             raw.parent.mkdir()
             try:
                 self.original.export(
@@ -188,8 +199,8 @@ class Exporter:
                 model = ir.load(raw)
                 for node in model.graph:  # The scope of the wrapper that passes the inputs by name.
                     node.name = re.sub(r"^/model(?=/)", "", node.name or "")
-                if optimizer.opset_of(model) != opset:
-                    optimizer.convert_opset(model, opset)
+                if optimizer.opset_of(model) != (chosen or opset):
+                    optimizer.convert_opset(model, chosen or opset)
                 return {"exporter": exporter, **self._finish(model, path, probes, expected)}
             except (MemoryError, OSError):
                 raise
@@ -216,6 +227,8 @@ class Exporter:
                 facts["fused"] = fusions.fuse(unfused, fused, self.options.fusions)
                 model = ir.load(fused)
             optimizer.simplify(model, self.options)
+            if self.max_opset:
+                for_npu.rewrite(model, self.options, probes[0], self.scratch)
             optimizer.save(model, path)
             log.info("Checking the graph against the original")
             engine = OnnxEngine(path)

@@ -9,7 +9,9 @@ from onnx_ir.passes import common as passes
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import Optimization
+from quantfleet_runtime.models import lowering
 from quantfleet_runtime.models.loading import brief
+from quantfleet_runtime.models.older_forms import without_allowzero
 
 EXTERNAL_ABOVE = 1800 << 20
 """In bytes of weights. One protobuf holds at most 2 GiB, and later stages add to the graph."""
@@ -64,6 +66,10 @@ def _one_round(model: ir.Model, options: Optimization) -> bool:
         )
     if options.rewrite:
         results.append(rewriter.RewritePass(rewriter._DEFAULT_REWRITE_RULES)(model))
+        if opset_of(model) <= lowering.OPSET:  # Some of its rules write the Reshape of a later opset.
+            for node in model.graph.all_nodes():
+                if node.op_type == "Reshape":
+                    without_allowzero(node)
     if options.remove_dead_code:
         cleaners = (
             passes.RemoveUnusedNodesPass,
@@ -83,6 +89,10 @@ def convert_opset(model: ir.Model, opset: int) -> None:
 
     before, reason = opset_of(model), "one of its operators has no form there"
     logging.getLogger("onnxscript").setLevel(logging.ERROR)
+    if opset == lowering.OPSET < before:
+        logging.getLogger("onnx_ir").setLevel(logging.ERROR)
+        lowering.lower(model)
+        return
     try:
         version_converter.convert_version(model, opset, fallback=True)
     except Exception as error:  # The converters raise every kind, or just leave the model as it was.
