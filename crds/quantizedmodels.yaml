@@ -2410,6 +2410,10 @@ spec:
                         - name
                         description: A Secret whose `token` key callers must send as a bearer token. Health and
                           metrics need none.
+                      accessLog:
+                        type: boolean
+                        description: 'Whether to log each request''s caller, route, status and duration. Not for
+                          RNGD. Default: false.'
                       maxBatchSize:
                         type: integer
                         maximum: 1024

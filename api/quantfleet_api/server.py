@@ -14,6 +14,7 @@ GRPC_PORT = 8081
 LIVE_PATH = "/v2/health/live"
 READY_PATH = "/v2/health/ready"
 METRICS_PATH = "/metrics"
+PUBLIC_PATHS = (LIVE_PATH, READY_PATH, METRICS_PATH)
 
 TOKEN_KEY = "token"
 TOKEN_FILE = "/var/run/quantfleet/server/token"

@@ -27,6 +27,8 @@ class TokenSecretRef(SecretRef):
 class Server(Section):
     token_secret_ref: TokenSecretRef | None = None
     """A Secret whose `token` key callers must send as a bearer token. Health and metrics need none."""
+    access_log: bool = False
+    """Whether to log each request's caller, route, status and duration. Not for RNGD."""
     max_batch_size: int = Field(default=16, ge=1, le=1024)
     """The most rows that run together. A model compiled for one batch size uses that size instead.
     For RNGD, the most requests that generate at once, which furiosa-llm chooses unless this is set."""

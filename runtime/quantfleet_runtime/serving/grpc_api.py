@@ -1,7 +1,10 @@
 """The methods of the gRPC API."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -9,6 +12,7 @@ from google.protobuf.message import DecodeError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LINGER_SECONDS
 from quantfleet_runtime.serving import codec
+from quantfleet_runtime.serving.access_log import log_request
 from quantfleet_runtime.serving.admission import Ticket
 from quantfleet_runtime.serving.budget import Budget, Holding
 from quantfleet_runtime.serving.errors import RequestError, invalid
@@ -28,6 +32,7 @@ _Method = Callable[[bytes, Any], Awaitable[bytes]]
 _CONNECTION_SECONDS = LINGER_SECONDS - 1
 """A Service balances connections, not calls, so renewing them gives new pods and canaries their share. It is
 also the only way to send callers elsewhere before the linger ends: stopping cancels calls on their way."""
+_PUBLIC = ("ServerLive", "ServerReady")
 _LOOP_VALUES = 4096
 _SPLIT_BYTES = 1 << 20
 _UNCOUNTED_BYTES = 16 << 10
@@ -38,13 +43,13 @@ async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
     api = _GrpcApi(service)
     methods = {
         "ModelInfer": api.infer,
-        "ServerLive": api.query("ServerLive", lambda _: {"live": service.live()}, public=True),
-        "ServerReady": api.query("ServerReady", lambda _: {"ready": service.ready()}, public=True),
+        "ServerLive": api.query("ServerLive", lambda _: {"live": service.live()}),
+        "ServerReady": api.query("ServerReady", lambda _: {"ready": service.ready()}),
         "ServerMetadata": api.query("ServerMetadata", lambda _: service.server_metadata()),
         "ModelReady": api.query("ModelReady", api.model_ready),
         "ModelMetadata": api.query("ModelMetadata", api.model_metadata),
     }
-    handlers = {name: api.handler(method, counted=name == "ModelInfer") for name, method in methods.items()}
+    handlers = {name: api.handler(name, method) for name, method in methods.items()}
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
         options=[
@@ -95,7 +100,7 @@ class _GrpcApi:
         limit = service.budget.limit
         self._intake = None if limit is None else Intake(service.budget, limit, service.max_bytes)
 
-    def handler(self, method: _Method, *, counted: bool) -> Any:
+    def handler(self, name: str, method: _Method) -> Any:
         service, intake = self._service, self._intake
 
         async def answer(data: bytes, context: Any) -> bytes:
@@ -113,13 +118,13 @@ class _GrpcApi:
             return reply
 
         if intake is None:
-            return grpc.unary_unary_rpc_method_handler(answer)
+            return grpc.unary_unary_rpc_method_handler(self._logged(name, answer))
 
         async def read_and_answer(_: Any, context: Any) -> bytes:
             try:
                 data = await intake.read(context)
             except RequestError as error:
-                if counted:
+                if name == "ModelInfer":
                     service.metrics.requests[error.status.outcome].inc()
                 return _report(error, context)
             if data is None:
@@ -127,7 +132,29 @@ class _GrpcApi:
             return await answer(data, context)
 
         # The same on the wire, but called before the message is read.
-        return grpc.stream_unary_rpc_method_handler(read_and_answer)
+        return grpc.stream_unary_rpc_method_handler(self._logged(name, read_and_answer))
+
+    def _logged(self, name: str, method: _Method) -> _Method:
+        token = self._service.token
+        if not self._service.access_log or name in _PUBLIC:
+            return method
+
+        async def logged(data: Any, context: Any) -> bytes:
+            began, status = time.monotonic(), grpc.StatusCode.UNKNOWN
+            caller = token.caller(_authorization(context)) if token else None
+            # Such as ipv4:10.0.0.1:5000, or ipv6:%5Bfd00::1%5D:5000.
+            peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+            try:
+                reply = await method(data, context)
+                status = context.code() or grpc.StatusCode.OK
+                return reply
+            except asyncio.CancelledError:
+                status = grpc.StatusCode.CANCELLED
+                raise
+            finally:
+                log_request(caller, peer, "gRPC", name, status.name, began)
+
+        return logged
 
     async def infer(self, data: bytes, context: Any) -> bytes:
         service = self._service
@@ -162,9 +189,9 @@ class _GrpcApi:
                 memory.take(codec.writing_bytes(outputs, binary=True))
             return write_response(request, outputs, service.revision)
 
-    def query(self, name: str, answer: Callable[[Any], dict[str, Any]], *, public: bool = False) -> _Method:
+    def query(self, name: str, answer: Callable[[Any], dict[str, Any]]) -> _Method:
         async def method(data: bytes, context: Any) -> bytes:
-            if not public:
+            if name not in _PUBLIC:
                 self._authenticate(context)
             if self._intake and len(data) > LOOP_BYTES:
                 raise invalid(f"the message is too large for a {name}Request")
@@ -184,8 +211,12 @@ class _GrpcApi:
 
     def _authenticate(self, context: Any) -> None:
         if self._service.token:
-            metadata = dict(context.invocation_metadata() or ())
-            self._service.authenticate(metadata.get("authorization", "").encode())
+            self._service.authenticate(_authorization(context))
+
+
+def _authorization(context: Any) -> bytes:
+    sent: str = dict(context.invocation_metadata() or ()).get("authorization", "")
+    return sent.encode()
 
 
 def _parse(name: str, data: bytes) -> Any:

@@ -20,6 +20,7 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             "logger": record.name,
             **self._labels,
+            **getattr(record, "fields", {}),
         }
         if record.exc_info and record.exc_info[0]:
             # An exception's message may quote a request, so only its type and place are kept.

@@ -35,6 +35,7 @@ from quantfleet_runtime.serving.rest_messages import (
 from quantfleet_runtime.serving.service import LOOP_BYTES, Service
 
 _MODEL_ROUTE = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/infer)?/?")
+_FIXED_PATHS = ("/predict", "/v2", "/v2/", "/openapi.json", "/", "/docs")
 _STARTS_AS_JSON = re.compile(rb'\s*\{\s*["}]')
 _JSON_LENGTH = b"inference-header-content-length"
 _LOOP_VALUES = 4096
@@ -60,6 +61,13 @@ class RestApi:
             return None
         service.metrics.requests["rejected"].inc()
         return self._refusal
+
+    def route_of(self, path: str) -> str | None:
+        """The path as a log may show it: with none of the caller's own words."""
+        route = _MODEL_ROUTE.fullmatch(path)
+        if route and route[1] == self._service.name:
+            return f"/v2/models/{route[1]}{route[3] or ''}"
+        return path if path in _FIXED_PATHS or path in search.ROUTES else None
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])

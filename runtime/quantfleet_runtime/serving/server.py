@@ -9,7 +9,9 @@ from pathlib import Path
 import uvloop
 
 from quantfleet_api.server import DRAIN_SECONDS, LINGER_SECONDS
+from quantfleet_runtime.serving.access_log import with_access_log
 from quantfleet_runtime.serving.auth import BearerToken
+from quantfleet_runtime.serving.connection import Application, Refusal
 from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.listening import HttpServer, bind, url_of
 from quantfleet_runtime.serving.model import open_model
@@ -57,8 +59,12 @@ async def _listen(service: Service, listener: socket.socket, grpc_port: int | No
     if service.admission.budget.limit is not None:
         announcement += f", with {service.admission.budget.total / 2**20:.0f} MiB for requests"
     rest = RestApi(service)
+    application: Application = rest
+    refusal: Refusal | None = rest.refusal
+    if service.access_log:  # It must see the requests that a full queue refuses, too.
+        application, refusal = with_access_log(rest, service.token, rest.route_of), None
     http = HttpServer(
-        rest, service, announcement, _FINISH_SECONDS, rest.refusal, lambda: service.has_grpc_callers
+        application, service, announcement, _FINISH_SECONDS, refusal, lambda: service.has_grpc_callers
     )
 
     async def stop_grpc() -> None:

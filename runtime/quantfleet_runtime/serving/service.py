@@ -39,6 +39,7 @@ class Service:
         self.name = name
         self.revision = revision
         self.token = token
+        self.access_log = options.access_log
         self.max_bytes = options.max_request_bytes
         self.draining = self.has_grpc_callers = False
         self.metrics = Metrics(name, revision)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from quantfleet_api.devices import DRA_DRIVER, DRIVER_LABEL
 from quantfleet_api.failures import Cause
+from quantfleet_api.spec.root import Spec
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.claims import CLAIMED
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
@@ -46,6 +47,8 @@ def refusal(inputs: ServingInputs) -> Summary | None:
             f"serving.devices.deviceClassName cannot be used: {inputs.slices_unreadable}, "
             "or remove the field to use Furiosa's device plugin",
         )
+    if conflict := _conflict(spec):
+        return Summary("Failed", Cause.INVALID_SPEC.value, conflict)
     if inputs.artifact:
         least = devices_per_copy(spec, inputs.artifact.summary)
         if (asked := devices_per_replica(spec, inputs.artifact.summary)) % least:
@@ -55,6 +58,12 @@ def refusal(inputs: ServingInputs) -> Summary | None:
                 f"serving.devices.perReplica is {asked}, and one copy of this model takes {least} devices; "
                 f"remove the field, or set a multiple of {least}",
             )
+    return None
+
+
+def _conflict(spec: Spec) -> str | None:
+    if spec.target == "RNGD" and spec.serving.server.access_log:
+        return "A language model's server has no access log; remove serving.server.accessLog"
     return None
 
 
