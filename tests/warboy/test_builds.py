@@ -70,7 +70,7 @@ def test_auto_keeps_the_method_closest_to_float(auto):
 
 def test_the_reported_recipe_builds_the_same_model_without_a_search(sdk, colours, auto):
     recipe = report_of(auto)["recipe"]
-    again = sdk.build(colours, calibration=recipe["calibration"], warboy=recipe["warboy"])
+    again = sdk.build(colours, **{name: recipe[name] for name in ("calibration", "quantization", "warboy")})
     assert (again / "model.onnx").read_bytes() == (auto / "model.onnx").read_bytes()
     assert report_of(again)["search"]["candidates"] == []
 

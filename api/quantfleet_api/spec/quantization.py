@@ -128,8 +128,15 @@ class Quantization(Section):
     """Whether activation outliers are scaled down, and the weights of the next matrix product scaled up
     to match. Searched when unset. CPU only."""
     bias_correction: bool | None = None
-    """Whether each layer's bias makes up for the mean error of its rounded weights. It does when unset.
-    CPU only."""
+    """Whether each layer makes up for the mean error that rounding gives it. When unset, it does on the
+    CPU, and is searched on Warboy."""
+    equalization: Literal["None", "Weights", "Full"] | None = None
+    """Evens out the channels of a convolutional network's activations, in static quantization. Weights only
+    rescales weights. Full reaches through SiLUs too, and adds a 1x1 depthwise Conv to each. Searched when
+    unset."""
+    learned_rounding: bool | None = None
+    """Whether weights are rounded so that each layer's results change least. Searched when unset. Warboy
+    only."""
     operator_types: list[_Name] | None = Field(default=None, min_length=1, max_length=64)
     """The ONNX operators to quantize, such as MatMul and Conv. Searched when unset. CPU only."""
     include_nodes: list[_Name] | None = Field(default=None, min_length=1, max_length=1024)
@@ -153,10 +160,11 @@ class Quantization(Section):
         _needs_approach("format", "format", "Static"),
         _needs_approach("activationType", "activation_type", "Static"),
         _needs_approach("overrides", "overrides", "Static"),
+        _needs_approach("equalization", "equalization", "Static"),
         _needs_approach("forceQuantize", "force_quantize", "Static"),
         _needs_approach("subgraphs", "subgraphs", "Dynamic"),
     )
 
     def cpu_options(self) -> list[str]:
-        """The fields that the user set and only the CPU target obeys, in the manifest's spelling."""
+        """The fields that the user set, besides approach and searchSeconds, in the manifest's spelling."""
         return [name for name in self.as_written() if name not in ("approach", "searchSeconds")]

@@ -53,8 +53,12 @@ class TensorStatistics:
 
 
 class Statistics:
-    def __init__(self, tensors: Mapping[str, TensorStatistics]) -> None:
+    def __init__(
+        self, tensors: Mapping[str, TensorStatistics], limits: Mapping[str, Range] | None = None
+    ) -> None:
+        """No asymmetric range reaches beyond its tensor's `limits`. They are not saved."""
         self.tensors = tensors
+        self._limits = limits or {}
         self._ranges: dict[tuple[str, str, bool, float], Range] = {}
 
     def ranges(
@@ -67,7 +71,10 @@ class Statistics:
                 key = (name, method, symmetric, percentile)
                 if key not in self._ranges:
                     self._ranges[key] = tensor.range(method, symmetric, percentile)
-                found[name] = self._ranges[key]
+                low, high = self._ranges[key]
+                if name in self._limits and not symmetric:
+                    low, high = (float(np.clip(end, *self._limits[name])) for end in (low, high))
+                found[name] = (low, high)
         return found
 
     def save(self, path: Path) -> None:

@@ -3,7 +3,7 @@
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.quantization import Quantization
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.quantization.recipe import FOUR_BITS
+from quantfleet_runtime.quantization.recipe import EQUALIZED, FOUR_BITS
 
 DYNAMIC_TYPES = (
     "MatMul",
@@ -15,7 +15,7 @@ DYNAMIC_TYPES = (
     "EmbedLayerNormalization",
     "Transpose",
 )
-_STATIC_ONLY = ("format", "activationType", "overrides", "forceQuantize")
+_STATIC_ONLY = ("format", "activationType", "overrides", "forceQuantize", "equalization")
 _EIGHT_BITS = (None, "Int8", "UInt8")
 
 
@@ -28,6 +28,8 @@ def asks_for_quantization(spec: BuildSpec) -> bool:
 def approaches(spec: BuildSpec) -> list[str]:
     """Static, Dynamic, both or neither. Refuses options that leave no way to quantize."""
     options = spec.quantization
+    if options.learned_rounding:
+        raise _refusal("quantization.learnedRounding: applies only with target: Warboy; remove it")
     if options.approach == "None":
         written = [f"quantization.{name}" for name in options.cpu_options()]
         if ignored := written + _calibration_choices(spec):
@@ -79,6 +81,10 @@ def _against_static(spec: BuildSpec) -> str:
         (
             options.per_channel and options.symmetric_weights is False,
             "symmetricWeights: static kernels need one zero point for all channels; remove it or perChannel",
+        ),
+        (
+            options.equalization in EQUALIZED and options.overrides,
+            "equalization: rescales tensors and weights; remove it, or quantization.overrides",
         ),
         (
             options.smoothing and options.overrides,

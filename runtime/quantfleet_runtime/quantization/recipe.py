@@ -8,6 +8,7 @@ from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.saturation import EXACT_PRODUCTS
 
 FOUR_BITS = ("Int4", "UInt4")
+EQUALIZED = {"Weights": "equalized", "Full": "fully equalized"}
 
 _DISABLED = "optimization.disable_specified_optimizers"
 # The first would round the weights of a layer that is kept in float between two quantized ones, and with
@@ -84,6 +85,7 @@ class Recipe:
             options.reduce_range and "reduced range",
             self.fused and "fused attention",
             options.smoothing and "smoothed",
+            EQUALIZED.get(options.equalization or ""),
             self.has_float_tail and "float tail",
             options.exclude_groups and f"float {'+'.join(options.exclude_groups)}",
             options.exclude_nodes and f"{len(options.exclude_nodes)} kept in float",

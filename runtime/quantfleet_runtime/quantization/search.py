@@ -46,7 +46,7 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
         base = reduce(lambda first, second: second if second.beats(first) else first, contenders)
         found = _keep_layers_in_float(trials, base, float_allowed)
     else:
-        layers = sensitivity.suspects(trials.graph, trials.best.recipe, trials.statistics)
+        layers = _suspects(trials, trials.best.recipe)
         found = _probe(trials, trials.best, layers[:8], count=8, share=0.1)
     if trials.has_time() and space.may_fuse_attention(spec, trials.graph, trials.best.recipe):
         _fuse_attention(trials, trials.best.recipe)
@@ -76,7 +76,7 @@ def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
 
 
 def _refine(spec: BuildSpec, trials: Trials, current: Trial, turning_point: float) -> Trial:
-    for step in space.steps(spec, trials.graph, current.recipe):
+    for step in space.steps(spec, trials.graph, current.recipe, trials.subjects):
         in_need = space.may_keep_layers_in_float(spec) and trials.best and trials.best.chance < _SAFE_ENOUGH
         if current.safe or not trials.has_time() or (in_need and time.monotonic() > turning_point):
             break
@@ -90,7 +90,7 @@ def _refine(spec: BuildSpec, trials: Trials, current: Trial, turning_point: floa
 
 def _keep_layers_in_float(trials: Trials, base: Trial, float_allowed: bool) -> dict[str, float]:
     """Doubles their number while that can pay, and then tries between the best number and the one before."""
-    layers = sensitivity.suspects(trials.graph, base.recipe, trials.statistics)
+    layers = _suspects(trials, base.recipe)
     found = _probe(trials, base, layers, count=16, share=0.3)
     ranked = list(dict.fromkeys([*found, *layers]))
     count, winner = 1, 0
@@ -105,14 +105,20 @@ def _keep_layers_in_float(trials: Trials, base: Trial, float_allowed: bool) -> d
     return found
 
 
+def _suspects(trials: Trials, recipe: Recipe) -> list[str]:
+    graph, statistics = trials.subjects.of(recipe)
+    return sensitivity.suspects(graph, recipe, statistics)
+
+
 def _probe(trials: Trials, trial: Trial, layers: list[str], *, count: int, share: float) -> dict[str, float]:
     if not layers:
         return {}
     log.info("Measuring the sensitivity of up to %d layers", len(layers))
     now, folder = time.monotonic(), trials.scratch / "probe"
+    graph, statistics = trials.subjects.of(trial.recipe)
     try:
         return sensitivity.measure(
-            *(trials.graph, trial.recipe, trials.statistics, trials.tuning, layers),
+            *(graph, trial.recipe, statistics, trials.tuning, layers),
             rows=trial.telling_rows(count),
             deadline=now + (trials.deadline - now) * share,
             path=folder / MODEL,

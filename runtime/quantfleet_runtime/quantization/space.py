@@ -17,6 +17,7 @@ from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, approaches
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
 from quantfleet_runtime.quantization.selection import float_tail, included, select
+from quantfleet_runtime.quantization.subjects import Subjects, can_equalize
 
 Step = Callable[[Recipe], Recipe]
 
@@ -73,13 +74,21 @@ def starts(spec: BuildSpec, graph: FloatGraph) -> list[Recipe]:
     return list(distinct.values())
 
 
-def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe) -> Iterator[Step]:
+def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe, subjects: Subjects) -> Iterator[Step]:
     """Changes that may win accuracy at little or no cost in speed, the likeliest first."""
     options, calibration = spec.quantization, spec.calibration
     nodes = select(graph, start)
     method_is_open = start.static and calibration.method == "Auto"
     if options.reduce_range is None and start.options.reduce_range:
         yield partial(Recipe.but, reduce_range=False)
+    if (
+        method_is_open
+        and not options.has("equalization", "overrides")
+        and _is_convolutional(graph)
+        and can_equalize(graph)
+    ):
+        for level in ("Weights", "Full"):
+            yield partial(_equalized, level=level, subjects=subjects)
     can_smooth = any(node.op_type in ("MatMul", "Attention") and is_layer(node) for node in nodes)
     if (
         options.smoothing is None
@@ -118,6 +127,10 @@ def may_fuse_attention(spec: BuildSpec, graph: FloatGraph, recipe: Recipe) -> bo
         and not spec.optimization.has("fusions")
         and any(node.op_type == "Softmax" for node in graph.nodes)
     )
+
+
+def _equalized(recipe: Recipe, level: str, subjects: Subjects) -> Recipe:
+    return recipe.but(equalization=level) if subjects.equalizer.adds_something(level) else recipe
 
 
 def _with_method(recipe: Recipe, method: str, percentile: float) -> Recipe:

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.core.artifact import MODEL
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.quantizer import quantize
 from quantfleet_runtime.quantization.recipe import Recipe
+from quantfleet_runtime.quantization.subjects import Subjects
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.tasks.base import Answer
 
@@ -91,7 +91,7 @@ class Trial:
 @dataclass
 class Trials:
     graph: FloatGraph
-    statistics: Statistics
+    subjects: Subjects
     tuning: Tuning
     outlook: Outlook
     scratch: Path
@@ -112,9 +112,8 @@ class Trials:
         began = time.monotonic()
         folder = self.scratch / f"candidate-{len(self.done) + len(self.failures)}"
         try:
-            trial = Trial(
-                recipe, folder, quantize(graph or self.graph, recipe, self.statistics, folder / MODEL)
-            )
+            subject, statistics = self.subjects.of(recipe)
+            trial = Trial(recipe, folder, quantize(graph or subject, recipe, statistics, folder / MODEL))
             self._measure(trial, rival)
         except Failure as failure:
             log.info("Recipe skipped: %s", failure.message)

@@ -19,6 +19,7 @@ from quantfleet_runtime.quantization.outcome import Candidate, LayerSensitivity,
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.search import search
 from quantfleet_runtime.quantization.selection import check_names
+from quantfleet_runtime.quantization.subjects import Subjects
 from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets.base import GraphTarget
@@ -106,7 +107,8 @@ def _trials(
     tuning = Tuning(prepared.model, task, prepared.tuning(), criterion.metric, seconds)
     graph.infer_types()
     outlook = Outlook(spec.gate, criterion.within(context.headroom), len(labels))
-    return Trials(graph, statistics, tuning, outlook, context.scratch / "search", deadline)
+    subjects = Subjects(graph, statistics, task, prepared.calibration(), context.scratch / "equalized")
+    return Trials(graph, subjects, tuning, outlook, context.scratch / "search", deadline)
 
 
 def _float(prepared: Prepared, output: Path, record: Search, reason: str | None = None) -> Quantized:

@@ -1,33 +1,27 @@
-"""Chooses the ranges. Every method compiles to the same speed, so Auto keeps the most faithful one."""
+"""Chooses the recipe. Nearly all compile to the same speed, so Auto keeps the most faithful one.
+
+First the method, then each remedy on top of the best so far. A remedy stays only if it brings the answers
+closer to the float model's.
+"""
 
 import logging
+import math
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-import onnx
-
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import check_gate
+from quantfleet_runtime.quantization.equalizer import MOST_ROWS
 from quantfleet_runtime.quantization.outcome import Candidate, Search
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.tuning import Tuning
-from quantfleet_runtime.targets.warboy.calibration import (
-    Calibrated,
-    calibrator_of,
-    optimized_task,
-    read_ranges,
-)
-from quantfleet_runtime.targets.warboy.config import Range
-from quantfleet_runtime.targets.warboy.graph import activations
-from quantfleet_runtime.targets.warboy.ranges import validated
-from quantfleet_runtime.targets.warboy.sdk import PIXEL_RANGE
+from quantfleet_runtime.targets.warboy.calibration import Calibrated
+from quantfleet_runtime.targets.warboy.recipes import Choice, Recipe, Recipes
 from quantfleet_runtime.targets.warboy.simulation import simulate
-from quantfleet_runtime.tasks.settings import TaskSettings
 
 log = logging.getLogger(__name__)
 
@@ -44,98 +38,126 @@ _AUTO: tuple[tuple[str, float | None], ...] = (
     ("Entropy", None),
     ("Percentile", 99.9),
 )
+_METHODS_AGAIN = 3
+"""How many of them are tried again after equalization, which leaves fewer extremes to clip."""
+_ADDED_NODES_COST = 1.25
+"""They take time on the device, so a recipe with them counts as this many times as far from float."""
+_RECALIBRATION_TRIALS = 12
+"""Equalizing takes about as long as simulating this many recipes on as many rows."""
 
 
-@dataclass(frozen=True)
-class Choice:
-    method: str
-    symmetric: bool
-    percentile: float | None
-    ranges: dict[str, Range]
-
-    @property
-    def name(self) -> str:
-        method = f"{self.method} {self.percentile:g}" if self.percentile else self.method
-        return f"INT8, {method}, {'symmetric' if self.symmetric else 'asymmetric'}"
-
-
-class _Ranges:
-    def __init__(
-        self, spec: BuildSpec, calibrated: Calibrated, graph: onnx.GraphProto, raw_pixels: bool
-    ) -> None:
-        self._symmetric = bool(spec.calibration.symmetric)
-        self._tensors = activations(graph)
-        self._outputs = [value.name for value in graph.output]
-        self._calibrated = calibrated
-        ours = calibrator_of(spec) == "QuantFleet"
-        self._statistics = Statistics.load(calibrated.statistics) if ours else None
-        self._pinned: dict[str, Range] = {}
-        if spec.warboy.uint8_input:
-            for name, extremes in read_ranges(calibrated.input_extremes).items():
-                self._pinned[name] = (0.0, 255.0) if raw_pixels else _pixel_range(extremes)
-        self._pinned |= dict.fromkeys(spec.warboy.as_pixels(self._outputs), PIXEL_RANGE)
-
-    def choice(self, method: str, percentile: float | None) -> Choice:
-        if self._statistics is None:
-            ranges = read_ranges(self._calibrated.ranges)
-        else:
-            ranges = self._statistics.ranges(method, self._symmetric, percentile or 99.99)
-            # The rare extremes that a method clips are, in an output, the answers.
-            ranges |= self._statistics.ranges("MinMax", self._symmetric, only=self._outputs)
-            # As in Furiosa's symmetric methods, a tensor that is never negative keeps all 256 steps.
-            for name, (low, _) in self._statistics.ranges("MinMax", False).items():
-                if low >= 0:
-                    ranges[name] = (0.0, ranges[name][1])
-        return Choice(method, self._symmetric, percentile, validated(ranges | self._pinned, self._tensors))
-
-
-def _pixel_range(extremes: Range) -> Range:
-    """Inputs scaled to 1 or to 255 get exactly that range, so that the device's bytes are the pixels."""
-    low, high = extremes
-    return next(((0.0, top) for top in (1.0, 255.0) if low >= 0 and top / 2 < high <= top), extremes)
-
-
-def choose_ranges(
-    spec: BuildSpec, prepared: Prepared, calibrated: Calibrated, model: onnx.ModelProto, scratch: Path
+def choose(
+    spec: BuildSpec, prepared: Prepared, calibrated: Calibrated, scratch: Path
 ) -> tuple[Choice, Search]:
     deadline = time.monotonic() + spec.quantization.search_seconds
-    is_image = TaskSettings.load(prepared.task_folder).image is not None
-    source, options = _Ranges(spec, calibrated, model.graph, is_image), spec.calibration
-    if options.method != "Auto":
-        percentile = options.percentile if options.method == "Percentile" else None
-        return source.choice(options.method, percentile), Search()
-
-    task, labels = optimized_task(spec, prepared, scratch), prepared.gate().labels
-    criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
-    seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
-    reference = calibrated.write_whole(model, scratch / "reference.onnx")
-    tuning = Tuning(reference, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
-    outlook, file = Outlook(spec.gate, criterion, len(labels)), scratch / "candidate.onnx"
-    tried: list[tuple[Choice, Candidate]] = []
-    longest = 0.0
-    for method, percentile in _AUTO:
-        start = time.monotonic()
-        if tried and start + longest > deadline:
-            log.info("quantization.searchSeconds ends the search after %d methods", len(tried))
-            break
-        choice = source.choice(method, percentile)
-        calibrated.write_whole(simulate(model, choice.ranges), file)
-        candidate = _score(choice.name, OnnxEngine(file, threads=1), tuning, outlook)
-        log.info("%s: agreement %.2f, distance %.4f", choice.name, candidate.agreement, candidate.distance)
-        tried.append((choice, candidate))
-        longest = max(longest, time.monotonic() - start)
-    # By distance: a hundred rows' accuracy is mostly noise, and how far each answer moved is not.
-    best, _ = min(tried, key=lambda entry: (entry[1].harms is not None, entry[1].distance))
-    return best, Search(candidates=[c.model_copy(update={"chosen": choice is best}) for choice, c in tried])
-
-
-def _score(name: str, simulation: OnnxEngine, tuning: Tuning, outlook: Outlook) -> Candidate:
-    answers = tuning.answers(simulation, 0, len(tuning))
-    return Candidate(
-        name=name,
-        agreement=100 * fmean(tuning.agreements(answers)),
-        score=tuning.score(answers),
-        distance=fmean(tuning.distances(answers)),
-        samples=len(answers),
-        harms=outlook.harm(tuning.answered(answers)),
+    recipes, calibration, options = (
+        Recipes(spec, prepared, calibrated, scratch),
+        spec.calibration,
+        spec.quantization,
     )
+    written = Recipe(
+        method=calibration.method,
+        percentile=calibration.percentile if calibration.method == "Percentile" else None,
+        symmetric=bool(calibration.symmetric),
+        equalization=options.equalization or "None",
+        bias_correction=bool(options.bias_correction),
+        learned_rounding=bool(options.learned_rounding),
+    )
+    if calibration.method != "Auto":
+        return recipes.apply(written), Search()
+
+    trials = _Trials(spec, prepared, calibrated, recipes, scratch, deadline)
+    for method, percentile in _AUTO:
+        trials.run(replace(written, method=method, percentile=percentile))
+    if options.equalization is None:
+        _try_equalization(trials, recipes, len(prepared.calibration()))
+    if options.bias_correction is None:
+        trials.run(replace(trials.best.recipe, bias_correction=True))
+    if options.learned_rounding is None:
+        trials.run(replace(trials.best.recipe, learned_rounding=True))
+    return trials.best, trials.record()
+
+
+def _try_equalization(trials: "_Trials", recipes: Recipes, rows: int) -> None:
+    start = trials.best.recipe
+    methods = dict.fromkeys([(start.method, start.percentile), *_AUTO[:_METHODS_AGAIN]])
+    for level in ("Full", "Weights"):
+        if not trials.has_time(_RECALIBRATION_TRIALS * min(rows, MOST_ROWS)):
+            return
+        if recipes.equalizer.adds_something(level):
+            for method, percentile in methods:
+                trials.run(replace(start, method=method, percentile=percentile, equalization=level))
+
+
+class _Trials:
+    """Scores recipes on the tuning rows, and keeps the weights of the best one only."""
+
+    best: Choice
+
+    def __init__(
+        self,
+        spec: BuildSpec,
+        prepared: Prepared,
+        calibrated: Calibrated,
+        recipes: Recipes,
+        scratch: Path,
+        deadline: float,
+    ) -> None:
+        task, labels = recipes.task, prepared.gate().labels
+        criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
+        seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
+        reference = calibrated.write_whole(recipes.model, scratch / "reference.onnx")
+        self._tuning = Tuning(reference, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
+        self._outlook = Outlook(spec.gate, criterion, len(labels))
+        self._calibrated, self._recipes, self._deadline = calibrated, recipes, deadline
+        self._file = scratch / "candidate.onnx"
+        self._tried: dict[Recipe, Candidate] = {}
+        self._best_cost = (True, math.inf)
+        self._scoring_seconds = 0.0
+
+    def has_time(self, more_rows: int = 0) -> bool:
+        """To score one more recipe, and to simulate `more_rows` besides."""
+        needed = self._scoring_seconds * (1 + more_rows / len(self._tuning))
+        return time.monotonic() + needed < self._deadline
+
+    def run(self, recipe: Recipe) -> None:
+        """The first always runs."""
+        try:
+            if self._tried and not self.has_time():
+                raise TimeoutError
+            choice = self._recipes.apply(
+                recipe, self._deadline - self._scoring_seconds if self._tried else math.inf
+            )
+        except TimeoutError:
+            log.info("quantization.searchSeconds leaves no time for: %s", recipe.name)
+            return
+        began = time.monotonic()
+        candidate = self._score(choice)
+        self._scoring_seconds = max(self._scoring_seconds, time.monotonic() - began)
+        # By distance: a hundred rows' accuracy is mostly noise, and how far each answer moved is not.
+        distance = (candidate.distance or 0) * (_ADDED_NODES_COST if choice.added_nodes else 1)
+        cost = (candidate.harms is not None, distance)
+        if not self._tried or cost < self._best_cost:
+            self.best, self._best_cost = choice, cost
+        self._tried[recipe] = candidate
+
+    def record(self) -> Search:
+        chosen = self.best.recipe
+        return Search(
+            candidates=[c.model_copy(update={"chosen": r == chosen}) for r, c in self._tried.items()]
+        )
+
+    def _score(self, choice: Choice) -> Candidate:
+        tuning, name = self._tuning, choice.recipe.name
+        self._calibrated.write_whole(simulate(choice.model, choice.ranges), self._file)
+        answers = tuning.answers(OnnxEngine(self._file, threads=1), 0, len(tuning))
+        agreement, distance = 100 * fmean(tuning.agreements(answers)), fmean(tuning.distances(answers))
+        log.info("%s: agreement %.2f, distance %.4f", name, agreement, distance)
+        return Candidate(
+            name=name,
+            agreement=agreement,
+            score=tuning.score(answers),
+            distance=distance,
+            samples=len(answers),
+            harms=self._outlook.harm(tuning.answered(answers)),
+        )

@@ -78,9 +78,13 @@ def weight_scales(node: onnx.NodeProto, weight: NDArray[Any]) -> tuple[int, NDAr
     """The axis of a layer's output channels, and the step of each."""
     transposed = any(a.name == "transB" and a.i for a in node.attribute)
     axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if transposed else 1}.get(node.op_type, weight.ndim - 1)
-    scales = np.abs(weight).max(axis=tuple(a for a in range(weight.ndim) if a != axis)) / 127
+    return axis, channel_scales(weight, axis)
+
+
+def channel_scales(weight: NDArray[Any], axis: int) -> NDArray[Any]:
+    scales: NDArray[Any] = np.abs(weight).max(axis=tuple(a for a in range(weight.ndim) if a != axis)) / 127
     scales[scales < 1e-20] = scales.max() if scales.max() >= 1e-20 else 1
-    return axis, scales
+    return scales
 
 
 def _fused(graph: onnx.GraphProto) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
@@ -36,10 +37,11 @@ from quantfleet_runtime.targets.warboy.config import (
     QuantizationSettings,
 )
 from quantfleet_runtime.targets.warboy.cut import with_tail
-from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, activations, pure_inputs, spec_of
+from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, pure_inputs, spec_of
 from quantfleet_runtime.targets.warboy.halves import joined
 from quantfleet_runtime.targets.warboy.pixels import emit_pixels
-from quantfleet_runtime.targets.warboy.search import Choice, choose_ranges
+from quantfleet_runtime.targets.warboy.recipes import REMEDIES, Choice
+from quantfleet_runtime.targets.warboy.search import choose
 from quantfleet_runtime.targets.warboy.simulation import operator_uses, simulate
 from quantfleet_runtime.tasks.settings import TaskSettings
 
@@ -52,7 +54,19 @@ class WarboyTarget(GraphTarget):
     fixed_shapes = True
 
     def check_build(self, context: Context, task: str) -> None:
-        checks.check_build(context.spec, task)
+        spec = context.spec
+        others = {
+            name: value for name, value in spec.quantization.as_written().items() if name not in REMEDIES
+        }
+        checks.check_build(
+            spec.model_copy(update={"quantization": Quantization.model_validate(others)}), task
+        )
+        if spec.quantization.equalization in ("Weights", "Full") and calibrator_of(spec) == "Furiosa":
+            raise Failure(
+                Cause.UNSUPPORTED_OPTIONS,
+                "quantization.equalization: Furiosa's calibrator measures the model before it is equalized; "
+                "set warboy.calibrator to QuantFleet",
+            )
 
     def check_model(self, context: Context, model: Path) -> None:
         checks.check_model(context.spec, model)
@@ -73,11 +87,10 @@ class WarboyTarget(GraphTarget):
 
     def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
         spec, options = context.spec, context.spec.warboy
-        model = onnx.load(str(Calibrated(calibrated).model))
-        choice, search = choose_ranges(spec, prepared, Calibrated(calibrated), model, context.scratch)
-        log.info("Quantizing with furiosa-quantizer: %s", choice.name)
-        tail = Calibrated(calibrated).read_tail()
-        config = _write_simulation(context, prepared, model, tail, choice, output)
+        choice, search = choose(spec, prepared, Calibrated(calibrated), context.scratch)
+        log.info("Quantizing with furiosa-quantizer: %s", choice.recipe.name)
+        model, tail = choice.model, Calibrated(calibrated).read_tail()
+        config = _write_simulation(context, prepared, tail, choice, output)
         (output / CONFIG).write_text(config.as_json(indent=2) + "\n")
         (output / COMPILER_INPUT).write_bytes(
             sdk.quantize(
@@ -93,7 +106,13 @@ class WarboyTarget(GraphTarget):
                 f"Furiosa does not list {', '.join(on_host)} as accelerated on Warboy; the compiler may run "
                 "those nodes on the host's CPU, which is slow"
             )
+        if choice.added_nodes:
+            warnings.append(
+                f"equalization added {choice.added_nodes} depthwise 1x1 Conv nodes, which take time on "
+                "the NPU; to do without them, set quantization.equalization to Weights"
+            )
         recipe = {
+            "quantization": choice.recipe.remedies(),
             "calibration": config.calibration.model_dump(
                 exclude={"calibrator", "samples"}, exclude_none=True
             ),
@@ -101,7 +120,7 @@ class WarboyTarget(GraphTarget):
             | {"calibrator": config.calibration.calibrator},
         }
         quantized = Quantized(
-            name=choice.name,
+            name=choice.recipe.name,
             recipe=recipe,
             execution=Execution(fixed_batch_size=options.batch_size),
             search=search,
@@ -116,7 +135,7 @@ class WarboyTarget(GraphTarget):
     ) -> list[LayerSensitivity]:
         ranges = FuriosaConfig.model_validate_json((output / CONFIG).read_bytes()).quantization.ranges
         task = optimized_task(context.spec, prepared, context.scratch)
-        model = onnx.load(str(Calibrated(calibrated).model))
+        model = onnx.load(str(output / COMPILER_INPUT))
         return blame(
             model, Calibrated(calibrated).read_tail(), ranges, task, rows, context.scratch / "probe.onnx"
         )
@@ -129,20 +148,14 @@ class WarboyTarget(GraphTarget):
 def _write_simulation(
     context: Context,
     prepared: Prepared,
-    model: onnx.ModelProto,
     tail: onnx.ModelProto | None,
     choice: Choice,
     output: Path,
 ) -> FuriosaConfig:
-    spec, options = context.spec, context.spec.warboy
+    spec, options, model = context.spec, context.spec.warboy, choice.model
     if options.batch_size > 1:
         model, tail = optimized_model(spec, prepared, options.batch_size)
-        if not choice.ranges.keys() >= set(activations(model.graph)):
-            raise Failure(
-                Cause.UNSUPPORTED_OPTIONS,
-                f"warboy.batchSize: the graph at batch size {options.batch_size} differs from the one "
-                "that was calibrated at 1; set warboy.batchSize to 1",
-            )
+        choice.give_weights_to(model, options.batch_size)
     inputs = [value.name for value in pure_inputs(model.graph)]
     settings = TaskSettings.load(prepared.task_folder)
     takes_pixels = options.uint8_input and settings.image is not None
@@ -161,9 +174,9 @@ def _write_simulation(
     return FuriosaConfig(
         calibration=CalibrationSettings(
             calibrator=calibrator_of(spec),
-            method=choice.method,
-            symmetric=choice.symmetric,
-            percentile=choice.percentile,
+            method=choice.recipe.method,
+            symmetric=choice.recipe.symmetric,
+            percentile=choice.recipe.percentile,
             samples=len(prepared.calibration()),
         ),
         quantization=QuantizationSettings(

@@ -1,0 +1,160 @@
+"""A recipe for Warboy, and the float weights and ranges that it gives furiosa-quantizer."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.calibration import Statistics
+from quantfleet_runtime.calibration.wiring import Wiring
+from quantfleet_runtime.core.prepared import Prepared
+from quantfleet_runtime.core.tensors import Tensors
+from quantfleet_runtime.quantization import equalization
+from quantfleet_runtime.quantization.equalization import Scaling
+from quantfleet_runtime.quantization.equalizer import Equalized, Equalizer
+from quantfleet_runtime.quantization.recipe import EQUALIZED
+from quantfleet_runtime.targets.warboy.calibration import (
+    Calibrated,
+    calibrator_of,
+    optimized_task,
+    read_ranges,
+)
+from quantfleet_runtime.targets.warboy.config import Range
+from quantfleet_runtime.targets.warboy.fitting import fit
+from quantfleet_runtime.targets.warboy.graph import activations
+from quantfleet_runtime.targets.warboy.ranges import validated
+from quantfleet_runtime.targets.warboy.sdk import PIXEL_RANGE
+from quantfleet_runtime.tasks.settings import TaskSettings
+
+REMEDIES = ("equalization", "biasCorrection", "learnedRounding")
+"""The fields of `quantization` that change what furiosa-quantizer gets, and so need no support from it."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str
+    percentile: float | None
+    symmetric: bool
+    equalization: str
+    bias_correction: bool
+    learned_rounding: bool
+
+    @property
+    def name(self) -> str:
+        words = (
+            "INT8",
+            f"{self.method} {self.percentile:g}" if self.percentile else self.method,
+            "symmetric" if self.symmetric else "asymmetric",
+            EQUALIZED.get(self.equalization),
+            self.bias_correction and "corrected biases",
+            self.learned_rounding and "learned rounding",
+        )
+        return ", ".join(word for word in words if isinstance(word, str))
+
+    def remedies(self) -> dict[str, Any]:
+        """In the manifest's spelling."""
+        values = (self.equalization, self.bias_correction, self.learned_rounding)
+        return dict(zip(REMEDIES, values, strict=True))
+
+
+@dataclass(frozen=True)
+class Choice:
+    recipe: Recipe
+    model: onnx.ModelProto
+    """The float head at batch size 1. The compiler and the simulation both get these weights."""
+    ranges: dict[str, Range]
+    scalings: list[Scaling]
+
+    @property
+    def added_nodes(self) -> int:
+        return sum(len(scaling.group.gates) for scaling in self.scalings)
+
+    def give_weights_to(self, other: onnx.ModelProto, batch_size: int) -> None:
+        """`other` is what furiosa-optimizer made of the same head at `batch_size`."""
+        theirs, ours = Wiring(other.graph), Wiring(self.model.graph)
+        layers = {node.output[0]: node for node in self.model.graph.node if ours.is_layer(node)}
+        groups = equalization.groups_of(other.graph)
+        if (
+            not self.ranges.keys() >= set(activations(other.graph))
+            or len(layers) - self.added_nodes != sum(map(theirs.is_layer, other.graph.node))
+            or any(scaling.group not in groups for scaling in self.scalings)
+        ):
+            raise _differs(batch_size)
+        equalization.equalize(other.graph, self.scalings)
+        theirs = Wiring(other.graph)
+        for node in filter(theirs.is_layer, other.graph.node):
+            own = layers.get(node.output[0])
+            if own is None or ours.weights(own)[0].shape != theirs.weights(node)[0].shape:
+                raise _differs(batch_size)
+            if not all(map(np.array_equal, ours.weights(own), theirs.weights(node))):
+                theirs.set_weights(node, *ours.weights(own))
+
+
+def _differs(batch_size: int) -> Failure:
+    return Failure(
+        Cause.UNSUPPORTED_OPTIONS,
+        f"warboy.batchSize: the graph at batch size {batch_size} differs from the one that was calibrated "
+        "at 1; set warboy.batchSize to 1",
+    )
+
+
+class Recipes:
+    """Applies recipes to one model, and keeps what they share. Never changes a model that it has returned."""
+
+    def __init__(self, spec: BuildSpec, prepared: Prepared, calibrated: Calibrated, scratch: Path) -> None:
+        self.model = onnx.load(str(calibrated.model))
+        self.task = optimized_task(spec, prepared, scratch)
+        self._prepared = prepared
+        self._outputs = [value.name for value in self.model.graph.output]
+        ours = calibrator_of(spec) == "QuantFleet"
+        statistics = Statistics.load(calibrated.statistics) if ours else Statistics({})
+        self._furiosas = None if ours else read_ranges(calibrated.ranges)
+        save = partial(calibrated.write_whole, file=scratch / "equalized.onnx")
+        self.equalizer = Equalizer(self.model, statistics, self.task, prepared.calibration(), save)
+        self._equalized = {"None": Equalized(self.model, statistics, [])}
+        self._pinned: dict[str, Range] = {}
+        if spec.warboy.uint8_input:
+            raw_pixels = TaskSettings.load(prepared.task_folder).image is not None
+            for name, extremes in read_ranges(calibrated.input_extremes).items():
+                self._pinned[name] = (0.0, 255.0) if raw_pixels else _pixel_range(extremes)
+        self._pinned |= dict.fromkeys(spec.warboy.as_pixels(self._outputs), PIXEL_RANGE)
+
+    def apply(self, recipe: Recipe, deadline: float = math.inf) -> Choice:
+        """Raises TimeoutError if fitting the layers goes past `deadline`."""
+        if recipe.equalization not in self._equalized:
+            self._equalized[recipe.equalization] = self.equalizer.at(recipe.equalization)
+        source = self._equalized[recipe.equalization]
+        model, ranges = source.model, self._ranges(source, recipe)
+        if recipe.bias_correction or recipe.learned_rounding:
+            model = onnx.ModelProto.FromString(model.SerializeToString())
+            rounding, biases = recipe.learned_rounding, recipe.bias_correction
+            fit(model, ranges, self._rows(), rounding=rounding, biases=biases, deadline=deadline)
+        return Choice(recipe, model, ranges, source.scalings)
+
+    def _rows(self) -> Iterator[Tensors]:
+        return (self.task.encode(sample.inputs).tensors for sample in self._prepared.calibration())
+
+    def _ranges(self, source: Equalized, recipe: Recipe) -> dict[str, Range]:
+        ranges, statistics = self._furiosas, source.statistics
+        if ranges is None:
+            ranges = statistics.ranges(recipe.method, recipe.symmetric, recipe.percentile or 99.99)
+            # The rare extremes that a method clips are, in an output, the answers.
+            ranges |= statistics.ranges("MinMax", recipe.symmetric, only=self._outputs)
+            # As in Furiosa's symmetric methods, a tensor that is never negative keeps all 256 steps.
+            for name, (low, _) in statistics.ranges("MinMax", False).items():
+                if low >= 0:
+                    ranges[name] = (0.0, ranges[name][1])
+        return validated(ranges | self._pinned, activations(source.model.graph))
+
+
+def _pixel_range(extremes: Range) -> Range:
+    """Inputs scaled to 1 or to 255 get exactly that range, so that the device's bytes are the pixels."""
+    low, high = extremes
+    return next(((0.0, top) for top in (1.0, 255.0) if low >= 0 and top / 2 < high <= top), extremes)

@@ -1,0 +1,110 @@
+"""Winning accuracy back by changing what furiosa-quantizer gets, with the real SDK."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from quantfleet_api.failures import Failure
+from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets.warboy.simulation import simulate
+from tests.support.small_builds import context, prepared_tensors
+from tests.support.uneven import draw, uneven_network
+from tests.warboy.test_builds import ANY_AGREEMENT, report_of, vendor_ranges
+
+pytestmark = pytest.mark.slow
+
+EVERYTHING = {"equalization": "Full", "biasCorrection": True, "learnedRounding": True}
+NOTHING = {"equalization": "None", "biasCorrection": False, "learnedRounding": False}
+OURS = {"calibrator": "QuantFleet"}
+
+
+@pytest.fixture(scope="module")
+def uneven(tmp_path_factory):
+    return prepared_tensors(tmp_path_factory.mktemp("uneven"), uneven_network(), draw)
+
+
+@pytest.fixture(scope="module")
+def auto(sdk, uneven):
+    return sdk.build(uneven, gate=ANY_AGREEMENT)
+
+
+def loss(artifact):
+    return 100 - report_of(artifact)["gate"]["quantized"]
+
+
+def stored(model):
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+
+def test_auto_recovers_what_no_method_can_and_says_how(sdk, uneven, auto):
+    without = sdk.build(uneven, gate=ANY_AGREEMENT, quantization=NOTHING)
+    assert loss(auto) < loss(without) / 3
+    assert report_of(without)["recipe"]["quantization"] == NOTHING
+    report = report_of(auto)
+    assert report["recipe"]["quantization"]["equalization"] == "Full"
+    assert "fully equalized" in report["recipe"]["name"]
+    assert any("equalization added 1 depthwise" in warning for warning in report["warnings"])
+    assert {use["arithmetic"] for use in report["operators"]} == {"integer"}
+
+
+def test_the_advice_against_added_nodes_adds_none(sdk, uneven):
+    artifact = sdk.build(uneven, gate=ANY_AGREEMENT, quantization={"equalization": "Weights"})
+    assert len(onnx.load(artifact / "furiosa.onnx").graph.node) == len(uneven_network().graph.node)
+
+
+def test_the_reported_recipe_gives_the_same_files_without_a_search(sdk, uneven, auto):
+    recipe = {name: report_of(auto)["recipe"][name] for name in ("calibration", "quantization", "warboy")}
+    again = sdk.build(uneven, gate=ANY_AGREEMENT, **recipe)
+    assert (again / "model.onnx").read_bytes() == (auto / "model.onnx").read_bytes()
+    assert onnx.load(again / "furiosa.onnx").graph == onnx.load(auto / "furiosa.onnx").graph
+    assert report_of(again)["search"]["candidates"] == []
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize(
+    "remedies", [EVERYTHING, {"equalization": "Full"}, {"biasCorrection": True}], ids=str
+)
+def test_the_compiler_gets_the_weights_and_ranges_that_the_gate_scored(sdk, uneven, remedies, batch_size):
+    artifact = sdk.build(
+        uneven,
+        gate=ANY_AGREEMENT,
+        calibration={"method": "MinMax"},
+        quantization=remedies,
+        warboy={"batchSize": batch_size, **OURS},
+    )
+    compiled, gated = (onnx.load(artifact / name) for name in ("furiosa.onnx", "model.onnx"))
+    optimized = onnx.load(sdk.last / "calibrated" / "optimized.onnx")
+    assert compiled.graph.initializer != optimized.graph.initializer
+    expected = simulate(compiled, vendor_ranges(artifact))
+    assert gated.graph.node == expected.graph.node
+    np.testing.assert_equal(stored(gated), stored(expected))
+    assert OnnxEngine(artifact / "model.onnx").inputs[0].shape[0] == batch_size
+
+
+def test_learned_weights_lie_on_the_grid_so_that_rounding_them_changes_nothing(sdk, uneven):
+    remedies = {"biasCorrection": True, "learnedRounding": True}
+    artifact = sdk.build(uneven, gate=ANY_AGREEMENT, calibration={"method": "MinMax"}, quantization=remedies)
+    kernels = [w for w in stored(onnx.load(artifact / "furiosa.onnx")).values() if w.ndim == 4]
+    assert len(kernels) == 5
+    for weight in kernels:
+        steps = 127 * weight / np.abs(weight).max(axis=(1, 2, 3), keepdims=True)
+        np.testing.assert_allclose(steps, np.rint(steps), atol=1e-3)
+
+
+def test_a_failed_gate_blames_the_layers_of_the_equalized_model(sdk, uneven):
+    calibration = {"method": "Percentile", "percentile": 60.0}
+    report = report_of(sdk.build(uneven, calibration=calibration, quantization=EVERYTHING, warboy=OURS))
+    assert not report["gate"]["passed"]
+    assert any("unscaled" in layer["name"] for layer in report["search"]["sensitivity"])
+
+
+def test_equalization_needs_our_calibrator_and_says_so(tmp_path):
+    def check(folder, **sections):
+        options = {"calibration": {"method": "MinMax"}, "quantization": EVERYTHING, **sections}
+        load_target("Warboy").check_build(context(tmp_path / folder, "Warboy", **options), "Tensors")
+
+    with pytest.raises(Failure, match=r"set warboy\.calibrator to QuantFleet"):
+        check("theirs")
+    check("ours", warboy=OURS)
