@@ -151,6 +151,19 @@ def test_a_spelled_out_layer_normalization_is_fused(tmp_path):
     assert operators(prepared) == ["Relu", "LayerNormalization"]
 
 
+def test_a_tensor_may_be_flattened_twice(tmp_path):
+    """As in DETR."""
+    nodes = [
+        make_node("Flatten", ["x"], ["a"]),
+        make_node("Flatten", ["x"], ["b"]),
+        make_node("Add", ["a", "b"], ["y"]),
+    ]
+    path = write_graph(tmp_path / "m.onnx", nodes, {"x": ["n", 2, 3]}, {"y": ["n", 6]})
+    np.savez(tmp_path / "rows.npz", x=np.random.default_rng(0).normal(size=(20, 2, 3)))
+
+    assert operators(run_prepare(tmp_path, path, tmp_path / "rows.npz")) == ["Reshape", "Add"]
+
+
 def test_a_fusion_that_matches_nothing_is_reported(optimized):
     assert optimized(fusions=["Attention"]).provenance().warnings == [
         "optimization.fusions: the model has no block that matches Attention"

@@ -176,6 +176,10 @@ class Exporter:
             probes.append(
                 _made_up(task, "one two three " * (min(settings.text.max_length, _LONG_PROBE) // 3))
             )
+        if (image := settings.image) and image.longest_edge:
+            # The data's pictures may all have the example's shape, which a tracer may have kept.
+            shape = (1, len(image.scale), image.height * 2 // 3, image.width + 17)
+            probes.append({image.input: np.random.default_rng(0).standard_normal(shape, np.float32)})
         expected = _run_original(self.original.run, probes)
         chosen = self.options.opset or self.max_opset
         # The tracer is several times as fast, names nodes after their layers, and gives the patterns that

@@ -10,6 +10,7 @@ from onnx_ir.passes import common as passes
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import Optimization
 from quantfleet_runtime.models import lowering
+from quantfleet_runtime.models.graph_edits import constant_before
 from quantfleet_runtime.models.loading import brief
 from quantfleet_runtime.models.older_forms import without_allowzero
 
@@ -66,10 +67,7 @@ def _one_round(model: ir.Model, options: Optimization) -> bool:
         )
     if options.rewrite:
         results.append(rewriter.RewritePass(rewriter._DEFAULT_REWRITE_RULES)(model))
-        if opset_of(model) <= lowering.OPSET:  # Some of its rules write the Reshape of a later opset.
-            for node in model.graph.all_nodes():
-                if node.op_type == "Reshape":
-                    without_allowzero(node)
+        _mend_reshapes(model)
     if options.remove_dead_code:
         cleaners = (
             passes.RemoveUnusedNodesPass,
@@ -78,6 +76,19 @@ def _one_round(model: ir.Model, options: Optimization) -> bool:
         )
         results += [cleaner()(model) for cleaner in cleaners]
     return any(result.modified for result in results)
+
+
+def _mend_reshapes(model: ir.Model) -> None:
+    """onnxscript's rules write those of opset 14 into any graph. They also give two Flattens of one tensor
+    shapes of one name, of which the graph keeps only the last."""
+    for node in list(model.graph.all_nodes()):
+        if (node.domain, node.op_type) != ("", "Reshape"):
+            continue
+        shape = node.inputs[1]
+        if shape and shape.const_value is not None and not (shape.is_initializer() or shape.producer()):
+            node.replace_input_with(1, constant_before(node, shape.const_value.numpy()))
+        if opset_of(model) <= lowering.OPSET:
+            without_allowzero(node)
 
 
 def opset_of(model: ir.Model) -> int:
