@@ -14,6 +14,7 @@ from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_runtime.core.artifact import KERNELS, read_info, require_servable
+from quantfleet_runtime.llm_serving.checks import Recorded
 from quantfleet_runtime.llm_serving.engine import Engine, Header
 from quantfleet_runtime.llm_serving.relay import Relay
 from quantfleet_runtime.llm_serving.watch import Watch
@@ -154,7 +155,8 @@ def run_sidecar(
 
     async def run() -> None:
         async with aclosing(Engine(engine_port)) as engine:
-            watch = Watch(engine, name, read_prompts(artifact), settings.self_check, on_started)
+            checks = [Recorded(prompt, settings.self_check.tolerance) for prompt in read_prompts(artifact)]
+            watch = Watch(engine, name, checks, settings.self_check, on_started)
             sidecar = Sidecar(engine, watch, metrics, settings)
             waiting = "Waiting for the engine to load the model and pass its self-check"
             http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(settings.options))

@@ -1,4 +1,4 @@
-"""Whether the engine that is running now computes what the gate scored."""
+"""Whether the engine that is running now passes its self-check."""
 
 import asyncio
 import logging
@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.llm_server import GENERATED_TOKENS_METRIC
 from quantfleet_api.spec.server import SelfCheck
+from quantfleet_runtime.llm_serving.checks import Check
 from quantfleet_runtime.llm_serving.engine import Engine
-from quantfleet_runtime.targets.rngd.self_check import Prompt
 
 _log = logging.getLogger(__name__)
 
@@ -30,14 +29,6 @@ class _Models(msgspec.Struct):
     data: tuple[_Model]
 
 
-class _Choice(msgspec.Struct):
-    token_ids: list[int]
-
-
-class _Completion(msgspec.Struct):
-    choices: tuple[_Choice]
-
-
 class Watch:
     """An engine that fails its first check ends `run`. One that fails later only takes no traffic."""
 
@@ -45,12 +36,12 @@ class Watch:
         self,
         engine: Engine,
         name: str,
-        prompts: Sequence[Prompt],
+        checks: Sequence[Check],
         options: SelfCheck,
         on_started: Callable[[], None],
     ) -> None:
         self.passing = False
-        self._engine, self._name, self._prompts, self._options = engine, name, prompts, options
+        self._engine, self._name, self._checks, self._options = engine, name, checks, options
         self._on_started = on_started
         self._due = 0.0
 
@@ -116,46 +107,25 @@ class Watch:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def _check(self) -> None:
-        for number, prompt in enumerate(self._prompts, start=1):
-            which = f"self-check prompt {number} of {len(self._prompts)}"
-            status, body = await self._complete(prompt)
+        for number, check in enumerate(self._checks, start=1):
+            status, body = await self._ask(check)
             try:
-                tokens = msgspec.json.decode(body, type=_Completion).choices[0].token_ids
+                fault = check.fault(body)
             except msgspec.DecodeError:
-                said = body[:300].decode(errors="replace")
-                raise Failure(
-                    Cause.SELF_CHECK_FAILED, f"{which} was answered with {status}: {said}"
-                ) from None
-            if (distance := prompt.distance(tokens)) > self._options.tolerance:
-                raise Failure(
-                    Cause.SELF_CHECK_FAILED,
-                    f"{which} is {distance:.3f} away from the tokens recorded at build time, and "
-                    f"serving.selfCheck.tolerance is {self._options.tolerance:g}: this device does not "
-                    "compute what the gate scored. Check the node and the kernels, or raise the tolerance "
-                    "if the difference is acceptable",
-                )
+                fault = f"was answered with {status}: {body[:300].decode(errors='replace')}"
+            if fault:
+                which = f"self-check prompt {number} of {len(self._checks)}"
+                raise Failure(Cause.SELF_CHECK_FAILED, f"{which} {fault}")
 
-    async def _complete(self, prompt: Prompt) -> tuple[int, bytes]:
+    async def _ask(self, check: Check) -> tuple[int, bytes]:
         """A prompt may queue behind traffic for long. Only an engine that generates nothing is hung."""
-        request = {
-            "model": self._name,
-            "prompt": prompt.tokens,
-            "max_tokens": len(prompt.steps),
-            "temperature": 0,
-            "ignore_eos": True,
-            "return_token_ids": True,
-            # What is left unset comes from the model's generation_config.json.
-            "repetition_penalty": 1,
-            "stop": [],
-            "stop_token_ids": [],
-        }
-        generated = await self._generated(_PATIENCE_SECONDS)
-        asking = asyncio.create_task(self._engine.post("/v1/completions", request))
+        generated = await self._generated(check, _PATIENCE_SECONDS)
+        asking = asyncio.create_task(self._engine.post(check.path, {"model": self._name, **check.request()}))
         try:
             while not (await asyncio.wait([asking], timeout=self._options.timeout_seconds))[0]:
                 # furiosa-llm tokenizes on its event loop, so under load even its metrics come late.
                 patience = _PATIENCE_SECONDS + self._options.timeout_seconds
-                before, generated = generated, await self._generated(patience)
+                before, generated = generated, await self._generated(check, patience)
                 if generated in (None, before) and not asking.done():
                     raise Failure(
                         Cause.SELF_CHECK_FAILED,
@@ -166,7 +136,7 @@ class Watch:
         finally:
             asking.cancel()
 
-    async def _generated(self, seconds: float) -> list[bytes] | None:
+    async def _generated(self, check: Check, seconds: float) -> list[bytes] | None:
         page = await self._engine.get("/metrics", seconds)
-        name = GENERATED_TOKENS_METRIC.encode()
+        name = check.progress_metric.encode()
         return None if page is None else sorted(line for line in page.splitlines() if line.startswith(name))

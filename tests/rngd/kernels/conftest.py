@@ -2,6 +2,8 @@ import pytest
 
 from quantfleet_api.spec.rngd import Rngd
 from quantfleet_runtime.targets.rngd.preflight import preflight
+from tests.rngd.kernels.mirror import mirror  # noqa: F401
+from tests.sources.conftest import serve  # noqa: F401
 from tests.support.fxb import StandIn, real_fxb
 
 

@@ -4,7 +4,6 @@ Three things stand in: the mirror for the Hub, a manifest around no real kernel 
 for fxb. Qwen3-8B's own config.json goes as far as the kernels. A whole build has tiny weights in its place.
 """
 
-import hashlib
 import json
 import re
 
@@ -13,71 +12,19 @@ from huggingface_hub import constants
 
 from quantfleet_api.spec.data import Source
 from quantfleet_runtime.core.access import Access
-from quantfleet_runtime.sources import web
 from quantfleet_runtime.store import open_store
 from quantfleet_runtime.store.cache import StoreCache
 from quantfleet_runtime.targets.rngd import families
 from quantfleet_runtime.targets.rngd.bundle import Unsuitable
 from quantfleet_runtime.targets.rngd.config import patched_config
 from quantfleet_runtime.targets.rngd.published import take_published
-from tests.sources.conftest import serve  # noqa: F401
-from tests.support.fxb import write_bundle
+from tests.rngd.kernels.mirror import REPOSITORY
 from tests.support.language_models import build, rngd_spec, tiny_model, write_text
 from tests.support.llm_configs import CONFIGS, LLAMA, QWEN3, QWEN3_MOE, saved_again
 
-REPOSITORY = "furiosa-ai/Qwen3-8B-FP8"
+pytestmark = pytest.mark.usefixtures("mirror")
+
 FINE_TUNE = saved_again({**QWEN3, "eos_token_id": [7, 8]})
-
-
-class Mirror:
-    def __init__(self, start, folder):
-        self.files, self.status, self._folder = {}, None, folder
-        self.repository = REPOSITORY
-        self.server = start(answer=self._answer)
-
-    def publish(self, config, bfloat16=False, **manifest):
-        config = patched_config(config, bfloat16)
-        bundle = write_bundle(self._folder / "published.fxb", config, of_furiosa=True, **manifest)
-        self.files = {
-            "config.json": json.dumps(config).encode(),
-            "model.safetensors": b"never asked for",
-            "qwen3.fxb": bundle.read_bytes(),
-        }
-
-    @property
-    def commit(self):
-        return hashlib.sha256(repr(self.files).encode()).hexdigest()[:40]
-
-    def downloads(self):
-        return {seen.path.rpartition("/")[2] for seen in self.server.seen if "/resolve/" in seen.path}
-
-    def _answer(self, seen):
-        if self.status:
-            return self.status, {}, b""
-        if file := re.fullmatch(f"/{self.repository}/resolve/{self.commit}/(.+)", seen.path):
-            content = self.files[file[1]]
-            tag = hashlib.sha256(content).hexdigest()
-            return 200, {"X-Repo-Commit": self.commit, "ETag": f'"{tag}"'}, content
-        if seen.path == f"/api/models/{self.repository}/revision/v2026.4":
-            return 200, {}, json.dumps({"id": self.repository, "sha": self.commit}).encode()
-        if seen.path == f"/api/models/{self.repository}/tree/{self.commit}":
-            entries = [{"type": "file", "path": n, "size": len(c), "oid": "0"} for n, c in self.files.items()]
-            return 200, {}, json.dumps(entries).encode()
-        return 404, {"X-Error-Code": "RevisionNotFound"}, b""
-
-
-@pytest.fixture(autouse=True)
-def mirror(serve, monkeypatch, tmp_path):  # noqa: F811
-    mirror = Mirror(serve, tmp_path)
-    mirror.publish(QWEN3)
-    monkeypatch.setenv("HF_ENDPOINT", mirror.server.url)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("HF_TOKEN", raising=False)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(web, "RETRY_SECONDS", (0,))
-    return mirror
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -117,10 +118,27 @@ def _objection(file: Path, plan: Plan) -> str | None:
 
 
 def _objection_of_fxb(fxb: Fxb, file: Path, plan: Plan, scratch: Path) -> str | None:
-    """`fxb check` compares a model only with the bundles in a cache, so this one gets a cache of its own."""
+    if objection := mismatch(fxb, file, {"config.json": json.dumps(plan.config).encode()}, scratch):
+        return objection
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        Path(name, "named.fxb").symlink_to(file.resolve())
+        inspected = fxb.run("inspect", "named.fxb", folder=Path(name))
+    if inspected.status:
+        return f"cannot be inspected by fxb: {inspected.error()}"
+    in_fp8 = bool(re.search(r"dtype=\S*f8", inspected.output))
+    if in_fp8 == plan.bfloat16:
+        theirs, ours = ("FP8", "bfloat16") if in_fp8 else ("bfloat16", "FP8")
+        return f"has kernels for {theirs} weights, not for {ours}"
+    return None
+
+
+def mismatch(fxb: Fxb, file: Path, model: Mapping[str, bytes], scratch: Path) -> str | None:
+    """Why the bundle is not for this compiler, or not for the model that has these files."""
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
-        (folder / "config.json").write_text(json.dumps(plan.config))
+        for file_name, content in model.items():
+            (folder / file_name).write_bytes(content)
+        # `fxb check` compares a model only with the bundles in a cache, so this one gets a cache of its own.
         (folder / "named.fxb").symlink_to(file.resolve())
         added = fxb.run("add", "named.fxb", "--cache-dir=cache", folder=folder)
         if added.status:
@@ -134,11 +152,4 @@ def _objection_of_fxb(fxb: Fxb, file: Path, plan: Plan, scratch: Path) -> str | 
             return f"comes from the compiler {stale[1]}, which is not that of fxb {fxb.version(folder)}"
         if "— match" not in checked.output:
             return f"does not say that it comes from the compiler of fxb {fxb.version(folder)}"
-        inspected = fxb.run("inspect", "named.fxb", folder=folder)
-        if inspected.status:
-            return f"cannot be inspected by fxb: {inspected.error()}"
-        in_fp8 = bool(re.search(r"dtype=\S*f8", inspected.output))
-        if in_fp8 == plan.bfloat16:
-            theirs, ours = ("FP8", "bfloat16") if in_fp8 else ("bfloat16", "FP8")
-            return f"has kernels for {theirs} weights, not for {ours}"
     return None

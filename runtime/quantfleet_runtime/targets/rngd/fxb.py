@@ -87,6 +87,12 @@ class Fxb:
             raise Failure(Cause.TOOL_MISSING, f"{self.program} cannot be started: {error}") from error
 
 
+def release_of(version: str | None) -> str | None:
+    """Such as 2026.4.0, for what `Fxb.version` gave."""
+    found = re.match(r"\d+\.\d+\.\d+", version or "")
+    return found[0] if found else None
+
+
 def find_fxb() -> Fxb | None:
     named = os.environ.get("QUANTFLEET_FXB")
     if found := shutil.which(named or "fxb"):

@@ -21,7 +21,7 @@ from quantfleet_runtime.targets.rngd.families import (
     family_of,
     unsupported,
 )
-from quantfleet_runtime.targets.rngd.fxb import HOW_TO_GET_IT, Fxb, find_fxb, require_fxb
+from quantfleet_runtime.targets.rngd.fxb import HOW_TO_GET_IT, Fxb, find_fxb, release_of, require_fxb
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,7 @@ class Plan(Record):
 
     @property
     def release(self) -> str | None:
-        found = re.match(r"\d+\.\d+\.\d+", self.tools or "")
-        return found[0] if found else None
+        return release_of(self.tools)
 
     def warned(self, warning: str) -> "Plan":
         return self.model_copy(update={"warnings": (*self.warnings, warning)})
