@@ -11,6 +11,9 @@ CONFIG_VARIABLE = "QUANTFLEET_SERVER"
 
 HTTP_PORT = 8080
 GRPC_PORT = 8081
+HTTPS_PORT = 8443
+GRPCS_PORT = 8444
+"""With TLS, `HTTP_PORT` stays open for probes and metrics."""
 LIVE_PATH = "/v2/health/live"
 READY_PATH = "/v2/health/ready"
 METRICS_PATH = "/metrics"
@@ -19,6 +22,10 @@ PUBLIC_PATHS = (LIVE_PATH, READY_PATH, METRICS_PATH)
 TOKEN_KEY = "token"
 TOKEN_FILE = "/var/run/quantfleet/server/token"
 """Where that key of `serving.server.tokenSecretRef` is mounted. With `allKeys`, a folder of every key."""
+
+TLS_KEYS = ("tls.crt", "tls.key")
+TLS_FOLDER = "/var/run/quantfleet/tls"
+"""Where those keys of `serving.server.tls.secretRef` are mounted."""
 
 VERIFY_OPTION = "verifySignatures"
 """Goes into `ServerConfig.server` with any trusted key. An image from before signatures would ignore the

@@ -43,7 +43,7 @@ def main(artifact, controls, settings):
         self_check=SelfCheck.model_validate(settings.pop("selfCheck", {"intervalSeconds": 3600})),
         options=Server.model_validate(settings),
     )
-    serve(Path(artifact), given, "127.0.0.1", 0, 0)
+    serve(Path(artifact), given, "127.0.0.1", 0, 0, plain_ports=(0, 0))
 
 
 if __name__ == "__main__":

@@ -53,12 +53,13 @@ class Running:
         self.process = process
         self.controls = controls
         self._runs_taken = 0
-        self.http, self.grpc = eventually(self._addresses)
+        self.addresses = eventually(self._addresses)
+        self.http, self.grpc = self.addresses.get("http"), self.addresses.get("grpc")
 
     def _addresses(self):
         assert self.process.poll() is None, self.log()
-        found = re.search(r"http://([\d.:]+) and grpc://([\d.:]+)", self.log())
-        return found and found.groups()
+        found = re.search(r"Serving .* on (http.*)\n", self.log())
+        return found and dict(re.findall(r"(\w+)://([\d.:]+)", found[1]))
 
     def log(self):
         return (self.controls / "log").read_text()

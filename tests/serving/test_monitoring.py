@@ -8,6 +8,8 @@ import yaml
 from hack.host import ROOT, run
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_operator.kube.naming import serving_labels
+from tests.operator.serving.test_pods import pod_of
+from tests.operator.serving.test_server_options import BOTH, TLS
 from tests.support.programs import program
 
 
@@ -32,6 +34,10 @@ def test_the_pod_monitor_selects_serving_pods(values, namespaces):
     assert monitor["spec"]["selector"]["matchLabels"].items() <= serving_labels(model).items()
     assert monitor["spec"]["namespaceSelector"] == namespaces
     assert monitor["metadata"]["labels"]["team"] == "ml"
+    scraped = {endpoint["port"] for endpoint in monitor["spec"]["podMetricsEndpoints"]}
+    for server in ({}, TLS, BOTH):
+        ports = pod_of(server=server)["containers"][0]["ports"]
+        assert [port["containerPort"] for port in ports if port["name"] in scraped] == [8080]
 
 
 @pytest.mark.parametrize("name", ["servers.json", "answers.json"])

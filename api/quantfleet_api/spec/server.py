@@ -24,9 +24,18 @@ class TokenSecretRef(SecretRef):
     added and removed with no restart, which rotates a token with no failed request."""
 
 
+class Tls(Section):
+    secret_ref: SecretRef
+    """A Secret of type kubernetes.io/tls. A renewed certificate needs no restart."""
+    allow_plaintext: bool = False
+    """Whether the ports without TLS serve the model too, for callers that have yet to move, or `route`."""
+
+
 class Server(Section):
     token_secret_ref: TokenSecretRef | None = None
     """A Secret whose `token` key callers must send as a bearer token. Health and metrics need none."""
+    tls: Tls | None = None
+    """Serves REST on port 8443 and gRPC on 8444 with TLS, in place of the usual ports. Not for RNGD."""
     access_log: bool = False
     """Whether to log each request's caller, route, status and duration. Not for RNGD."""
     max_batch_size: int = Field(default=16, ge=1, le=1024)
@@ -52,3 +61,7 @@ class Server(Section):
     pipeline_parallel_size: int = Field(default=1, ge=1, le=16)
     """For RNGD: into how many stages the layers are split, which leaves more memory for long contexts.
     Each stage takes the devices of `rngd.tensorParallelSize`."""
+
+    @property
+    def only_tls(self) -> bool:
+        return self.tls is not None and not self.tls.allow_plaintext

@@ -2410,6 +2410,28 @@ spec:
                         - name
                         description: A Secret whose `token` key callers must send as a bearer token. Health and
                           metrics need none.
+                      tls:
+                        type: object
+                        properties:
+                          secretRef:
+                            type: object
+                            properties:
+                              name:
+                                type: string
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                description: The name of a Secret in the resource's namespace.
+                            required:
+                            - name
+                            description: A Secret of type kubernetes.io/tls. A renewed certificate needs no restart.
+                          allowPlaintext:
+                            type: boolean
+                            description: 'Whether the ports without TLS serve the model too, for callers that have
+                              yet to move, or `route`. Default: false.'
+                        required:
+                        - secretRef
+                        description: Serves REST on port 8443 and gRPC on 8444 with TLS, in place of the usual ports.
+                          Not for RNGD.
                       accessLog:
                         type: boolean
                         description: 'Whether to log each request''s caller, route, status and duration. Not for

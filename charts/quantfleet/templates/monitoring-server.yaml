@@ -20,6 +20,9 @@ spec:
   podMetricsEndpoints:
     - port: http
       path: /metrics
+    # The same port, on pods that take requests only over TLS.
+    - port: metrics
+      path: /metrics
 {{- end }}
 {{- if .Values.monitoring.dashboard.enabled }}
 ---

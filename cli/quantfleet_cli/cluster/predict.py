@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,10 @@ class Served:
 
     def ask(self, path: str, body: bytes | None = None) -> Any:
         headers = self.headers | ({"Content-Type": "application/json"} if path.startswith("/v1/") else {})
-        with requests.Session() as session:
+        with requests.Session() as session, warnings.catch_warnings():
+            # The certificate names no tunnel, and the API server has already vouched for the pod.
+            session.verify = False
+            warnings.filterwarnings("ignore", "Unverified HTTPS request")
             session.trust_env = False  # The tunnel is on loopback, where no proxy can reach it.
             try:
                 response = session.request(
@@ -65,8 +69,28 @@ def served(kubectl: Kubectl, model: dict[str, Any], *, preview: bool = False) ->
             Cause.SOURCE_UNAVAILABLE, f"{name} has no ready replica; see `quantfleet status {name}`"
         )
     service = address.split("://")[1].split(".")[0]
-    with kubectl.tunnel("port-forward", "--address=127.0.0.1", f"service/{service}", ":http") as url:
-        yield Served(name, url, _authorization(kubectl, model))
+    target, port = _endpoint(kubectl, service)
+    with kubectl.tunnel("port-forward", "--address=127.0.0.1", target, f":{port}") as url:
+        yield Served(name, url.replace("http", port, 1), _authorization(kubectl, model))
+
+
+def _endpoint(kubectl: Kubectl, service: str) -> tuple[str, str]:
+    """What to forward to, and the name of its port, which is also the scheme."""
+    spec = kubectl.get("service", service)["spec"]
+    if all(port["name"] != "https" for port in spec["ports"]):
+        return f"service/{service}", "http"
+    # While TLS is turned on or off, kubectl might choose a pod that lacks the port.
+    selector = ",".join(f"{key}={value}" for key, value in spec["selector"].items())
+    for pod in kubectl.get("pods", f"--selector={selector}")["items"]:
+        ready = any(
+            c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ())
+        )
+        if ready and not pod["metadata"].get("deletionTimestamp"):
+            names = {port["name"] for c in pod["spec"]["containers"] for port in c.get("ports", ())}
+            return f"pod/{pod['metadata']['name']}", "http" if "http" in names else "https"
+    raise Failure(
+        Cause.SOURCE_UNAVAILABLE, f"the Service {service} has no ready pod; see `quantfleet status`"
+    )
 
 
 def predict(args: Namespace) -> None:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from quantfleet_api.jobs import TERMINATION_LOG
-from quantfleet_api.server import GRPC_PORT, HTTP_PORT
+from quantfleet_api.server import GRPC_PORT, GRPCS_PORT, HTTP_PORT, HTTPS_PORT
 from quantfleet_runtime.serving.pod import pull, read_config, run_container
 
 
@@ -25,7 +25,10 @@ def _pull_and_serve() -> None:
 
     artifact = Path(tempfile.gettempdir()) / "artifact"
     pull(config, artifact)
-    serve(artifact, settings, every_address(), HTTP_PORT, GRPC_PORT)
+    if settings.options.tls:
+        serve(artifact, settings, every_address(), HTTPS_PORT, GRPCS_PORT, (HTTP_PORT, GRPC_PORT))
+    else:
+        serve(artifact, settings, every_address(), HTTP_PORT, GRPC_PORT)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, Literal
+from weakref import WeakSet
 
 import httptools
 
@@ -45,6 +46,10 @@ class Connections:
 
     expected: set["Connection"] = field(default_factory=set)
     """Those that are new or part-way through a head, which uvicorn takes for idle."""
+    shaking_hands: WeakSet["Connection"] = field(default_factory=WeakSet)
+    """Weak, because nothing tells a connection that its TLS handshake has failed."""
+    tls_bytes: int = 0
+    """What their TLS buffers have grown by."""
     dropping: int = 0
     """How many wait to drop more of a body that was refused."""
 

@@ -15,6 +15,7 @@ from quantfleet_runtime.serving import codec
 from quantfleet_runtime.serving.access_log import log_request
 from quantfleet_runtime.serving.admission import Ticket
 from quantfleet_runtime.serving.budget import Budget, Holding
+from quantfleet_runtime.serving.certificate import Certificate
 from quantfleet_runtime.serving.errors import RequestError, invalid
 from quantfleet_runtime.serving.grpc_intake import WINDOW_BYTES, Intake
 from quantfleet_runtime.serving.grpc_messages import (
@@ -38,8 +39,7 @@ _SPLIT_BYTES = 1 << 20
 _UNCOUNTED_BYTES = 16 << 10
 
 
-async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
-    """The running server, and its port."""
+def new_server(service: Service) -> Any:
     api = _GrpcApi(service)
     methods = {
         "ModelInfer": api.infer,
@@ -50,7 +50,7 @@ async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
         "ModelMetadata": api.query("ModelMetadata", api.model_metadata),
     }
     handlers = {name: api.handler(name, method) for name, method in methods.items()}
-    server = grpc.aio.server(
+    return grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
         options=[
             ("grpc.max_receive_message_length", service.max_bytes),
@@ -61,15 +61,32 @@ async def start_grpc(service: Service, host: str, port: int) -> tuple[Any, int]:
             *_bounds(service.budget),
         ],
     )
+
+
+def add_port(server: Any, host: str, port: int, certificate: Certificate | None) -> int:
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
-        bound: int = server.add_insecure_port(address)
+        if certificate:
+            return int(server.add_secure_port(address, _credentials(certificate)))
+        return int(server.add_insecure_port(address))
     except RuntimeError as error:
         raise Failure(
             Cause.INVALID_SPEC, f"cannot listen for gRPC on {address}; choose another port"
         ) from error
-    await server.start()
-    return server, bound
+
+
+def _credentials(certificate: Certificate) -> Any:
+    given = None
+
+    def if_changed() -> Any:
+        """grpc asks before each handshake, from a thread of its own."""
+        nonlocal given
+        if given is certificate.pair:
+            return None
+        given = certificate.pair
+        return grpc.ssl_server_certificate_configuration([(given.key, given.chain)])
+
+    return grpc.dynamic_ssl_server_credentials(if_changed(), if_changed)
 
 
 def _bounds(budget: Budget) -> list[tuple[str, int]]:

@@ -5,8 +5,9 @@ import logging
 import resource
 import signal
 import socket
+import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FrameType
@@ -24,6 +25,7 @@ from quantfleet_runtime.serving.connection import (
     Refusal,
     counting_answers,
 )
+from quantfleet_runtime.serving.tls_connection import TlsConnection
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +38,9 @@ _UNSENT_BYTES = 128 << 10
 """The kernel would take megabytes for each caller that does not read, and count them against the limit."""
 _KEEP_ALIVE_SECONDS = 620
 """Longer than load balancers keep an idle connection, so that they close it rather than race with us."""
+_HANDSHAKE_SECONDS = 10
+_GOODBYE_SECONDS = 5
+"""For a TLS caller to read the end of its answer. One that is idle never replies, and would delay a stop."""
 
 
 class Drained(Protocol):
@@ -103,10 +108,9 @@ class HttpServer:
         )
         config.load()
         self._connections = Connections()
-        protocol = partial(
-            Connection, config.http_protocol_class, refusal, service.admission.budget, self._connections
-        )
-        config.http_protocol_class = protocol  # type: ignore[assignment]
+        shared = (config.http_protocol_class, refusal, service.admission.budget, self._connections)
+        config.http_protocol_class = partial(Connection, *shared)  # type: ignore[assignment]
+        self._tls_protocol = partial(TlsConnection, *shared)
         self._must_linger = must_linger
         _allow_every_file()
         self._server = uvicorn.Server(config)
@@ -115,10 +119,14 @@ class HttpServer:
         self._signalled_at = 0.0
         self.closing = asyncio.Event()
 
-    async def serve(self, listener: socket.socket) -> None:
-        serving = asyncio.create_task(self._server.serve([listener]))
+    async def serve(
+        self, *listeners: socket.socket, secure: Sequence[tuple[socket.socket, ssl.SSLContext]] = ()
+    ) -> None:
+        serving = asyncio.create_task(self._server.serve(list(listeners)))
         while not (self._server.started or serving.done()):
             await asyncio.wait([serving], timeout=0)
+        for listener, context in secure:
+            await self._listen_with_tls(listener, context)
         # In place of uvicorn's own, which would stop it at once.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
@@ -136,6 +144,20 @@ class HttpServer:
             admission.budget.tick(_TICK_SECONDS)
         await serving
 
+    async def _listen_with_tls(self, listener: socket.socket, context: ssl.SSLContext) -> None:
+        """uvicorn would use TLS on all of its sockets or on none, and has no timeouts for it."""
+        server = self._server
+        server.servers.append(
+            await asyncio.get_running_loop().create_server(
+                partial(self._tls_protocol, config=server.config, server_state=server.server_state),
+                sock=listener,
+                backlog=server.config.backlog,
+                ssl=context,
+                ssl_handshake_timeout=_HANDSHAKE_SECONDS,
+                ssl_shutdown_timeout=_GOODBYE_SECONDS,
+            )
+        )
+
     async def _stop_listening(self) -> None:
         """A call that is on its way when a port closes is lost. Callers that are still here send their next
         when they have their answer, so answers are held back until none is on its way."""
@@ -151,7 +173,7 @@ class HttpServer:
             await asyncio.sleep(_LULL_SECONDS if self._must_linger() else 0.01)
         finally:
             admission.answering.set()
-        await _until(lambda: not self._connections.expected)
+        await _until(lambda: not (self._connections.expected or self._connections.shaking_hands))
 
     def stop(self) -> None:
         """Takes no more connections, and finishes what is pending."""

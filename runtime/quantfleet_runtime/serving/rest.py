@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
+from quantfleet_api.server import HTTPS_PORT, LIVE_PATH, METRICS_PATH, PUBLIC_PATHS, READY_PATH
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.serving import codec, plain, search
 from quantfleet_runtime.serving.admission import Ticket, overloaded
@@ -19,6 +19,7 @@ from quantfleet_runtime.serving.asgi import (
     json_reply,
     read_body,
     send_in_pieces,
+    send_reply,
 )
 from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
@@ -69,6 +70,14 @@ class RestApi:
             return f"/v2/models/{route[1]}{route[3] or ''}"
         return path if path in _FIXED_PATHS or path in search.ROUTES else None
 
+    async def only_over_tls(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        """The application, for a server whose plain port is for probes and metrics alone."""
+        if scope["scheme"] == "https" or scope["path"] in PUBLIC_PATHS:
+            await self(scope, receive, send)
+        else:
+            message = f"this port has only health and metrics; use HTTPS, on port {HTTPS_PORT}"
+            await send_reply(send, json_reply({"error": message}, 403))
+
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
         route = _MODEL_ROUTE.fullmatch(path)
@@ -93,6 +102,8 @@ class RestApi:
         service = self._service
         if service.draining:
             await service.admission.answering.wait()
+        elif scope["scheme"] == "https" and not scope["state"]["connection"].may_stay_open(len(reply.body)):
+            reply = reply._replace(headers=[*reply.headers, (b"connection", b"close")])
         await send({"type": "http.response.start", "status": reply.status, "headers": self._headers(reply)})
         if len(reply.body) > PIECE_BYTES:
             hang_up = scope["state"]["connection"].hang_up

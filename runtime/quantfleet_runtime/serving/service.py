@@ -39,6 +39,7 @@ class Service:
         self.name = name
         self.revision = revision
         self.token = token
+        self.only_tls = options.only_tls
         self.access_log = options.access_log
         self.max_bytes = options.max_request_bytes
         self.draining = self.has_grpc_callers = False

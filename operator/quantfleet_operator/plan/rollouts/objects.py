@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from quantfleet_api.resource import QuantizedModel
+from quantfleet_api.server import HTTPS_PORT
 from quantfleet_api.spec.serving import count_of
 from quantfleet_operator.kube.naming import (
     child_metadata,
@@ -22,32 +23,16 @@ from quantfleet_operator.plan.rollouts.memory import (
     Memory,
 )
 from quantfleet_operator.plan.rollouts.nodes import with_required_terms
+from quantfleet_operator.plan.rollouts.ports import offered, ports
 from quantfleet_operator.plan.rollouts.revisions import Revision
 from quantfleet_operator.plan.rollouts.template import revision_labels
 
-_APP_PROTOCOLS = {"http": "http", "grpc": "kubernetes.io/h2c"}
 
-
-def url(model: QuantizedModel, service: str | None = None) -> str:
+def url(model: QuantizedModel, revision: Revision, service: str | None = None) -> str:
     host = f"{service or service_name(model)}.{model.metadata.namespace}.svc"
+    if "https" in offered(revision):
+        return f"https://{host}:{HTTPS_PORT}"
     return f"http://{host}:{model.spec.serving.service.port}"
-
-
-def ports(revisions: Sequence[Revision], http: int, grpc: int) -> list[KubeObject]:
-    """Those that any of the revisions offers."""
-    containers = [container for r in revisions for container in r.template["spec"]["containers"]]
-    offered = {port["name"] for container in containers for port in container.get("ports", ())}
-    return [
-        {
-            "name": name,
-            "port": port,
-            "targetPort": name,
-            "protocol": "TCP",
-            "appProtocol": _APP_PROTOCOLS[name],
-        }
-        for name, port in (("http", http), ("grpc", grpc))
-        if name in offered
-    ]
 
 
 def service(model: QuantizedModel, revisions: Sequence[Revision]) -> KubeObject:
@@ -56,8 +41,8 @@ def service(model: QuantizedModel, revisions: Sequence[Revision]) -> KubeObject:
     metadata["labels"] = {**options.labels, **serving_labels(model)}
     if options.annotations:
         metadata["annotations"] = dict(options.annotations)
-    offered = ports(revisions, options.port, options.grpc_port)
-    spec = {"type": options.type, "selector": serving_labels(model), "ports": offered}
+    exposed = ports(revisions, options.port, options.grpc_port)
+    spec = {"type": options.type, "selector": serving_labels(model), "ports": exposed}
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 

@@ -14,6 +14,7 @@ from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import PREVIEW, Seen, observe, preview_name, preview_pods
 from quantfleet_operator.plan.rollouts.memory import Allotment, Memory
 from quantfleet_operator.plan.rollouts.moves import State
+from quantfleet_operator.plan.rollouts.ports import ports
 from quantfleet_operator.plan.rollouts.revisions import Revision
 from quantfleet_operator.plan.rollouts.summary import Summary
 
@@ -47,8 +48,8 @@ def replicas(seen: Seen, stable: Seen) -> int:
     return 0 if in_the_way or not seen.group.replicas else 1
 
 
-def url(model: QuantizedModel) -> str:
-    return objects.url(model, child_name(model, PREVIEW))
+def url(model: QuantizedModel, preview: Allotment) -> str:
+    return objects.url(model, preview.revision, child_name(model, PREVIEW))
 
 
 def objects_of(model: QuantizedModel, preview: Allotment) -> list[KubeObject]:
@@ -57,7 +58,7 @@ def objects_of(model: QuantizedModel, preview: Allotment) -> list[KubeObject]:
     metadata = revision.template["metadata"]
     template = {**revision.template, "metadata": {**metadata, "labels": metadata["labels"] | labels}}
     options = model.spec.serving.service
-    service = {"selector": labels, "ports": objects.ports([revision], options.port, options.grpc_port)}
+    service = {"selector": labels, "ports": ports([revision], options.port, options.grpc_port)}
     deployment = {
         "selector": {"matchLabels": labels},
         "replicas": preview.replicas,
@@ -91,7 +92,7 @@ def described(stable: Summary, preview: Allotment, inputs: ServingInputs) -> Sum
     reason = Reason.AWAITING_APPROVAL
     blind = "; its canary must still pass the self-check"
     if seen.group.count(State.READY):
-        state, blind = f"has passed its self-check, and answers only at {url(model)}", ""
+        state, blind = f"has passed its self-check, and answers only at {url(model, preview)}", ""
     elif stable.reason == Reason.SCALED_TO_ZERO:
         state = "has no preview while serving.replicas is 0"
     elif not preview.replicas or seen.group.count(State.WAITING):

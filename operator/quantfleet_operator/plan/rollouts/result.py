@@ -7,7 +7,7 @@ from quantfleet_operator.kube.kinds import GRPC_ROUTE, HTTP_ROUTE
 from quantfleet_operator.kube.naming import serving_labels
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.reasons import Reason
-from quantfleet_operator.plan.rollouts import objects, preview, restarts, routes
+from quantfleet_operator.plan.rollouts import objects, ports, preview, restarts, routes
 from quantfleet_operator.plan.rollouts.contract import ServingInputs, ServingPlan
 from quantfleet_operator.plan.rollouts.fleet import Seen, live_pods
 from quantfleet_operator.plan.rollouts.health import state_of, unready_since
@@ -78,8 +78,8 @@ def result(
         replicas=len(pods),
         ready_replicas=sum(state_of(pod) is State.READY for pod in pods),
         selector=",".join(f"{key}={value}" for key, value in sorted(serving_labels(model).items())),
-        url=objects.url(model) if allotments else None,
-        preview_url=preview.url(model) if memory.preview else None,
+        url=objects.url(model, revisions[0]) if allotments else None,
+        preview_url=preview.url(model, memory.preview) if memory.preview else None,
         kept_artifacts=frozenset((*memory.history, *(revision.artifact for revision in needed if revision))),
         wake_after=min((seconds for seconds in wakes if seconds is not None), default=None),
     )
@@ -106,6 +106,7 @@ def _objects(
 def _warnings(
     memory: Memory, fleet: Mapping[str, Seen], wanted_routes: Sequence[KubeObject], inputs: ServingInputs
 ) -> Iterator[str | None]:
+    yield ports.unused(inputs.model.spec.serving)
     if memory.destination:
         yield coarse_steps(inputs, fleet[memory.destination].group.size)
     for kind in (route["kind"] for route in wanted_routes):

@@ -11,7 +11,7 @@ from quantfleet_operator.kube.kinds import GRPC_ROUTE, HTTP_ROUTE, Kind
 from quantfleet_operator.kube.naming import child_metadata, child_name, service_name
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
-from quantfleet_operator.plan.rollouts.objects import ports
+from quantfleet_operator.plan.rollouts.ports import ports
 from quantfleet_operator.plan.rollouts.revisions import Revision
 from quantfleet_operator.plan.rollouts.template import revision_labels
 
@@ -56,7 +56,8 @@ def routes(
     for revision in (revision for revision in revisions if revision.name in weights):
         name, weight = child_name(model, revision.name), weights[revision.name]
         for port in ports([revision], HTTP_PORT, GRPC_PORT):
-            backends[port["name"]].append({"name": name, "port": port["port"], "weight": weight})
+            if port["name"] in backends:
+                backends[port["name"]].append({"name": name, "port": port["port"], "weight": weight})
 
     http: KubeObject = {
         "matches": [{"path": {"type": "PathPrefix", "value": "/"}}],

@@ -8,6 +8,7 @@ from quantfleet_api.devices import DRA_DRIVER, DRIVER_LABEL
 from quantfleet_api.failures import Cause
 from quantfleet_api.spec.root import Spec
 from quantfleet_operator.plan.reasons import Reason
+from quantfleet_operator.plan.rollouts import ports
 from quantfleet_operator.plan.rollouts.claims import CLAIMED
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.fleet import Seen, awaits_device
@@ -64,7 +65,9 @@ def refusal(inputs: ServingInputs) -> Summary | None:
 def _conflict(spec: Spec) -> str | None:
     if spec.target == "RNGD" and spec.serving.server.access_log:
         return "A language model's server has no access log; remove serving.server.accessLog"
-    return None
+    if spec.target == "RNGD" and spec.serving.server.tls:
+        return "A language model's server has no TLS; remove serving.server.tls, and put a Gateway in front"
+    return ports.conflict(spec.serving)
 
 
 def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, blocked: bool) -> Summary:

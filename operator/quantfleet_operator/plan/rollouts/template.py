@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from quantfleet_api import server
 from quantfleet_api.devices import REVISION_LABEL, RNGD_FAMILY
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_api.spec.server import TokenSecretRef
+from quantfleet_api.spec.server import Server
 from quantfleet_operator.kube.naming import serving_labels
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.containers import (
@@ -78,8 +78,7 @@ def pod_template(
     group = settings.device_group_id if serving.devices.group_id is None else serving.devices.group_id
     if device and group is not None:
         pod["securityContext"]["supplementalGroups"] = [group]
-    if secret := serving.server.token_secret_ref:
-        _mount_token(pod, secret)
+    _mount_credentials(pod, serving.server)
     if folder := _cache_folder(model, settings):
         _mount_cache(pod, folder)
     language_model = model.spec.target == "RNGD"
@@ -154,6 +153,13 @@ def _container(
         self_check=serving.self_check.as_written(),
         server=serving.server.as_written() | ({server.VERIFY_OPTION: True} if settings.trusted_keys else {}),
     )
+    # Under another name, the plain port is behind no Service.
+    plain = "metrics" if serving.server.only_tls else "http"
+    ports = {plain: server.HTTP_PORT}
+    if not serving.server.only_tls:
+        ports["grpc"] = server.GRPC_PORT
+    if serving.server.tls:
+        ports |= {"https": server.HTTPS_PORT, "grpcs": server.GRPCS_PORT}
     # The interpreter and its libraries, and the weights twice: loading holds the file and the copy.
     memory_mib = 192 + 2 * artifact.summary.size_bytes // 2**20
     return {
@@ -167,14 +173,11 @@ def _container(
             literal_env("TMPDIR", "/tmp"),
             *store_env(settings),
         ],
-        "ports": [
-            {"name": "http", "containerPort": server.HTTP_PORT, "protocol": "TCP"},
-            {"name": "grpc", "containerPort": server.GRPC_PORT, "protocol": "TCP"},
-        ],
+        "ports": [{"name": name, "containerPort": port, "protocol": "TCP"} for name, port in ports.items()],
         "resources": {"requests": {"cpu": "250m", "memory": f"{memory_mib}Mi"}},
-        "startupProbe": probe(server.LIVE_PATH, period=1, failures=_START_SECONDS),
-        "readinessProbe": probe(server.READY_PATH, period=3, failures=3),
-        "livenessProbe": probe(server.LIVE_PATH, period=10, failures=6),
+        "startupProbe": probe(server.LIVE_PATH, period=1, failures=_START_SECONDS, port=plain),
+        "readinessProbe": probe(server.READY_PATH, period=3, failures=3, port=plain),
+        "livenessProbe": probe(server.LIVE_PATH, period=10, failures=6, port=plain),
         "lifecycle": stop_after(UNROUTE_SECONDS),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": container_security_context(),
@@ -182,12 +185,15 @@ def _container(
     }
 
 
-def _mount_token(pod: KubeObject, secret: TokenSecretRef) -> None:
-    if secret.all_keys:
+def _mount_credentials(pod: KubeObject, options: Server) -> None:
+    secret = options.token_secret_ref
+    if secret and secret.all_keys:
         _mount_secret(pod, "server-token", secret.name, server.TOKEN_FILE)
-    else:
+    elif secret:
         folder = str(PurePosixPath(server.TOKEN_FILE).parent)
         _mount_secret(pod, "server-token", secret.name, folder, server.TOKEN_KEY)
+    if options.tls:
+        _mount_secret(pod, "server-tls", options.tls.secret_ref.name, server.TLS_FOLDER, *server.TLS_KEYS)
 
 
 def _mount_secret(pod: KubeObject, volume: str, secret: str, folder: str, *only_keys: str) -> None:

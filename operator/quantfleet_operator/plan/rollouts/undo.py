@@ -8,6 +8,7 @@ from quantfleet_operator.kube.naming import short_hash
 from quantfleet_operator.plan.reasons import Event, Reason
 from quantfleet_operator.plan.rollouts.contract import Notice, ServingInputs
 from quantfleet_operator.plan.rollouts.memory import Hold, Memory
+from quantfleet_operator.plan.rollouts.ports import offered
 from quantfleet_operator.plan.rollouts.revisions import Revision, ban, pod_options_hash
 from quantfleet_operator.plan.rollouts.summary import Summary
 
@@ -80,4 +81,8 @@ def _objection(revision: Revision | None, memory: Memory, inputs: ServingInputs)
     if revision is None:
         kept = ", ".join(filter(None, (memory.stable, *memory.retired))) or "none"
         return f"it is not a kept revision that has served (those are: {kept})"
-    return None if revision.name == memory.stable else ban(revision, inputs.settings)
+    if revision.name == memory.stable:
+        return None
+    if inputs.model.spec.serving.route and "http" not in offered(revision):
+        return "its pods take only TLS, so serving.route could not reach them"
+    return ban(revision, inputs.settings)
