@@ -717,6 +717,10 @@ spec:
                     type: boolean
                     description: Whether weights are rounded so that each layer's results change least. Searched
                       when unset. Warboy only.
+                  tunedRanges:
+                    type: boolean
+                    description: Whether the layers that do most harm get ranges of their own, chosen by their effect
+                      on the answers. Searched when unset. Warboy only.
                   operatorTypes:
                     type: array
                     items:

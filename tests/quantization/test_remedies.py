@@ -130,6 +130,7 @@ def test_the_cpus_search_tries_equalization_and_a_recipe_can_name_it(tmp_path, k
     ("options", "message"),
     [
         ({"learnedRounding": True}, "learnedRounding: applies only with target: Warboy"),
+        ({"tunedRanges": True}, "tunedRanges: applies only with target: Warboy"),
         ({"equalization": "Full", "overrides": [{"tensor": "first", "max": 1}]}, "equalization: rescales"),
     ],
 )

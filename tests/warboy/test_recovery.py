@@ -15,8 +15,8 @@ from tests.warboy.test_builds import ANY_AGREEMENT, report_of, vendor_ranges
 
 pytestmark = pytest.mark.slow
 
-EVERYTHING = {"equalization": "Full", "biasCorrection": True, "learnedRounding": True}
-NOTHING = {"equalization": "None", "biasCorrection": False, "learnedRounding": False}
+EVERYTHING = {"equalization": "Full", "biasCorrection": True, "learnedRounding": True, "tunedRanges": True}
+NOTHING = {"equalization": "None", "biasCorrection": False, "learnedRounding": False, "tunedRanges": False}
 OURS = {"calibrator": "QuantFleet"}
 
 
@@ -93,16 +93,30 @@ def test_learned_weights_lie_on_the_grid_so_that_rounding_them_changes_nothing(s
         np.testing.assert_allclose(steps, np.rint(steps), atol=1e-3)
 
 
+def test_tuned_ranges_widen_the_layers_that_a_method_clips_too_much(sdk, uneven):
+    options = {
+        "calibration": {"method": "Percentile", "percentile": 90.0},
+        "gate": {**ANY_AGREEMENT, "maxClassDropPoints": 100.0},
+        "warboy": OURS,
+    }
+    plain, tuned = (sdk.build(uneven, quantization={"tunedRanges": on}, **options) for on in (False, True))
+    assert loss(tuned) < loss(plain) / 2
+    assert vendor_ranges(tuned)["sum"][1] > vendor_ranges(plain)["sum"][1]
+
+
 def test_a_failed_gate_blames_the_layers_of_the_equalized_model(sdk, uneven):
     calibration = {"method": "Percentile", "percentile": 60.0}
-    report = report_of(sdk.build(uneven, calibration=calibration, quantization=EVERYTHING, warboy=OURS))
+    report = report_of(
+        sdk.build(uneven, calibration=calibration, quantization={"equalization": "Full"}, warboy=OURS)
+    )
     assert not report["gate"]["passed"]
     assert any("unscaled" in layer["name"] for layer in report["search"]["sensitivity"])
 
 
-def test_equalization_needs_our_calibrator_and_says_so(tmp_path):
+@pytest.mark.parametrize("remedy", [{"equalization": "Weights"}, {"tunedRanges": True}], ids=str)
+def test_a_remedy_that_needs_our_calibrator_says_so(tmp_path, remedy):
     def check(folder, **sections):
-        options = {"calibration": {"method": "MinMax"}, "quantization": EVERYTHING, **sections}
+        options = {"calibration": {"method": "MinMax"}, "quantization": remedy, **sections}
         load_target("Warboy").check_build(context(tmp_path / folder, "Warboy", **options), "Tensors")
 
     with pytest.raises(Failure, match=r"set warboy\.calibrator to QuantFleet"):

@@ -137,6 +137,9 @@ class Quantization(Section):
     learned_rounding: bool | None = None
     """Whether weights are rounded so that each layer's results change least. Searched when unset. Warboy
     only."""
+    tuned_ranges: bool | None = None
+    """Whether the layers that do most harm get ranges of their own, chosen by their effect on the answers.
+    Searched when unset. Warboy only."""
     operator_types: list[_Name] | None = Field(default=None, min_length=1, max_length=64)
     """The ONNX operators to quantize, such as MatMul and Conv. Searched when unset. CPU only."""
     include_nodes: list[_Name] | None = Field(default=None, min_length=1, max_length=1024)

@@ -28,8 +28,12 @@ def asks_for_quantization(spec: BuildSpec) -> bool:
 def approaches(spec: BuildSpec) -> list[str]:
     """Static, Dynamic, both or neither. Refuses options that leave no way to quantize."""
     options = spec.quantization
-    if options.learned_rounding:
-        raise _refusal("quantization.learnedRounding: applies only with target: Warboy; remove it")
+    for name, is_set in (
+        ("learnedRounding", options.learned_rounding),
+        ("tunedRanges", options.tuned_ranges),
+    ):
+        if is_set:
+            raise _refusal(f"quantization.{name}: applies only with target: Warboy; remove it")
     if options.approach == "None":
         written = [f"quantization.{name}" for name in options.cpu_options()]
         if ignored := written + _calibration_choices(spec):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from quantfleet_runtime.quantization import equalization
 from quantfleet_runtime.quantization.equalization import Scaling
 from quantfleet_runtime.quantization.equalizer import Equalized, Equalizer
 from quantfleet_runtime.quantization.recipe import EQUALIZED
+from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets.warboy.calibration import (
     Calibrated,
     calibrator_of,
@@ -31,10 +32,12 @@ from quantfleet_runtime.targets.warboy.fitting import fit
 from quantfleet_runtime.targets.warboy.graph import activations
 from quantfleet_runtime.targets.warboy.ranges import validated
 from quantfleet_runtime.targets.warboy.sdk import PIXEL_RANGE
+from quantfleet_runtime.targets.warboy.tuned_ranges import tune_ranges
 from quantfleet_runtime.tasks.settings import TaskSettings
 
-REMEDIES = ("equalization", "biasCorrection", "learnedRounding")
+REMEDIES = ("equalization", "biasCorrection", "learnedRounding", "tunedRanges")
 """The fields of `quantization` that change what furiosa-quantizer gets, and so need no support from it."""
+_TUNED_AMONG = (("Percentile", 99.99), ("Percentile", 99.999), ("MinMax", None), ("Percentile", 99.9))
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Recipe:
     equalization: str
     bias_correction: bool
     learned_rounding: bool
+    tuned_ranges: bool
 
     @property
     def name(self) -> str:
@@ -55,12 +59,13 @@ class Recipe:
             EQUALIZED.get(self.equalization),
             self.bias_correction and "corrected biases",
             self.learned_rounding and "learned rounding",
+            self.tuned_ranges and "tuned ranges",
         )
         return ", ".join(word for word in words if isinstance(word, str))
 
     def remedies(self) -> dict[str, Any]:
         """In the manifest's spelling."""
-        values = (self.equalization, self.bias_correction, self.learned_rounding)
+        values = (self.equalization, self.bias_correction, self.learned_rounding, self.tuned_ranges)
         return dict(zip(REMEDIES, values, strict=True))
 
 
@@ -116,8 +121,8 @@ class Recipes:
         ours = calibrator_of(spec) == "QuantFleet"
         statistics = Statistics.load(calibrated.statistics) if ours else Statistics({})
         self._furiosas = None if ours else read_ranges(calibrated.ranges)
-        save = partial(calibrated.write_whole, file=scratch / "equalized.onnx")
-        self.equalizer = Equalizer(self.model, statistics, self.task, prepared.calibration(), save)
+        self._save = partial(calibrated.write_whole, file=scratch / "changed.onnx")
+        self.equalizer = Equalizer(self.model, statistics, self.task, prepared.calibration(), self._save)
         self._equalized = {"None": Equalized(self.model, statistics, [])}
         self._pinned: dict[str, Range] = {}
         if spec.warboy.uint8_input:
@@ -127,11 +132,16 @@ class Recipes:
         self._pinned |= dict.fromkeys(spec.warboy.as_pixels(self._outputs), PIXEL_RANGE)
 
     def apply(self, recipe: Recipe, deadline: float = math.inf) -> Choice:
-        """Raises TimeoutError if fitting the layers goes past `deadline`."""
+        """Raises TimeoutError if tuning the ranges or fitting the layers goes past `deadline`."""
         if recipe.equalization not in self._equalized:
             self._equalized[recipe.equalization] = self.equalizer.at(recipe.equalization)
         source = self._equalized[recipe.equalization]
         model, ranges = source.model, self._ranges(source, recipe)
+        if recipe.tuned_ranges:
+            others = (replace(recipe, method=method, percentile=share) for method, share in _TUNED_AMONG)
+            choices = [ranges, *(self._ranges(source, other) for other in others)]
+            rows = Tuning(self._save(model), self.task, self._prepared.calibration(), None, seconds=0)
+            ranges = tune_ranges(model, choices, rows, self._save, deadline)
         if recipe.bias_correction or recipe.learned_rounding:
             model = onnx.ModelProto.FromString(model.SerializeToString())
             rounding, biases = recipe.learned_rounding, recipe.bias_correction

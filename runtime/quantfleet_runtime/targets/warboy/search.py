@@ -62,6 +62,7 @@ def choose(
         equalization=options.equalization or "None",
         bias_correction=bool(options.bias_correction),
         learned_rounding=bool(options.learned_rounding),
+        tuned_ranges=bool(options.tuned_ranges),
     )
     if calibration.method != "Auto":
         return recipes.apply(written), Search()
@@ -75,6 +76,8 @@ def choose(
         trials.run(replace(trials.best.recipe, bias_correction=True))
     if options.learned_rounding is None:
         trials.run(replace(trials.best.recipe, learned_rounding=True))
+    if options.tuned_ranges is None:
+        trials.run(replace(trials.best.recipe, tuned_ranges=True))
     return trials.best, trials.record()
 
 

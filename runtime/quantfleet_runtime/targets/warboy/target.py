@@ -13,6 +13,7 @@ from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
+from quantfleet_runtime.quantization.recipe import EQUALIZED
 from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.targets.warboy import checks, sdk
@@ -61,11 +62,12 @@ class WarboyTarget(GraphTarget):
         checks.check_build(
             spec.model_copy(update={"quantization": Quantization.model_validate(others)}), task
         )
-        if spec.quantization.equalization in ("Weights", "Full") and calibrator_of(spec) == "Furiosa":
+        equalized = spec.quantization.equalization in EQUALIZED
+        if (equalized or spec.quantization.tuned_ranges) and calibrator_of(spec) == "Furiosa":
             raise Failure(
                 Cause.UNSUPPORTED_OPTIONS,
-                "quantization.equalization: Furiosa's calibrator measures the model before it is equalized; "
-                "set warboy.calibrator to QuantFleet",
+                f"quantization.{'equalization' if equalized else 'tunedRanges'}: needs statistics that "
+                "Furiosa's calibrator does not give; set warboy.calibrator to QuantFleet",
             )
 
     def check_model(self, context: Context, model: Path) -> None:

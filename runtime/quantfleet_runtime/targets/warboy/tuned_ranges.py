@@ -1,0 +1,117 @@
+"""Gives each layer's tensors the ranges that move the answers least, when they alone are rounded.
+
+No one method suits a whole network: the rare extremes are noise in one layer and the signal in another.
+"""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from quantfleet_runtime.core.tensors import Tensors
+from quantfleet_runtime.quantization.probe import Probe
+from quantfleet_runtime.quantization.tuning import Tuning
+from quantfleet_runtime.targets.warboy.config import Grid, Range
+from quantfleet_runtime.targets.warboy.simulation import WEIGHTED, grids_of
+
+Ranges = dict[str, Range]
+
+_RANKING_ROWS = 8
+_NEGLIGIBLE = 0.03
+"""Of the damage that all layers do together."""
+_CLEARLY_LESS = 0.9
+
+
+def tune_ranges(
+    model: onnx.ModelProto,
+    choices: Sequence[Ranges],
+    rows: Tuning,
+    save: Callable[[onnx.ModelProto], Path],
+    deadline: float,
+) -> Ranges:
+    """Layers that do little harm keep the first of `choices`. Raises TimeoutError once it is plain that the
+    work would go past `deadline`: a result that depended on the clock could not be built again."""
+    start, began = choices[0], time.monotonic()
+    options = {
+        layer: _distinct(layer, choices) for layer in _by_layer(model.graph, grids_of(model.graph, start))
+    }
+    layers = [layer for layer in options if len(options[layer]) > 1]
+
+    def damage(layer: Sequence[str], tried: Sequence[Ranges], count: int) -> list[float]:
+        probe, found = Probe(save(_probe(model, layer)), threads=1), []
+        for ranges in tried:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            probe.switched = _fed(layer, ranges)
+            found.append(rows.damage(probe, range(min(count, len(rows)))))
+        return found
+
+    harm: dict[tuple[str, ...], float] = {}
+    for layer in layers:
+        (harm[layer],) = damage(layer, [start], _RANKING_ROWS)
+        # Choosing takes longer than ranking.
+        if len(harm) > 2 and began + 2 * len(layers) * (time.monotonic() - began) / len(harm) > deadline:
+            raise TimeoutError
+    chosen, total = dict(start), math.hypot(*harm.values())
+    for layer in layers:
+        if harm[layer] > total * _NEGLIGIBLE:
+            costs = damage(layer, options[layer], len(rows))
+            if min(costs) < costs[0] * _CLEARLY_LESS:
+                chosen |= options[layer][int(np.argmin(costs))]
+    return chosen
+
+
+def _by_layer(graph: onnx.GraphProto, rounded: Mapping[str, Grid]) -> list[tuple[str, ...]]:
+    """A layer's result goes with what is made of it before the next layer: to widen one of them is no
+    use while another clips the same values."""
+    origin: dict[str, str] = {}
+    for node in graph.node:
+        source = next((name for name in node.input if name in origin), None)
+        for name in node.output:
+            origin[name] = name if source is None or node.op_type in (*WEIGHTED, "Add") else origin[source]
+    layers: dict[str, list[str]] = {}
+    for name in origin:
+        if name in rounded:
+            layers.setdefault(origin[name], []).append(name)
+    return [tuple(tensors) for tensors in layers.values()]
+
+
+def _distinct(tensors: Sequence[str], choices: Sequence[Ranges]) -> list[Ranges]:
+    found: list[Ranges] = []
+    for ranges in choices:
+        ends = [ranges[name] for name in tensors]
+        if not any(np.allclose(ends, list(kept.values()), rtol=0.05, atol=0) for kept in found):
+            found.append(dict(zip(tensors, ends, strict=True)))
+    return found
+
+
+def _probe(model: onnx.ModelProto, tensors: Sequence[str]) -> onnx.ModelProto:
+    """The float model, with `tensors` rounded to grids that are fed to it."""
+    source = model.graph
+    nodes, inputs = [], list(source.input)
+    for original in source.node:
+        nodes.append(node := onnx.NodeProto.FromString(original.SerializeToString()))
+        for place, name in enumerate(original.output):
+            if name in tensors:
+                node.output[place], grid = f"{name}/exact", [f"{name}/scale", f"{name}/zero_point"]
+                nodes.append(helper.make_node("QuantizeLinear", [f"{name}/exact", *grid], [f"{name}/steps"]))
+                nodes.append(helper.make_node("DequantizeLinear", [f"{name}/steps", *grid], [name]))
+    defaults = [
+        numpy_helper.from_array(v, k) for k, v in _fed(tensors, dict.fromkeys(tensors, (0, 1))).items()
+    ]
+    inputs += [helper.make_tensor_value_info(each.name, each.data_type, []) for each in defaults]
+    graph = helper.make_graph(nodes, "probe", inputs, source.output, [*source.initializer, *defaults])
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4))
+
+
+def _fed(tensors: Sequence[str], ranges: Mapping[str, Range]) -> Tensors:
+    fed: Tensors = {}
+    for name in tensors:
+        grid = Grid.over(ranges[name])
+        fed[f"{name}/scale"] = np.array(grid.scale, np.float32)
+        fed[f"{name}/zero_point"] = np.array(grid.zero_point, np.uint8)
+    return fed
