@@ -1447,6 +1447,16 @@ spec:
                       fieldPath: .plainHttp
                     description: A bundle (.fxb) for the model's architecture. When unset, the build takes the one
                       that Furiosa publishes if it fits, and otherwise compiles one.
+                  asPublished:
+                    type: boolean
+                    description: 'Serves one of Furiosa''s repositories, or a copy of it, unchanged and with its
+                      own kernels. Nothing scores the model: it has no gate, and its status, report and signature
+                      say so. Default: false.'
+                x-kubernetes-validations:
+                - rule: '!has(self.asPublished) || !self.asPublished || !(has(self.precision) || has(self.optimizationLevel)
+                    || has(self.allowNearestEntry))'
+                  message: converts and compiles nothing; remove precision, optimizationLevel, allowNearestEntry
+                  fieldPath: .asPublished
                 description: Options of the RNGD target.
               artifact:
                 type: object
@@ -1470,6 +1480,10 @@ spec:
                   plainHttp:
                     type: boolean
                     description: 'Whether the registry speaks HTTP without TLS. Default: false.'
+                  allowUnscored:
+                    type: boolean
+                    description: 'Whether to take an artifact of `rngd.asPublished`, which has passed no gate. Default:
+                      false.'
                 required:
                 - uri
                 description: Serves what another cluster built, in place of the build sections.
@@ -2484,6 +2498,9 @@ spec:
                         - llama3_json
                         - qwen3_coder
                         - qwen3_xml
+                        - openai
+                        - gemma4
+                        - solar_open
                         type: string
                         description: 'For RNGD: how the model writes tool calls. Requests with `tool_choice: auto`
                           need it.'
@@ -2492,6 +2509,9 @@ spec:
                         - qwen3
                         - deepseek_r1
                         - exaone4
+                        - deepseek_v3
+                        - gemma4
+                        - solar_open
                         type: string
                         description: 'For RNGD: how the model marks its reasoning, which is then returned apart
                           from the answer.'
@@ -2546,8 +2566,14 @@ spec:
               message: 'applies only with target: RNGD'
               fieldPath: .rngd
             - rule: self.target != 'RNGD' || has(self.artifact) || has(self.calibration) || (has(self.gate) && has(self.gate.data))
+                || (has(self.rngd) && has(self.rngd.asPublished) && self.rngd.asPublished)
               message: needs text to score the model on; set gate.data, or calibration.data
               fieldPath: .gate
+            - rule: '!(has(self.rngd) && has(self.rngd.asPublished) && self.rngd.asPublished) || !(has(self.gate)
+                || has(self.calibration))'
+              message: asPublished scores nothing, so no limit could be checked; remove gate and calibration, or
+                remove asPublished to have the model scored
+              fieldPath: .rngd
             - rule: self.target != 'RNGD' || !(has(self.optimization) || has(self.quantization) || has(self.report))
               message: RNGD has one FP8 format for each family, and no ONNX graph; remove optimization, quantization,
                 report
@@ -2556,8 +2582,9 @@ spec:
                 || has(self.model.output) || has(self.model.labels) || has(self.model.maxLength) || has(self.model.stride)
                 || has(self.model.allowNoAnswer) || has(self.model.pooling) || has(self.model.normalize) || has(self.model.prompts)
                 || has(self.model.image)))
-              message: RNGD serves only language models that generate text; remove task, file, output, labels, maxLength,
-                stride, allowNoAnswer, pooling, normalize, prompts, image
+              message: RNGD builds only language models that generate text, and asPublished leaves these to furiosa-llm;
+                remove task, file, output, labels, maxLength, stride, allowNoAnswer, pooling, normalize, prompts,
+                image
               fieldPath: .model
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.trustRemoteCode) || has(self.model.allowPickle)))
               message: RNGD reads only safetensors and runs no model's code; remove trustRemoteCode, allowPickle
@@ -2733,6 +2760,23 @@ spec:
                 - samples
                 - scoredOn
                 description: The latest verdict, which need not be of what is serving.
+              unscored:
+                type: object
+                properties:
+                  checked:
+                    type: array
+                    items:
+                      type: string
+                    description: What the build did check.
+                  notChecked:
+                    type: array
+                    items:
+                      type: string
+                    description: What nobody checked.
+                required:
+                - checked
+                - notChecked
+                description: In place of `gate`, where the latest build is of `rngd.asPublished`.
               warnings:
                 type: array
                 items:
@@ -2796,6 +2840,9 @@ spec:
                     - samples
                     - scoredOn
                     description: The scores of this revision's artifact.
+                  unscored:
+                    type: boolean
+                    description: True where it has passed no gate, because of `rngd.asPublished`.
                   routePercent:
                     type: integer
                     description: 'With `serving.route`: the share of its requests that this revision is given.'
@@ -2856,6 +2903,9 @@ spec:
                     - samples
                     - scoredOn
                     description: The scores of this revision's artifact.
+                  unscored:
+                    type: boolean
+                    description: True where it has passed no gate, because of `rngd.asPublished`.
                   routePercent:
                     type: integer
                     description: 'With `serving.route`: the share of its requests that this revision is given.'

@@ -6,7 +6,7 @@ a `StageResult` in its termination message, and never talks to the Kubernetes AP
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
@@ -119,6 +119,18 @@ class GateFigures(Record):
         return f"{'passed' if self.passed else 'FAILED'}: {line}"
 
 
+class Unscored(Record):
+    """Stands in place of a gate's figures, for a model that is served without one."""
+
+    checked: list[str]
+    """What the build did check."""
+    not_checked: list[str]
+    """What nobody checked."""
+
+    def in_full(self) -> str:
+        return f"not scored. Checked: {'; '.join(self.checked)}. Not checked: {'; '.join(self.not_checked)}"
+
+
 class LanguageModel(Record):
     """What a pod needs to serve a language model."""
 
@@ -126,7 +138,8 @@ class LanguageModel(Record):
     """Whole RNGDs for one replica."""
     tensor_parallel_size: int
     """In processing elements."""
-    max_model_length: int
+    max_model_length: int | None = None
+    """None leaves it to the kernels."""
     release: str | None = Field(default=None, pattern=r"^[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$")
     """Of the furiosa-llm that its kernels are for, such as 2026.4.0."""
 
@@ -150,7 +163,9 @@ class ArtifactSummary(Record):
 
     task: str
     recipe: str
-    gate: GateFigures
+    gate: GateFigures | None = None
+    """None only with `unscored`. A release from before that field refuses such an artifact."""
+    unscored: Unscored | None = None
     speedup: float | None = None
     size_bytes: int = 0
     simulation_only: bool = False
@@ -162,6 +177,17 @@ class ArtifactSummary(Record):
     advice: str | None = None
     """After a failed gate: the first thing to try, in a sentence."""
     origin: Origin | None = None
+
+    @model_validator(mode="after")
+    def _has_one_verdict(self) -> "ArtifactSummary":
+        if (self.gate is None) == (self.unscored is None):
+            raise ValueError("needs exactly one of gate and unscored")
+        return self
+
+    @property
+    def servable(self) -> bool:
+        """Whether it passed its gate, or its manifest chose to have none."""
+        return self.gate.passed if self.gate else self.unscored is not None
 
 
 class StageResult(Record):

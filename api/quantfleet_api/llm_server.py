@@ -31,6 +31,7 @@ GENERATED_TOKENS_METRIC = "furiosa_llm_generation_tokens_total"
 ENGINE_STARTS_METRIC = "quantfleet_engine_starts_total"
 """Only a sidecar has it, so it also tells a language model's page from any other."""
 
+_ELEMENTS_PER_DEVICE = 8
 _REQUEST_MILLISECONDS = 600_000
 """As long as the `openai` client waits."""
 
@@ -66,8 +67,9 @@ def engine_arguments(
         # Unless it is given a list, furiosa-llm fetches any URL that a chat names as an image.
         "--allowed-media-domains=none.invalid",
     ]
-    if summary.language_model:  # The kernels may take more than the spec allows.
-        arguments.append(f"--max-model-len={summary.language_model.max_model_length}")
+    shape = summary.language_model
+    if shape and shape.max_model_length:  # The kernels may take more than the spec allows.
+        arguments.append(f"--max-model-len={shape.max_model_length}")
     if options.has("max_batch_size"):
         arguments.append(f"--max-concurrency={options.max_batch_size}")
     if options.tool_call_parser:
@@ -79,7 +81,9 @@ def engine_arguments(
         text = json.dumps(options.chat_template_kwargs, sort_keys=True).replace("$", r"\u0024")
         arguments.append(f"--default-chat-template-kwargs={text}")
     if options.has("pipeline_parallel_size"):
-        arguments.append(f"--pipeline-parallel-size={options.pipeline_parallel_size}")
+        # A published bundle may have stages of its own, whose devices `shape` counts.
+        own = shape.devices // -(-shape.tensor_parallel_size // _ELEMENTS_PER_DEVICE) if shape else 1
+        arguments.append(f"--pipeline-parallel-size={own * options.pipeline_parallel_size}")
         if copies:  # Otherwise the engine fills whatever devices it has with copies.
             arguments.append(f"--data-parallel-size={copies}")
     return arguments

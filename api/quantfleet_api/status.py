@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from quantfleet_api.jobs import GateFigures, Origin
+from quantfleet_api.jobs import GateFigures, Origin, Unscored
 from quantfleet_api.schema import STORED_DEFAULT, Record
 
 Phase = Literal[
@@ -49,6 +49,8 @@ class Revision(Record):
     """How many of this revision's pods take traffic."""
     gate: GateFigures | None = None
     """The scores of this revision's artifact."""
+    unscored: bool | None = None
+    """True where it has passed no gate, because of `rngd.asPublished`."""
     route_percent: int | None = None
     """With `serving.route`: the share of its requests that this revision is given."""
 
@@ -103,6 +105,8 @@ class Status(Record):
     """The target, followed by "(Simulated)" where the NPU is."""
     gate: GateFigures | None = None
     """The latest verdict, which need not be of what is serving."""
+    unscored: Unscored | None = None
+    """In place of `gate`, where the latest build is of `rngd.asPublished`."""
     warnings: list[str] | None = None
     """The first few warnings of the latest verdict, such as that the model is worse than the one that was
     serving; the report has them all. Then those about serving, such as pods that have restarted."""

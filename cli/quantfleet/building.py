@@ -74,7 +74,7 @@ def build(
             folder /= _REJECTED  # The baseline stands for what is serving, which a failed change spares.
         output_folder.write(store, result.digest, folder, given.model.metadata.name)
     return BuildResult(
-        passed=result.cause is None,
+        passed=result.cause is None and not result.summary.unscored,
         reason=read_info(folder).verdict,
         folder=folder,
         digest=None if result.cause else result.digest,
@@ -94,7 +94,7 @@ def _baseline(folder: Path | None, spec: Spec) -> tuple[str, str] | None:
         raise Failure(Cause.INVALID_SPEC, message)
     try:
         _, digest = output_folder.verify(folder)
-        passed = read_info(folder).summary.gate.passed
+        passed = read_info(folder).summary.servable
     except Failure as failure:
         raise Failure(failure.cause, f"--baseline: {failure}") from failure
     if not passed:

@@ -54,7 +54,7 @@ def write(store: Store, digest: str, folder: Path, name: str) -> None:
 def remove_report(folder: Path) -> None:
     """Removes what a failed build wrote, and the folder too if nothing else is in it."""
     with suppress(Failure, OSError):
-        if not read_info(folder).summary.gate.passed:
+        if not read_info(folder).summary.servable:
             for path in _ours(folder):
                 (folder / path).unlink(missing_ok=True)
             for emptied in (folder / BLOBS, (folder / BLOBS).parent, folder):

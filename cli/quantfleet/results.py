@@ -27,7 +27,7 @@ class Report(dict[str, Any]):
 @dataclass(frozen=True)
 class BuildResult:
     passed: bool
-    """Whether the model passed its gate."""
+    """Whether the model passed its gate. One of `rngd.asPublished` has none to pass, but has a digest."""
     reason: str
     """Why, in a sentence."""
     folder: Path

@@ -41,7 +41,7 @@ def _build(manifest: Manifest, args: Namespace, folder: Path) -> None:
         cache=not args.no_cache,
     )
     _print_summary(result.summary, result.folder, result.digest)
-    if not result.passed:
+    if result.digest is None:
         raise Failure(Cause.GATE_FAILED, result.reason)
 
 
@@ -52,11 +52,13 @@ def _comparison(folder: Path) -> str | None:
 
 
 def _print_summary(summary: ArtifactSummary, folder: Path, digest: str | None) -> None:
-    gate = summary.gate
-    simulated = ", simulated" if gate.scored_on == "Simulation" else ""
+    gate, verdict = summary.gate, summary.unscored and summary.unscored.in_full()
+    if gate:
+        simulated = ", simulated" if gate.scored_on == "Simulation" else ""
+        verdict = f"{gate.in_brief()} ({gate.extent()}{simulated})"
     rows = {
-        "Gate": f"{gate.in_brief()} ({gate.extent()}{simulated})",
-        "Baseline": _comparison(folder) if digest else None,
+        "Gate": verdict,
+        "Baseline": _comparison(folder) if digest and gate else None,
         "Recipe": summary.recipe,
         "Speedup": summary.speedup and f"{summary.speedup:.2f}x",
         "Artifact": digest and f"{folder} ({digest})",

@@ -39,6 +39,7 @@ RIGHT = {
     "a language model's server": manifest(target="RNGD", serving="{server: {reasoningParser: qwen3}}"),
     "Warboy": manifest(target="Warboy", warboy="{batchSize: 4}"),
     "RNGD": manifest(target="RNGD", rngd="{tensorParallelSize: 8}", gate="{maxKLDivergence: 0.01}"),
+    "as published": manifest(target="RNGD", calibration="", rngd="{asPublished: true, maxModelLength: 256}"),
     "RNGD with no calibration": manifest(target="RNGD", calibration="", gate=f"{{{DATA}}}"),
 }
 WRONG = {
@@ -97,6 +98,10 @@ def test_a_wrong_manifest_is_refused_by_both_naming_the_field(field, api_server)
     ("target", "sections", "words"),
     [
         ("RNGD", {"calibration": ""}, "needs text"),
+        ("RNGD", {"calibration": "", "rngd": "{asPublished: false}"}, "needs text"),
+        ("RNGD", {"rngd": "{asPublished: true}"}, "scores nothing"),
+        ("RNGD", {"calibration": "", "rngd": "{asPublished: true}", "gate": "{baseline: {}}"}, "no limit"),
+        ("RNGD", {"calibration": "", "rngd": "{asPublished: true, precision: FP8}"}, "compiles nothing"),
         ("RNGD", {"quantization": "{approach: Dynamic}"}, "one FP8 format"),
         ("RNGD", {"model": "{uri: hf://a/b, allowPickle: true}"}, "only safetensors"),
         ("RNGD", {"model": "{uri: hf://a/b, maxLength: 64}"}, "generate text"),

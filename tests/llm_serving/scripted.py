@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import openai
 import requests
 
-from quantfleet_api.jobs import ArtifactSummary, GateFigures
+from quantfleet_api.jobs import ArtifactSummary, GateFigures, Unscored
 from quantfleet_api.llm_server import GENERATED_TOKENS_METRIC
 from quantfleet_operator.plan.rollouts import analysis
 from quantfleet_runtime.core.artifact import INFO, ArtifactInfo
@@ -49,6 +49,11 @@ def write_artifact(folder, passed=True, target="RNGD"):
     write_prompts(folder, [Prompt(tokens=[1, 2], steps=[choices])])
 
 
+def write_unscored(folder, task):
+    summary = ArtifactSummary(task=task, recipe="as published", unscored=Unscored(checked=[], not_checked=[]))
+    (folder / INFO).write_text(ArtifactInfo(target="RNGD", summary=summary).as_json())
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -70,8 +75,14 @@ class _Handler(BaseHTTPRequestHandler):
         engine = self.server.engine
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         engine.headers, engine.requestline = self.headers, self.requestline
-        prompt = request["prompt"]
-        if self.path.endswith("/"):  # As FastAPI does.
+        prompt = request.get("prompt")
+        if self.path == "/v1/embeddings":
+            vectors = ([engine.hears * ("France" in text), 1] for text in request["input"])
+            self._reply(200, json.dumps({"data": [{"embedding": vector} for vector in vectors]}))
+        elif self.path == "/v1/score":
+            scores = (engine.hears * ("France" in text) for text in request["text_2"])
+            self._reply(200, json.dumps({"data": [{"score": score} for score in scores]}))
+        elif self.path.endswith("/"):  # As FastAPI does.
             self._reply(307, "", location=f"http://{self.headers['host']}{self.path[:-1]}")
         elif prompt == [1, 2]:
             engine.held += not engine.checking.is_set()
@@ -123,6 +134,8 @@ class ScriptedEngine:
         self.checking = threading.Event()
         """Cleared, it holds the self-check's requests."""
         self.checking.set()
+        self.hears = 1
+        """At 0, its vectors and scores ignore the text."""
         self.port = self.held = self.metrics_seconds = 0
         self.start()
 
@@ -137,8 +150,11 @@ class ScriptedEngine:
 
 
 class RunningSidecar:
-    def __init__(self, folder, engine, self_check, options):
-        write_artifact(folder)
+    def __init__(self, folder, engine, self_check, options, unscored_task=None):
+        if unscored_task:
+            write_unscored(folder, unscored_task)
+        else:
+            write_artifact(folder)
         self.folder = folder
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.address = listener.getsockname()

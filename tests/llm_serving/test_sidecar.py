@@ -31,8 +31,8 @@ def engine():
 def start(engine, tmp_path):
     started = []
 
-    def start(self_check=None, **options):
-        started.append(RunningSidecar(tmp_path, engine, self_check or {}, options))
+    def start(self_check=None, unscored_task=None, **options):
+        started.append(RunningSidecar(tmp_path, engine, self_check or {}, options, unscored_task))
         return started[-1]
 
     yield start
@@ -208,3 +208,18 @@ def test_an_artifact_that_must_not_be_served_is_refused(tmp_path, artifact, mess
     write_artifact(tmp_path, **artifact)
     with pytest.raises(Failure, match=message):
         require_language_model(tmp_path, simulate=False)
+
+
+@pytest.mark.parametrize(
+    ("task", "path", "body"),
+    [
+        ("Embedding", "/v1/embeddings", {"input": ["a"]}),
+        ("Reranking", "/v1/score", {"text_1": "a", "text_2": ["b"]}),
+    ],
+)
+def test_an_unscored_model_takes_traffic_only_while_its_probe_passes(engine, start, task, path, body):
+    sidecar = start({"intervalSeconds": 1}, task).wait()
+    assert len(requests.post(sidecar.url + path, json=body, timeout=30).json()["data"]) == 1
+    engine.hears = 0
+    sidecar.wait(503)
+    assert requests.post(sidecar.url + path, json=body, timeout=30).status_code == 503

@@ -213,3 +213,17 @@ def test_a_wrong_password_or_public_key_is_named(built, mounts, tmp_path):
     assert built.sign(mounts=tmp_path).cause is None
     with pytest.raises(Failure, match="give the text of a cosign"):
         signatures.require_signed(built.store, built.digest, ["-----BEGIN PUBLIC KEY-----"])
+
+
+def test_the_signature_of_an_unscored_model_claims_no_gate(host, mounts, tmp_path):
+    built = Built(host, mounts, tmp_path)
+    unscored = {"checked": ["its files"], "notChecked": ["its accuracy"]}
+    summary = {"task": "Embedding", "recipe": "as published", "unscored": unscored}
+    info = json.dumps({"formatVersion": 1, "target": "RNGD", "summary": summary}).encode()
+    built.digest = built.store.push(write(tmp_path / "unscored", {"artifact.json": info}), None)
+    assert built.sign().cause is None
+    key, reference = mounts / "secret/ours", f"{host}/models@{built.digest}"
+    assert json.loads(signing.verify(key, reference).stdout)[0]["optional"] == {"gate": "none", **unscored}
+    options = ("--key=cosign.pub", "--insecure-ignore-tlog", "--allow-http-registry", "-a")
+    assert signing.cosign(key, "verify", *options, "gate=none", reference).returncode == 0
+    assert signing.cosign(key, "verify", *options, "gate=passed", reference).returncode != 0

@@ -27,6 +27,21 @@ class Rngd(Section):
     kernels: Source | None = None
     """A bundle (.fxb) for the model's architecture. When unset, the build takes the one that Furiosa
     publishes if it fits, and otherwise compiles one."""
+    as_published: bool = False
+    """Serves one of Furiosa's repositories, or a copy of it, unchanged and with its own kernels.
+    Nothing scores the model: it has no gate, and its status, report and signature say so."""
+
+    rules = (
+        Rule(
+            field="asPublished",
+            message="converts and compiles nothing; remove precision, optimizationLevel, allowNearestEntry",
+            cel="!has(self.asPublished) || !self.asPublished"
+            " || !(has(self.precision) || has(self.optimizationLevel) || has(self.allowNearestEntry))",
+            holds=lambda r: (
+                not (r.as_published and r.has("precision", "optimization_level", "allow_nearest_entry"))
+            ),
+        ),
+    )
 
 
 def _is_set(spec: Any, path: str) -> bool:
@@ -66,6 +81,8 @@ def _data_rules(data: str) -> tuple[Rule, ...]:
     )
 
 
+_AS_PUBLISHED = f"({_has('rngd.asPublished')} && self.rngd.asPublished)"
+
 RULES = (
     Rule(
         field="rngd",
@@ -76,8 +93,21 @@ RULES = (
     Rule(
         field="gate",
         message="needs text to score the model on; set gate.data, or calibration.data",
-        cel=f"self.target != 'RNGD' || has(self.artifact) || has(self.calibration) || ({_has('gate.data')})",
-        holds=lambda s: s.target != "RNGD" or s.has("artifact", "calibration") or s.gate.has("data"),
+        cel=f"self.target != 'RNGD' || has(self.artifact) || has(self.calibration) || ({_has('gate.data')})"
+        f" || {_AS_PUBLISHED}",
+        holds=lambda s: (
+            s.target != "RNGD"
+            or s.has("artifact", "calibration")
+            or s.gate.has("data")
+            or s.rngd.as_published
+        ),
+    ),
+    Rule(
+        field="rngd",
+        message="asPublished scores nothing, so no limit could be checked; remove gate and calibration, "
+        "or remove asPublished to have the model scored",
+        cel=f"!{_AS_PUBLISHED} || !(has(self.gate) || has(self.calibration))",
+        holds=lambda s: not (s.rngd.as_published and s.has("gate", "calibration")),
     ),
     _refused(
         "", "optimization quantization report", "RNGD has one FP8 format for each family, and no ONNX graph"
@@ -85,7 +115,7 @@ RULES = (
     _refused(
         "model",
         "task file output labels maxLength stride allowNoAnswer pooling normalize prompts image",
-        "RNGD serves only language models that generate text",
+        "RNGD builds only language models that generate text, and asPublished leaves these to furiosa-llm",
     ),
     _refused("model", "trustRemoteCode allowPickle", "RNGD reads only safetensors and runs no model's code"),
     _refused(

@@ -28,6 +28,8 @@ class ArtifactSource(Section):
     """A Secret of type kubernetes.io/dockerconfigjson with the registry's credentials."""
     plain_http: bool = False
     """Whether the registry speaks HTTP without TLS."""
+    allow_unscored: bool = False
+    """Whether to take an artifact of `rngd.asPublished`, which has passed no gate."""
 
 
 class BuildSpec(Section):

@@ -52,9 +52,13 @@ class Server(Section):
     """CPU threads for one run of the model. By default the container's CPU limit, up to 4."""
     workers: int | None = Field(default=None, ge=1, le=256)
     """How many batches run at once. By default the CPU limit divided by `threads`, or 4 for each NPU."""
-    tool_call_parser: Literal["hermes", "llama3_json", "qwen3_coder", "qwen3_xml"] | None = None
+    tool_call_parser: (
+        Literal["hermes", "llama3_json", "qwen3_coder", "qwen3_xml", "openai", "gemma4", "solar_open"] | None
+    ) = None
     """For RNGD: how the model writes tool calls. Requests with `tool_choice: auto` need it."""
-    reasoning_parser: Literal["qwen3", "deepseek_r1", "exaone4"] | None = None
+    reasoning_parser: (
+        Literal["qwen3", "deepseek_r1", "exaone4", "deepseek_v3", "gemma4", "solar_open"] | None
+    ) = None
     """For RNGD: how the model marks its reasoning, which is then returned apart from the answer."""
     chat_template_kwargs: KubernetesValue = Field(default_factory=dict)
     """For RNGD: arguments of the chat template, such as `enable_thinking: false`. A request's own win."""

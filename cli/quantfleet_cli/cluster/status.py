@@ -69,6 +69,7 @@ def _revision(revision: Revision | None) -> str | None:
         f"{revision.ready_replicas} ready",
         revision.route_percent is not None and f"{revision.route_percent}% of the route",
         revision.gate and f"{revision.gate.metric} {revision.gate.quantized:.2f}",
+        revision.unscored and "not scored",
         f"artifact {revision.artifact}",
     )
     return ", ".join(part for part in parts if part)
@@ -81,7 +82,9 @@ def _describe(model: dict[str, Any]) -> None:
         "Model": f"{model['metadata']['namespace']}/{model['metadata']['name']}",
         "Target": state.target or model["spec"]["target"],
         "State": state_line(model),
-        "Gate": gate and f"{gate.in_brief()} ({gate.extent()}, scored on the {gate.scored_on.lower()})",
+        "Gate": f"{gate.in_brief()} ({gate.extent()}, scored on the {gate.scored_on.lower()})"
+        if gate
+        else state.unscored and state.unscored.in_full(),
         "Serving": _revision(serving) or "nothing",
         "Attempted": _revision(attempted) if attempted != serving else None,
         "Replicas": f"{state.ready_replicas} of {state.replicas} ready",

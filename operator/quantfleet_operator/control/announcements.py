@@ -55,8 +55,12 @@ def _build_notices(desired: Desired, old_ledger: str | None) -> list[Notice]:
     ):
         return []  # Only its signing has moved on.
     assert build.summary
+    if build.summary.unscored:
+        metrics.BUILDS.labels("unscored").inc()
+        return [Notice(Event.NOT_SCORED, f"The model was {build.summary.unscored.in_full()}", warning=True)]
     metrics.BUILDS.labels("passed").inc()
     gate = build.summary.gate
+    assert gate
     warnings = [Notice(Event.BUILD_WARNING, text, warning=True) for text in build.summary.warnings]
     return [
         Notice(Event.GATE_PASSED, f"{gate.scores()}, on {gate.extent()} ({build.summary.recipe})"),

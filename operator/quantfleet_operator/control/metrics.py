@@ -28,7 +28,7 @@ BUILDS = Counter("builds", "Builds that ended, or will be retried", ["outcome"],
 ROLLOUTS = Counter("rollouts", "Rollouts that ended", ["outcome"], **_OURS)
 
 # A series that starts at 1 has no increase.
-for _outcome in ("passed", "gate_failed", "failed", "retried"):
+for _outcome in ("passed", "unscored", "gate_failed", "failed", "retried"):
     BUILDS.labels(_outcome)
 for _outcome in ("completed", "failed"):
     ROLLOUTS.labels(_outcome)

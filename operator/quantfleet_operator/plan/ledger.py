@@ -51,9 +51,9 @@ class Build(Record):
 
     @property
     def passed(self) -> bool:
-        """Whether the gate let the artifact through. Its signing may yet have a setback."""
+        """Whether the verdict lets the artifact serve. Its signing may yet have a setback."""
         refused = self.setback is not None and self.setback.reason == Cause.GATE_FAILED.value
-        return bool(self.digest and self.summary and self.summary.gate.passed) and not refused
+        return bool(self.digest and self.summary and self.summary.servable) and not refused
 
 
 class Ledger(Record):

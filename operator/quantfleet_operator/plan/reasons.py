@@ -69,6 +69,7 @@ class Event(StrEnum):
     """The reasons that only an Event has."""
 
     GATE_PASSED = "GatePassed"
+    NOT_SCORED = "NotScored"
     BUILD_WARNING = "BuildWarning"
     ROLLOUT_STARTED = "RolloutStarted"
     ROLLOUT_WIDENED = "RolloutWidened"

@@ -195,6 +195,7 @@ def _facts(
         target=model.spec.target
         + (" (Simulated)" if serving.simulated or simulated(model.spec, settings) else ""),
         gate=summary.gate if summary else None,
+        unscored=summary.unscored if summary else None,
         warnings=[*(summary.warnings if summary else ()), *serving.warnings] or None,
         advice=summary.advice if summary else None,
         report=judged.digest if judged else None,

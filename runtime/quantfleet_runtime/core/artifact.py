@@ -50,13 +50,13 @@ class ArtifactInfo(Record):
 
 
 def publish(info: ArtifactInfo, staged: Path, output: Path) -> None:
-    """The only way from a build into an artifact: everything if the gate passed, or else only the report.
+    """The only way from a build into an artifact: everything, or after a failed gate only the report.
 
     artifact.json comes last, so a stage that dies half way leaves nothing that a server would accept.
     """
     output.mkdir(parents=True, exist_ok=True)
     for path in sorted(staged.iterdir()):
-        if info.summary.gate.passed or path.name in (REPORT, REPORT_PAGE):
+        if info.summary.servable or path.name in (REPORT, REPORT_PAGE):
             shutil.move(path, output / path.name)
     (output / INFO).write_text(info.as_json(indent=2) + "\n")
 
@@ -80,7 +80,7 @@ def read_info(folder: Path) -> ArtifactInfo:
 
 def require_servable(info: ArtifactInfo, *, simulate: bool) -> None:
     gate = info.summary.gate
-    if not gate.passed:
+    if gate and not gate.passed:
         raise Failure(
             Cause.ARTIFACT_REFUSED,
             f"the model failed its gate ({gate.metric} {gate.float_score:.2f} float, "

@@ -13,8 +13,9 @@ import uvloop
 from quantfleet_api import llm_server
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
+from quantfleet_api.spec.server import SelfCheck
 from quantfleet_runtime.core.artifact import KERNELS, read_info, require_servable
-from quantfleet_runtime.llm_serving.checks import Recorded
+from quantfleet_runtime.llm_serving.checks import PROBES, Check, Recorded
 from quantfleet_runtime.llm_serving.engine import Engine, Header
 from quantfleet_runtime.llm_serving.relay import Relay
 from quantfleet_runtime.llm_serving.watch import Watch
@@ -49,7 +50,16 @@ def require_language_model(artifact: Path, *, simulate: bool) -> None:
         raise Failure(Cause.ARTIFACT_REFUSED, f"this server runs artifacts for RNGD, not for {info.target}")
     if not (simulate or (artifact / KERNELS).is_file()):
         raise Failure(Cause.ARTIFACT_REFUSED, f"the artifact has no {KERNELS}; build it again")
-    read_prompts(artifact)
+    _checks(artifact, SelfCheck())
+
+
+def _checks(artifact: Path, options: SelfCheck) -> list[Check]:
+    summary = read_info(artifact).summary
+    if not summary.unscored:
+        return [Recorded(prompt, options.tolerance) for prompt in read_prompts(artifact)]
+    if summary.task not in PROBES:
+        raise Failure(Cause.UNKNOWN_FORMAT, f"this release cannot probe {summary.task}; upgrade QuantFleet")
+    return [PROBES[summary.task]]
 
 
 class _ByCount(Admission):
@@ -155,8 +165,9 @@ def run_sidecar(
 
     async def run() -> None:
         async with aclosing(Engine(engine_port)) as engine:
-            checks = [Recorded(prompt, settings.self_check.tolerance) for prompt in read_prompts(artifact)]
-            watch = Watch(engine, name, checks, settings.self_check, on_started)
+            watch = Watch(
+                engine, name, _checks(artifact, settings.self_check), settings.self_check, on_started
+            )
             sidecar = Sidecar(engine, watch, metrics, settings)
             waiting = "Waiting for the engine to load the model and pass its self-check"
             http = HttpServer(sidecar, sidecar, waiting, llm_server.drain_seconds(settings.options))

@@ -48,6 +48,6 @@ class GraphStages(Stages):
         info = quantize(context, prepared, run.pull("calibrate"), output)
         # After any other failure a retry must search again, and may find a better recipe.
         comparison = read_comparison(output)
-        if info.summary.gate.passed or (comparison and comparison.reason == info.verdict):
+        if info.summary.servable or (comparison and comparison.reason == info.verdict):
             search.keep()
         return info

@@ -31,6 +31,12 @@ def import_artifact(
             signatures.require_signed(origin, digest, trusted_keys)
         info = read_info(output)
         require_servable(info, simulate=simulate)
+        if info.summary.unscored and not source.allow_unscored:
+            raise Failure(
+                Cause.ARTIFACT_REFUSED,
+                "it was built with rngd.asPublished, and has passed no gate; set artifact.allowUnscored to "
+                "serve it all the same",
+            )
         if info.target != spec.target:
             raise Failure(
                 Cause.ARTIFACT_REFUSED,

@@ -39,7 +39,7 @@ def _quantize(run: Run) -> StageResult:
         run.request = request.model_copy(update={"baseline": None})
     if digest := _earlier_revision(run, output) or run.cache.restore(tag, output):
         info = read_info(output)
-    elif (info := _stages(run).quantize(run, output)).summary.gate.passed:
+    elif (info := _stages(run).quantize(run, output)).summary.servable:
         digest = run.cache.save(tag, output)
     else:
         # Under another tag, so that a retry judges again and no later build takes it for a model.
@@ -82,8 +82,9 @@ def _sign(run: Run) -> StageResult:
     assert run.request.signing_secret
     digest, folder = run.request.inputs["quantize"], run.new_folder("verdict")
     run.cache.store.pull(digest, folder, only={INFO})
-    require_servable(read_info(folder), simulate=True)
-    signatures.sign(run.cache.store, digest, run.access.mounts / "secret" / run.request.signing_secret)
+    require_servable(info := read_info(folder), simulate=True)
+    secret = run.access.mounts / "secret" / run.request.signing_secret
+    signatures.sign(run.cache.store, digest, secret, info.summary.unscored)
     log.info("Signed %s", digest)
     return StageResult(digest=digest)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.jobs import signature_tag
+from quantfleet_api.jobs import Unscored, signature_tag
 from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.store import cosign
 from quantfleet_runtime.store.base import Store
@@ -26,7 +26,7 @@ _LARGEST_PAYLOAD = 1 << 16
 _Layer = dict[str, Any]
 
 
-def sign(store: Store, digest: str, secret: Path) -> None:
+def sign(store: Store, digest: str, secret: Path, unscored: Unscored | None = None) -> None:
     """Keeps the signatures of other keys. One that this key has made already is not made again."""
     layers, key = _layers(store, digest), cosign.public_key(secret)
     if any(_vouches(store, layer, digest, [key]) for layer in layers):
@@ -36,9 +36,10 @@ def sign(store: Store, digest: str, secret: Path) -> None:
         "image": {"docker-manifest-digest": digest},
         "type": _CLAIM,
     }
+    claims = {"gate": "none", **unscored.as_dict()} if unscored else {"gate": "passed"}
     with scratch_folder() as scratch:
         payload = scratch / "payload"
-        payload.write_text(json.dumps({"critical": critical, "optional": {"gate": "passed"}}))
+        payload.write_text(json.dumps({"critical": critical, "optional": claims}))
         annotations = {_SIGNATURE: cosign.sign(payload, secret)}
         layer = _upload(store, payload, _PAYLOAD_TYPE) | {"annotations": annotations}
     _write(store, digest, [*layers, layer])

@@ -72,7 +72,7 @@ class BuildPlan:
 
 def gated_artifact(build: Build) -> GatedArtifact | None:
     """The only way from a build to serving."""
-    if build.digest and build.summary and build.summary.gate.passed and not build.setback:
+    if build.digest and build.summary and build.summary.servable and not build.setback:
         return GatedArtifact(build.digest, build.summary)
     return None
 
@@ -201,11 +201,12 @@ def _with_result(
         problem = Problem(result.cause or Cause.INTERNAL_ERROR, result.message or "the Job gave no verdict")
         return _with_problem(build, problem, job, inputs)
     verdict = {"digest": result.digest, "summary": result.summary, "baseline": job["baseline"]}
-    if result.cause is None and result.summary.gate.passed:
+    if result.cause is None and result.summary.servable:
         return build.model_copy(update={**verdict, "stages": {}})
+    scores = result.summary.gate.scores() if result.summary.gate else "the Job gave no reason"
     setback = Setback(
         reason=Cause.GATE_FAILED.value,
-        message=_with_advice(result.message or result.summary.gate.scores(), result.summary.advice),
+        message=_with_advice(result.message or scores, result.summary.advice),
         retry_token=_retry_token(inputs.model),
     )
     return build.model_copy(update={**verdict, "setback": setback})

@@ -48,12 +48,13 @@ def result(
     restarted = restarts.warning(memory)
 
     def describe(revision: Revision) -> status.Revision:
-        seen = fleet.get(revision.name)
+        seen, built = fleet.get(revision.name), inputs.summaries.get(revision.artifact)
         return status.Revision(
             name=revision.name,
             artifact=revision.artifact,
             ready_replicas=len(seen.ready_pods()) if seen else 0,
             gate=scores_of(revision, memory, inputs),
+            unscored=True if built and built.unscored else None,
             route_percent=weights.get(revision.name, 0)
             if route and HTTP_ROUTE.name in inputs.routes
             else None,

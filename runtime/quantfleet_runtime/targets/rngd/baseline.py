@@ -80,6 +80,8 @@ def _losses(
 ) -> NDArray[Any] | None:
     if (shape := serving.info.summary.language_model) is None:
         raise Incomparable(f"its task is {serving.info.summary.task}, not TextGeneration")
+    if serving.info.summary.unscored or shape.max_model_length is None:
+        raise Incomparable("it is served as published, in a form that no gate runs")
     if max(len(passage.tokens) for passage in passages) > shape.max_model_length:
         raise Incomparable(f"it reads at most {shape.max_model_length} tokens; lower gate.sequenceLength")
     store, folder = run.cache.store, serving.folder / CHECKPOINT_FOLDER

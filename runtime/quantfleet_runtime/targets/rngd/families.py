@@ -236,7 +236,11 @@ FAMILIES = (QWEN3, LLAMA, MISTRAL_NEMO, EXAONE4, QWEN3_MOE)
 
 def unsupported(why: str) -> Failure:
     listed = "; ".join(f"{f.name} {', '.join(size.name for size in f.sizes)}" for f in FAMILIES)
-    return Failure(Cause.UNSUPPORTED_MODEL, f"{why}. RNGD builds take these and their fine-tunes: {listed}")
+    return Failure(
+        Cause.UNSUPPORTED_MODEL,
+        f"{why}. RNGD builds take these and their fine-tunes: {listed}. "
+        "rngd.asPublished serves Furiosa's other models, unscored",
+    )
 
 
 def family_of(config: Config, bfloat16: bool = False) -> Family:
