@@ -9,7 +9,7 @@ from quantfleet_api.failures import Failure
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.targets import load_target
 from quantfleet_runtime.targets.warboy.simulation import simulate
-from tests.support.small_builds import context, prepared_tensors
+from tests.support.small_builds import context, graph, node, prepared_tensors
 from tests.support.uneven import draw, uneven_network
 from tests.warboy.test_builds import ANY_AGREEMENT, report_of, vendor_ranges
 
@@ -102,6 +102,21 @@ def test_tuned_ranges_widen_the_layers_that_a_method_clips_too_much(sdk, uneven)
     plain, tuned = (sdk.build(uneven, quantization={"tunedRanges": on}, **options) for on in (False, True))
     assert loss(tuned) < loss(plain) / 2
     assert vendor_ranges(tuned)["sum"][1] > vendor_ranges(plain)["sum"][1]
+
+
+def test_the_search_goes_on_without_a_remedy_that_the_graph_does_not_allow(sdk, tmp_path):
+    shape = ["batch", 3, 8, 8]
+    nodes = [
+        node("Conv", ["x", "w"], ["c"]),
+        node("SplitToSequence", ["c"], ["planes"], axis=1),
+        node("ConcatFromSequence", ["planes"], ["joined"], axis=1),
+        node("Conv", ["joined", "w"], ["y"]),
+    ]
+    model = graph(nodes, {"x": shape}, {"y": shape}, {"w": np.eye(3).reshape(3, 3, 1, 1) + 0.1})
+    prepared = prepared_tensors(tmp_path, model, draw)
+    assert not report_of(sdk.build(prepared))["recipe"]["quantization"]["biasCorrection"]
+    with pytest.raises(Failure, match="set biasCorrection and learnedRounding to false"):
+        sdk.build(prepared, quantization={"biasCorrection": True})
 
 
 def test_a_failed_gate_blames_the_layers_of_the_equalized_model(sdk, uneven):

@@ -20,6 +20,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from onnx import helper
 
+from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.calibration.limits import UNLIMITED
 from quantfleet_runtime.calibration.wiring import Wiring, attribute
 from quantfleet_runtime.core.engine import session_options
@@ -102,6 +103,21 @@ def _rounded_weights(layer: onnx.NodeProto, weight: NDArray[Any], inputs: Rows |
 
 
 def _run(
+    model: onnx.ModelProto, wiring: Wiring, node: onnx.NodeProto, known: Mapping[str, Rows]
+) -> dict[str, Rows]:
+    try:
+        return _run_alone(model, wiring, node, known)
+    except MemoryError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f'quantization: the {node.op_type} that writes "{node.output[0]}" cannot run alone ({error}); '
+            "set biasCorrection and learnedRounding to false",
+        ) from error
+
+
+def _run_alone(
     model: onnx.ModelProto, wiring: Wiring, node: onnx.NodeProto, known: Mapping[str, Rows]
 ) -> dict[str, Rows]:
     """One node on every row."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+from quantfleet_api.failures import Failure
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.prepared import Prepared
@@ -42,7 +43,7 @@ _METHODS_AGAIN = 3
 """How many of them are tried again after equalization, which leaves fewer extremes to clip."""
 _ADDED_NODES_COST = 1.25
 """They take time on the device, so a recipe with them counts as this many times as far from float."""
-_RECALIBRATION_TRIALS = 12
+_RECALIBRATION_TRIALS = 20
 """Equalizing takes about as long as simulating this many recipes on as many rows."""
 
 
@@ -133,6 +134,11 @@ class _Trials:
             )
         except TimeoutError:
             log.info("quantization.searchSeconds leaves no time for: %s", recipe.name)
+            return
+        except Failure as failure:
+            if not self._tried:
+                raise
+            log.info("Recipe skipped: %s", failure.message)
             return
         began = time.monotonic()
         candidate = self._score(choice)
