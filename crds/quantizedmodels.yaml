@@ -2581,10 +2581,10 @@ spec:
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.task) || has(self.model.file)
                 || has(self.model.output) || has(self.model.labels) || has(self.model.maxLength) || has(self.model.stride)
                 || has(self.model.allowNoAnswer) || has(self.model.pooling) || has(self.model.normalize) || has(self.model.prompts)
-                || has(self.model.image)))
+                || has(self.model.image) || has(self.model.detection)))
               message: RNGD builds only language models that generate text, and asPublished leaves these to furiosa-llm;
                 remove task, file, output, labels, maxLength, stride, allowNoAnswer, pooling, normalize, prompts,
-                image
+                image, detection
               fieldPath: .model
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.trustRemoteCode) || has(self.model.allowPickle)))
               message: RNGD reads only safetensors and runs no model's code; remove trustRemoteCode, allowPickle
@@ -2612,6 +2612,10 @@ spec:
             - rule: self.target != 'RNGD' || !(has(self.serving) && has(self.serving.server) && (has(self.serving.server.threads)
                 || has(self.serving.server.workers)))
               message: furiosa-llm schedules its own work; remove threads, workers
+              fieldPath: .serving.server
+            - rule: self.target != 'RNGD' || !(has(self.serving) && has(self.serving.server) && (has(self.serving.server.tls)
+                || has(self.serving.server.accessLog)))
+              message: a language model's server has neither; a Gateway has both; remove tls, accessLog
               fieldPath: .serving.server
             - rule: self.target != 'RNGD' || !(has(self.serving) && has(self.serving.service) && (has(self.serving.service.grpcPort)))
               message: a language model is served over HTTP alone; remove grpcPort

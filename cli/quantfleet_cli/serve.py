@@ -35,6 +35,8 @@ def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: 
         raise Failure(
             Cause.INVALID_SPEC, "chatTemplateKwargs and pipelineParallelSize apply only to RNGD; remove them"
         )
+    if language_model and (options.tls or options.access_log):
+        raise Failure(Cause.INVALID_SPEC, "a language model's server has no tls or accessLog; remove them")
     # Each is slow to import, and needs nothing of the other's.
     if language_model:
         from quantfleet_runtime.llm_serving.local import serve as run

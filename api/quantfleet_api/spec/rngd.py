@@ -114,7 +114,7 @@ RULES = (
     ),
     _refused(
         "model",
-        "task file output labels maxLength stride allowNoAnswer pooling normalize prompts image",
+        "task file output labels maxLength stride allowNoAnswer pooling normalize prompts image detection",
         "RNGD builds only language models that generate text, and asPublished leaves these to furiosa-llm",
     ),
     _refused("model", "trustRemoteCode allowPickle", "RNGD reads only safetensors and runs no model's code"),
@@ -139,6 +139,7 @@ RULES = (
         with_rngd=False,
     ),
     _refused("serving.server", "threads workers", "furiosa-llm schedules its own work"),
+    _refused("serving.server", "tls accessLog", "a language model's server has neither; a Gateway has both"),
     _refused("serving.service", "grpcPort", "a language model is served over HTTP alone"),
     _refused(
         "serving.server",

@@ -4,7 +4,7 @@ import pytest
 
 from quantfleet_api import UNDO_ANNOTATION
 from quantfleet_api.server import HTTP_PORT, TLS_FOLDER
-from tests.operator.serving.test_language_models import fleet
+from quantfleet_api.spec.root import Spec
 from tests.operator.serving.test_pods import config_of, pod_of
 from tests.operator.serving.test_routes import ROUTE, Routed
 from tests.operator.serving.world import serving
@@ -27,14 +27,12 @@ def reached(world):
 
 
 @pytest.mark.parametrize("option", [{"accessLog": True}, TLS])
-def test_what_a_language_models_server_lacks_is_refused_and_the_old_revision_serves_on(option):
-    world = fleet()
-    created, world.serving["server"] = world.created, option
-    world.run(60)
-    assert (world.plan.reason, world.created, world.ready()) == ("InvalidSpec", created, {"good-1": 1})
-    assert f"remove serving.server.{next(iter(option))}" in world.plan.message
-    del world.serving["server"]
-    assert world.run(10).plan.state == "Settled"
+def test_what_a_language_models_server_lacks_is_refused(option):
+    spec = {"target": "RNGD", "model": {"uri": "hf://a/b"}, "gate": {"data": {"uri": "hf://datasets/a/b"}}}
+    Spec.model_validate(spec)
+
+    with pytest.raises(ValueError, match="a language model's server has neither"):
+        Spec.model_validate(spec | {"serving": {"server": option}})
 
 
 @pytest.mark.parametrize("options", [TLS, BOTH])

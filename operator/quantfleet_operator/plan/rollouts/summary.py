@@ -6,7 +6,6 @@ from typing import Literal
 
 from quantfleet_api.devices import DRA_DRIVER, DRIVER_LABEL
 from quantfleet_api.failures import Cause
-from quantfleet_api.spec.root import Spec
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts import ports
 from quantfleet_operator.plan.rollouts.claims import CLAIMED
@@ -48,7 +47,7 @@ def refusal(inputs: ServingInputs) -> Summary | None:
             f"serving.devices.deviceClassName cannot be used: {inputs.slices_unreadable}, "
             "or remove the field to use Furiosa's device plugin",
         )
-    if conflict := _conflict(spec):
+    if conflict := ports.conflict(spec.serving):
         return Summary("Failed", Cause.INVALID_SPEC.value, conflict)
     if inputs.artifact:
         least = devices_per_copy(spec, inputs.artifact.summary)
@@ -60,14 +59,6 @@ def refusal(inputs: ServingInputs) -> Summary | None:
                 f"remove the field, or set a multiple of {least}",
             )
     return None
-
-
-def _conflict(spec: Spec) -> str | None:
-    if spec.target == "RNGD" and spec.serving.server.access_log:
-        return "A language model's server has no access log; remove serving.server.accessLog"
-    if spec.target == "RNGD" and spec.serving.server.tls:
-        return "A language model's server has no TLS; remove serving.server.tls, and put a Gateway in front"
-    return ports.conflict(spec.serving)
 
 
 def summarize(memory: Memory, fleet: Mapping[str, Seen], inputs: ServingInputs, blocked: bool) -> Summary:
