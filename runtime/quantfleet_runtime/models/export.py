@@ -105,7 +105,7 @@ class Exporter:
         files, source, task = self.files, self.source, self.described.task
         parts: dict[str, Any] = {}
         if "image" in task_class(task).model_fields:
-            parts["image"] = image_settings(files, source)
+            parts["image"] = image_settings(files, source, self.described.detection)
         if task == "ImageEmbedding":
             parts["embedding"] = image_encoder.image_embedding_settings(source)
         if task == "Embedding":

@@ -11,11 +11,10 @@ from quantfleet_api.spec.model import ImageInput, ModelSource
 from quantfleet_runtime.core.tensors import TensorSpec
 from quantfleet_runtime.models.detector import yolo_preprocessing
 from quantfleet_runtime.models.files import ModelFiles
-from quantfleet_runtime.models.inspect import describe
 from quantfleet_runtime.models.loading import through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_preprocessing
 from quantfleet_runtime.tasks.pixels import to_tensor
-from quantfleet_runtime.tasks.settings import ImageSettings
+from quantfleet_runtime.tasks.settings import DetectionSettings, ImageSettings
 
 _FILTERS = {"Nearest": 0, "Lanczos": 1, "Bilinear": 2, "Bicubic": 3}
 _WELL_KNOWN = ("ViTImageProcessor", "ConvNextImageProcessor")
@@ -26,8 +25,9 @@ Steps = dict[str, Any]
 """Fields of `ImageSettings`, with `mean` and `std` for pixels from 0 to 1 in place of scale and offset."""
 
 
-def image_settings(files: ModelFiles, source: ModelSource) -> ImageSettings:
-    detection = describe(files, source).detection
+def image_settings(
+    files: ModelFiles, source: ModelSource, detection: DetectionSettings | None = None
+) -> ImageSettings:
     wanted = source.image or ImageInput()
     config = files.read("config.json")
     if files.header:

@@ -9,16 +9,16 @@ from typing import cast
 import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.core.images import decode_image
 from quantfleet_runtime.core.samples import DataNeeds, Label, LabelledBox, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.average_precision import COUNTED, detection_metrics
-from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Task
+from quantfleet_runtime.tasks.base import Answer, Encoded, Findings
 from quantfleet_runtime.tasks.boxes import MOST_DETECTIONS, Boxes
 from quantfleet_runtime.tasks.detector_layouts import read_boxes
+from quantfleet_runtime.tasks.picture import PictureTask, picture_of
 from quantfleet_runtime.tasks.pixels import Frame, frame_of, to_tensor
 from quantfleet_runtime.tasks.scores import bounded
-from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
+from quantfleet_runtime.tasks.settings import TaskSettings
 
 DETECTIONS = "detections"
 SCORE_THRESHOLD = "scoreThreshold"
@@ -40,13 +40,12 @@ class _Request:
     faintest: float
 
 
-class ObjectDetectionTask(Task):
+class ObjectDetectionTask(PictureTask):
     """An answer's `detail` holds its `Boxes` in shares of the upright picture, as labels are."""
 
     auto_class = "AutoModelForObjectDetection"
     exported = ("logits", "pred_boxes")
     model_fields = ("labels", "image", "output", "detection")
-    inputs = (TensorSpec(name="image", dtype="object", shape=[-1]),)
     outputs = (TensorSpec(name=DETECTIONS, dtype="object", shape=[-1]),)
     usual_agreement_percent = 80.0
     """mAP counts a box as lost at its strictest overlaps when it moves by a few pixels."""
@@ -61,21 +60,9 @@ class ObjectDetectionTask(Task):
         self.metrics = detection_metrics(len(settings.labels))
         self.agreement_metric = self.metrics["mAP"]
 
-    @property
-    def image(self) -> ImageSettings:
-        if self.settings.image is None:
-            raise ValueError("it does not say how pictures are prepared")
-        return self.settings.image
-
-    def load(self) -> None:
-        _ = self.image
-
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
         """A server always gives the score threshold, which spares it the faint detections."""
-        data, own = inputs.get("image"), self.detection
-        if not isinstance(data, bytes):
-            raise Failure(Cause.INVALID_DATA, 'the input "image" must hold the bytes of a JPEG or PNG file')
-        picture = decode_image(data)
+        picture, own = picture_of(inputs), self.detection
         given = {name: float(np.asarray(value)) for name, value in inputs.items() if name != "image"}
         request = _Request(
             picture.size,
