@@ -21,7 +21,7 @@ from quantfleet_cli.optimum import Imported, read_config
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.scratch import scratch_folder
 from quantfleet_runtime.gate.criterion import least_agreement
-from quantfleet_runtime.models.detector import yolo_preprocessing
+from quantfleet_runtime.models.detector import is_from_ultralytics
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.image_processor import has_own_preprocessing
 from quantfleet_runtime.stages.intake import take_inputs, take_model, try_model
@@ -170,7 +170,7 @@ def _guess_preprocessing(model: dict[str, Any], files: ModelFiles) -> None:
     """Unlike a PyTorch model's folder, an ONNX file often comes without its preprocessing."""
     if not files.header or has_own_preprocessing(files):
         return
-    if model["task"] == "ObjectDetection" and yolo_preprocessing(files.header) is not None:
+    if model["task"] == "ObjectDetection" and is_from_ultralytics(files.header):
         return
     if "image" in task_class(model["task"]).model_fields:
         model["image"] = {"mean": [0], "std": [1]} if files.header.inputs[0].dtype.startswith("float") else {}

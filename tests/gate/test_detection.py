@@ -88,6 +88,41 @@ def test_new_false_alarms_fail_their_class_unless_they_lie_in_a_crowd():
     assert TASK.compared(nothing, Answer({}, alarm), crowd) == (frozenset(),) * 3
 
 
+MANY = create_task(TASK.settings.model_copy(update={"labels": list(map(str, range(41)))}), None)
+
+
+def among_many_classes(change, labelled):
+    """Two objects of each of forty classes, too few for any class to prove a thing."""
+    labels = [[{"index": row % 40, "box": [0.1, 0.1, 0.5, 0.5], "crowd": False}] for row in range(80)]
+    before, after = (
+        Scored([Answer({}, each(Boxes.of_labels(label))) for label in labels])
+        for each in (lambda b: b, change)
+    )
+    criterion = check_gate(Gate(), MANY, labelled=labelled)
+    return judge(Gate(), criterion, MANY, before, after, labels if labelled else [])
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_detector_that_shows_nothing_fails_however_many_classes_it_has(labelled):
+    found = among_many_classes(lambda boxes: replace(boxes, scores=boxes.scores / 10), labelled)
+
+    assert (found.quantized, found.passed) == (pytest.approx(100), False)
+    assert "the recall of all objects fell from 100.0 to 0.0" in found.reason
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_invented_objects_fail_though_their_class_has_none_to_score(labelled):
+    ghost = Boxes(np.array([[0.6, 0.6, 0.9, 0.9]]), np.array([0.99]), np.array([40]))
+
+    def haunted(boxes):
+        return Boxes(*map(np.concatenate, zip(_fields(boxes), _fields(ghost), strict=True)))
+
+    found = among_many_classes(haunted, labelled)
+
+    assert (found.quantized, found.passed) == (pytest.approx(100), False)
+    assert found.failed_names() == ["all objects", 'the class "40"']
+
+
 def _fields(boxes):
     return boxes.corners, boxes.scores, boxes.classes
 

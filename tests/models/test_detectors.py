@@ -94,16 +94,22 @@ def test_a_layout_that_could_be_two_is_asked_for(tmp_path, data):
 
 def test_six_values_for_one_class_could_be_objectness_or_a_class(tmp_path, data):
     def prepare(**metadata):
-        model = write_detector(
-            tmp_path / "m.onnx", "EndToEnd", ULTRALYTICS | {"names": "{0: 'red'}"} | metadata
-        )
+        model = write_detector(tmp_path / "m.onnx", "EndToEnd", {"names": "{0: 'red'}", **metadata})
+        graph = onnx.load(model)
+        for node in list(graph.graph.node):  # As in YOLOv10, which needs no suppression.
+            if node.output[0] in ("kept", "which", "out"):
+                graph.graph.node.remove(node)
+        graph.graph.node.append(onnx.helper.make_node("Identity", ["table"], ["out"]))
+        onnx.save(graph, model)
         return run_prepare(tmp_path, model, {"uri": data, "ignoreLabels": True})
 
     with pytest.raises(Failure, match="YOLOv5 or EndToEnd"):
-        prepare()
+        prepare(task="detect", imgsz="[64, 96]")
     # The layout is settled, so the fault that is left shows.
     with pytest.raises(Failure, match="there are names for 1 classes"):
-        prepare(args="{'nms': True}")
+        prepare(task="detect", imgsz="[64, 96]", end2end="True")
+    with pytest.raises(Failure, match="read as YOLOv5"):
+        prepare(stride="32")
 
 
 @pytest.mark.parametrize(
@@ -132,6 +138,34 @@ def test_boxes_that_were_never_decoded_are_refused(tmp_path, data):
 
     with pytest.raises(Failure, match="export it with its box decoder"):
         run_prepare(tmp_path, "m.onnx", data)
+
+
+@pytest.mark.parametrize("layout", ["EndToEnd", "YOLOv7", "lists"])
+def test_a_list_of_objects_is_never_taken_for_a_batch(tmp_path, layout):
+    (tmp_path / "single").mkdir()
+    for row in range(20):
+        picture((96, 64), {"red": [row, 5, row + 30, 40]}).save(tmp_path / f"single/{row}.png")
+
+    prepared = run_prepare(tmp_path, write_detector(tmp_path / "m.onnx", layout), "single")
+
+    answers = ask(prepared, {"image": png(TALL)}, {"image": png(picture((50, 50), {}))})
+    assert [len(answer.detail) for answer in answers] == [2, 0]
+
+
+def test_a_name_too_many_does_not_turn_objectness_into_a_class(tmp_path, data):
+    model = {"uri": write_detector(tmp_path / "m.onnx", "YOLOv5", {}), "task": "ObjectDetection", "image": {}}
+
+    with pytest.raises(Failure, match=r"of 4 classes; set model\.detection\.layout to YOLOv5 or YOLOv8"):
+        run_prepare(tmp_path, model | {"labels": ["background", *NAMES]}, data)
+
+
+def test_the_rt_detr_of_ultralytics_is_stretched_and_not_suppressed(tmp_path, data):
+    metadata = ULTRALYTICS | {"description": "Ultralytics rt-detr-l model"}
+
+    prepared = run_prepare(tmp_path, write_detector(tmp_path / "m.onnx", "YOLOv8, in shares", metadata), data)
+
+    assert not TaskSettings.load(prepared.task_folder).image.letterbox
+    assert len(detected(prepared, png(TALL))) == len(OBJECTS) * detectors.COPIES
 
 
 def test_names_in_the_manifest_replace_damaged_ones(tmp_path, data):

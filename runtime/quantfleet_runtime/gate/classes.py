@@ -16,6 +16,7 @@ from quantfleet_runtime.gate.part import ROUNDING, SUSPICIOUS, Part, Result, Sco
 from quantfleet_runtime.gate.significance import NONE, Evidence, binomial_test, corrected, sign_test
 from quantfleet_runtime.tasks.base import Answer, Task
 
+_ALL = "all objects"
 _NOTABLE_POINTS = 10.0
 SOUND_CHURN = 1 / 3
 """The largest share of a class's answers that a sound model changes, however hard the class is."""
@@ -81,20 +82,14 @@ def judge_classes(
     # One label of a multi-label row does not say that the others are wrong.
     labelled = bool(labels) and (not task.multi_label or isinstance(labels[0], list))
     tally = _tally(task, reference, answers, labels if labelled else ())
-    counted = [
-        (
-            sum(tally[index, True, a, b] for a in (True, False) for b in (True, False)),
-            _counts(tally, index, right=True),
-            _counts(tally, index, right=False),
-        )
-        for index in range(len(task.classes))
-    ]
+    counted = [_counted(tally, index) for index in range(len(task.classes))]
     measures = [_measures(*counts) for counts in counted]
     proof = corrected(level, [m.evidence(limit, labelled) for each in measures for m in each])
     found = []
     for name, (rows, hits, alarms), each in zip(task.classes, counted, measures, strict=True):
         if not rows:
-            found.append(ClassScores(name=name, samples=0, result="untested"))
+            invented = task.agreement_metric and _invented(name, alarms, len(answers), limit, proof)
+            found.append(invented or ClassScores(name=name, samples=0, result="untested"))
             continue
         result, blamed = _result(each, limit, labelled, proof)
         found.append(
@@ -108,10 +103,53 @@ def judge_classes(
                     quantized=200 * hits.after / (rows + hits.after + alarms.after),
                 ),
                 result=result,
-                reason=blamed and _reason(name, rows, blamed, labelled, result, limit),
+                reason=blamed and _reason(f'the class "{name}"', rows, blamed, labelled, result, limit),
             )
         )
     return found
+
+
+def judge_objects(
+    task: Task,
+    reference: Sequence[Answer],
+    answers: Sequence[Answer],
+    labels: Sequence[Label],
+    limit: float | None,
+    level: float,
+) -> ClassScores:
+    """A detector's classes as one. mAP cannot see scores that all sink below the threshold, or false alarms
+    of a class with no objects, and no single class may have enough objects to prove it."""
+    pooled: Counter[tuple[int, bool, bool, bool]] = Counter()
+    for (_, truth, before, after), count in _tally(task, reference, answers, labels).items():
+        pooled[0, truth, before, after] += count
+    objects, hits, alarms = _counted(pooled, 0)
+    if not (measures := _measures(objects, hits, alarms)):
+        return ClassScores(name=_ALL, samples=0, result="untested")
+    for points in (None, _NOTABLE_POINTS) if limit is None else (limit,):
+        result, blamed = _result(measures, points, bool(labels), level)
+        if result == "failed":
+            break
+    return ClassScores(
+        name=_ALL,
+        samples=objects,
+        **dict(measures[0].scores),
+        precision=measures[1].scores if len(measures) > 1 else None,
+        result=result,
+        reason=blamed and _reason(_ALL, objects, blamed, bool(labels), result, points),
+    )
+
+
+def _invented(name: str, alarms: _Counts, rows: int, limit: float | None, proof: float) -> ClassScores | None:
+    """For a class with no objects, whose precision cannot fall."""
+    more = 100 * (alarms.after - 2 * alarms.before) / rows
+    if min(more, 100) <= (_NOTABLE_POINTS if limit is None else limit):
+        return None
+    if sign_test(alarms.quantized_only, alarms.float_only).p_value > proof:
+        return None
+    reason = (
+        f'the false alarms of the class "{name}" rose from {alarms.before} to {alarms.after} on {rows} rows'
+    )
+    return ClassScores(name=name, samples=0, result="failed", reason=reason)
 
 
 def with_scores(classes: Sequence[ClassScores], paired: Paired) -> list[ClassScores]:
@@ -132,6 +170,12 @@ def _tally(
         truth, before, after = task.compared(*pair, labels[row] if labels else None)
         tally.update((f[0], f in truth, f in before, f in after) for f in truth | before | after)
     return tally
+
+
+def _counted(tally: Counter[tuple[int, bool, bool, bool]], index: int) -> tuple[int, _Counts, _Counts]:
+    """A class's rows, hits and false alarms."""
+    rows = sum(tally[index, True, a, b] for a in (True, False) for b in (True, False))
+    return rows, _counts(tally, index, right=True), _counts(tally, index, right=False)
 
 
 def _counts(tally: Counter[tuple[int, bool, bool, bool]], index: int, right: bool) -> _Counts:
@@ -196,11 +240,11 @@ def _result(
 
 
 def _reason(
-    name: str, rows: int, measure: _Measure, labelled: bool, result: Result, limit: float | None
+    what: str, rows: int, measure: _Measure, labelled: bool, result: Result, limit: float | None
 ) -> str:
     scores = measure.scores
     reason = (
-        f'the {measure.name} of the class "{name}" fell from {scores.float_score:.1f} to '
+        f"the {measure.name} of {what} fell from {scores.float_score:.1f} to "
         f"{scores.quantized:.1f} on {rows} rows{'' if labelled else ', by the answers of the float model'}"
     )
     if result == "failed":

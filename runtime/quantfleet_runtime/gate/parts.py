@@ -9,7 +9,7 @@ from pydantic import Field
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.samples import Label
-from quantfleet_runtime.gate.classes import ClassScores, judge_classes
+from quantfleet_runtime.gate.classes import ClassScores, judge_classes, judge_objects
 from quantfleet_runtime.gate.criterion import Criterion, least_agreement
 from quantfleet_runtime.gate.neighbors import Neighbors, judge_neighbors
 from quantfleet_runtime.gate.outputs import OutputScores, judge_outputs
@@ -48,6 +48,7 @@ class Parts(Record):
     slices: list[SliceScores] = Field(default_factory=list)
     outputs: list[OutputScores] = Field(default_factory=list)
     neighbors: Neighbors | None = None
+    objects: ClassScores | None = None
 
     def reasons(self, result: Result) -> list[str]:
         """One clause for each kind of part."""
@@ -60,6 +61,7 @@ class Parts(Record):
 
     def _kinds(self) -> dict[str, Sequence[Part]]:
         return {
+            "{}": [self.objects] if self.objects else [],
             'the class "{}"': self.classes,
             'the slice "{}"': self.slices,
             'the output "{}"': self.outputs,
@@ -78,7 +80,9 @@ def judge_parts(
     outputs = [] if by_classes else judge_outputs(task, *pair, limit, allowed)
     found = judge_labelled_parts(gate, criterion, rows, by_labels=by_labels, level=level)
     neighbors = judge_neighbors(task, *pair, gate.min_neighbors_percent)
-    return found.model_copy(update={"outputs": outputs, "neighbors": neighbors})
+    labels = rows.labels if by_labels and criterion.metric else ()
+    objects = judge_objects(task, *pair, labels, limit, level) if task.agreement_metric else None
+    return found.model_copy(update={"outputs": outputs, "neighbors": neighbors, "objects": objects})
 
 
 def judge_labelled_parts(

@@ -132,7 +132,7 @@ def doubts(gate: Gate, criterion: Criterion, verdict: Verdict) -> list[str]:
             f"{interval.confidence_percent:g}% interval is {interval.low:.2f} to {interval.high:.2f}, and "
             f"the limit is {verdict.max_drop_points:g}; give the gate more rows"
         )
-    if missing := [part.name for part in verdict.classes if not part.samples]:
+    if missing := [part.name for part in verdict.classes if not (part.samples or part.reason)]:
         whose = "the gate has no row of" if criterion.metric else "on the gate's rows, no answer names"
         found.append(
             f"{whose} {len(missing)} of the {len(verdict.classes)} classes, so it cannot tell whether they "

@@ -26,8 +26,16 @@ def is_detector(header: GraphHeader, source: ModelSource) -> bool:
         return True
     # YOLOv5 records no task, and its segmentation models have a second output of the rank 4.
     ranks = [len(output.shape) for output in header.outputs]
-    is_yolo = header.metadata.keys() >= {"stride", "names"} and "task" not in header.metadata
-    return is_yolo and ranks[0] == 3 and 4 not in ranks
+    return _is_yolo_v5(header) and ranks[0] == 3 and 4 not in ranks
+
+
+def _is_yolo_v5(header: GraphHeader) -> bool:
+    return header.metadata.keys() >= {"stride", "names"} and "task" not in header.metadata
+
+
+def _is_rt_detr(header: GraphHeader) -> bool:
+    """Ultralytics writes it much as a YOLOv8, but stretches its pictures and suppresses no box."""
+    return "GridSample" in header.operators or "detr" in header.metadata.get("description", "").lower()
 
 
 def describe_detector(header: GraphHeader | None, source: ModelSource, saved: list[str]) -> TaskSettings:
@@ -47,7 +55,7 @@ def describe_detector(header: GraphHeader | None, source: ModelSource, saved: li
         )
     if not labels:
         raise Failure(Cause.INVALID_SPEC, "model: it does not say how many classes it has; set model.labels")
-    overlap = _OVERLAP if layout in _BESIDE_SCORES else None
+    overlap = _OVERLAP if header and layout in _BESIDE_SCORES and not _is_rt_detr(header) else None
     detection = DetectionSettings(
         layout=layout,
         score_threshold=wanted.score_threshold or (_DETR_SCORE if layout == "DETR" else _SCORE),
@@ -57,15 +65,18 @@ def describe_detector(header: GraphHeader | None, source: ModelSource, saved: li
     return TaskSettings(task="ObjectDetection", labels=labels, outputs=outputs, detection=detection)
 
 
-def yolo_preprocessing(header: GraphHeader) -> dict[str, Any] | None:
-    """Where the file is one of Ultralytics' detectors, which take letterboxed RGB from 0 to 1."""
-    if header.metadata.get("task", "detect") != "detect" or not header.metadata.keys() & {"imgsz", "stride"}:
-        return None
+def is_from_ultralytics(header: GraphHeader) -> bool:
+    """Its detectors take RGB from 0 to 1."""
+    return bool(header.metadata.keys() & {"imgsz", "stride"})
+
+
+def yolo_preprocessing(header: GraphHeader) -> dict[str, Any]:
+    steps = {"letterbox": None if _is_rt_detr(header) else True}
     size = _literal(header, "imgsz")
     size = [size, size] if isinstance(size, int) else size
     if not (isinstance(size, list | tuple) and len(size) == 2 and all(isinstance(n, int) for n in size)):
-        return {}
-    return {"height": size[0], "width": size[1]}
+        return steps
+    return {**steps, "height": size[0], "width": size[1]}
 
 
 def _literal(header: GraphHeader, key: str) -> Any:
@@ -136,6 +147,10 @@ def _layout(header: GraphHeader, outputs: Sequence[TensorSpec], classes: int) ->
     shape, arguments = outputs[0].shape, _literal(header, "args")
     if _literal(header, "end2end") or (isinstance(arguments, dict) and arguments.get("nms")):
         return "EndToEnd"
+    if "NonMaxSuppression" in header.operators:
+        return "EndToEnd"
+    if _is_yolo_v5(header):
+        return "YOLOv5"
     sizes = shape[-2:]
     fitting = [name for name, more in _BESIDE_SCORES.items() if not classes or classes + more in sizes]
     if shape and shape[-1] == _END_TO_END_WIDTHS[len(shape) == 2]:
@@ -146,6 +161,8 @@ def _layout(header: GraphHeader, outputs: Sequence[TensorSpec], classes: int) ->
         return "YOLOv8"
     elif not classes and len(shape) == 3 and 4 < shape[1] < (shape[2] if shape[2] > 0 else shape[1] + 1):
         return "YOLOv8"  # No other is written with its boxes along the last axis.
+    elif fitting == ["YOLOv8"] and shape[-1] == classes + 4 and "task" not in header.metadata:
+        fitting.insert(0, "YOLOv5")  # With one name too many, such as for the background.
     if len(fitting) == 1:
         return fitting[0]
     advice = f"set model.detection.layout to {' or '.join(fitting)}"

@@ -155,7 +155,7 @@ class Exporter:
         model = onnx_file.load(self._given_graph, header, settings, self.options.opset, self.max_opset)
         same_shape = [row for row in rows if _shapes(row) == _shapes(rows[0])]
         batch = parity.rows_for_batch(task, same_shape, 3)
-        fixed, axes = onnx_file.settle_batch_axis(model, header, batch, self.scratch / "batched")
+        fixed, axes = onnx_file.settle_batch_axis(model, header, settings, batch, self.scratch / "batched")
         declared = max(spec.shape[0] for spec in header.inputs)
         if declared > 1:
             probes = [collate(parity.rows_for_batch(task, rows, declared), task.pad_values)]

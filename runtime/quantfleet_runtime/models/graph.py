@@ -26,6 +26,7 @@ class GraphHeader:
     batch_axes: dict[str, int]
     """By input or output: where the graph has the batch, if that is not first."""
     metadata: dict[str, str] = field(default_factory=dict)
+    operators: frozenset[str] = frozenset()
 
 
 def read_header(path: Path) -> GraphHeader:
@@ -44,7 +45,8 @@ def read_header(path: Path) -> GraphHeader:
     axes = batch_axes({v.name: _dims(v) for v in inputs}, {v.name: _dims(v) for v in graph.output})
     takes, gives = ([_spec(v, axes.get(v.name, 0)) for v in values] for values in (inputs, graph.output))
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    return GraphHeader(takes, gives, _producers(graph), external, axes, metadata)
+    operators = frozenset(node.op_type for node in graph.node)
+    return GraphHeader(takes, gives, _producers(graph), external, axes, metadata, operators)
 
 
 def check_external_file(graph: Path, name: str, *, fetched: bool) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.model import ImageInput, ModelSource
 from quantfleet_runtime.core.tensors import TensorSpec
-from quantfleet_runtime.models.detector import yolo_preprocessing
+from quantfleet_runtime.models.detector import is_from_ultralytics, yolo_preprocessing
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.models.loading import through_transformers
 from quantfleet_runtime.models.timm_config import is_timm, timm_preprocessing
@@ -45,10 +45,8 @@ def image_settings(
     # A full description stands alone, so it also serves where the model's own cannot be reproduced.
     own = None if all(wanted.has(field) for field in ("height", "mean", "std")) else _own_steps(files, source)
     is_yolo = detection is not None and detection.layout != "DETR"
-    if own is None and is_yolo and files.header:
+    if own is None and is_yolo and files.header and (source.image or is_from_ultralytics(files.header)):
         own = yolo_preprocessing(files.header)
-        if own is not None or source.image:
-            own = (own or {}) | {"letterbox": True}
     if own is None and source.image is None:
         raise Failure(
             Cause.INVALID_SPEC,

@@ -63,13 +63,16 @@ def load(
 
 
 def settle_batch_axis(
-    model: ir.Model, header: GraphHeader, rows: Sequence[Tensors], scratch: Path
+    model: ir.Model, header: GraphHeader, settings: TaskSettings, rows: Sequence[Tensors], scratch: Path
 ) -> tuple[int | None, dict[str, int]]:
     """Frees the batch axis if rows then get the answers that they get alone, and otherwise fixes it at 1.
 
     Returns the fixed size, and the batch axis of each tensor that did not have it first.
     """
     graph, declared = model.graph, max(spec.shape[0] for spec in header.inputs)
+    if declared <= 1 and _lists_objects(header, settings):
+        _fix_at_one(graph, header)
+        return 1, header.batch_axes
     inner = [output for node in graph.all_nodes() for output in node.outputs]
     shapes = {value: value.shape for value in (*graph.inputs, *inner)}
     if declared > 0:
@@ -103,6 +106,12 @@ def settle_batch_axis(
         value.shape = shape
     _fix_at_one(graph, header)
     return 1, header.batch_axes
+
+
+def _lists_objects(header: GraphHeader, settings: TaskSettings) -> bool:
+    """Running such a graph proves nothing: with one object in each row, its list looks like a batch."""
+    ranks = [len(output.shape) for output in header.outputs if output.name in settings.outputs]
+    return "NonMaxSuppression" in header.operators or (settings.detection is not None and max(ranks) < 3)
 
 
 def _free(values: Iterable[ir.Value], size: int) -> None:

@@ -91,13 +91,18 @@ class ObjectDetectionTask(PictureTask):
 
     def check_outputs(self, encoded: Encoded, outputs: Tensors) -> None:
         """For the float model: refuses outputs that are not what the layout says."""
-        corners = self._read(outputs, encoded.context.frame).corners
-        if (corners[:, 2:] < corners[:, :2]).any():
-            raise Failure(
-                Cause.INVALID_MODEL,
-                f"model: read as {self.detection.layout}, its boxes have negative sizes; check "
-                "model.detection.layout, or export it with its box decoder",
-            )
+        found = self._read(outputs, encoded.context.frame)
+        faults = {
+            "its boxes have negative sizes": found.corners[:, 2:] < found.corners[:, :2],
+            "its scores do not lie between 0 and 1": np.abs(found.scores - 0.5) > 0.501,
+        }
+        for fault, where in faults.items():
+            if where.any():
+                raise Failure(
+                    Cause.INVALID_MODEL,
+                    f"model: read as {self.detection.layout}, {fault}; check model.detection.layout, or "
+                    "export it with its box decoder",
+                )
 
     def _read(self, outputs: Tensors, frame: Frame) -> Boxes:
         names, layout = self.settings.outputs, self.detection.layout
