@@ -137,3 +137,23 @@ def test_a_remedy_that_needs_our_calibrator_says_so(tmp_path, remedy):
     with pytest.raises(Failure, match=r"set warboy\.calibrator to QuantFleet"):
         check("theirs")
     check("ours", warboy=OURS)
+
+
+def test_a_divisor_that_rounds_to_zero_leaves_the_fitted_weights_finite(sdk, tmp_path):
+    """As in a spelled-out LayerNorm, where a flat patch has no spread."""
+    shape = ["batch", 3, 8, 8]
+    nodes = [
+        node("Conv", ["x", "w"], ["c"]),
+        node("Mul", ["c", "c"], ["square"]),
+        node("Add", ["square", "epsilon"], ["variance"]),
+        node("Sqrt", ["variance"], ["spread"]),
+        node("Div", ["c", "spread"], ["normal"]),
+        node("Conv", ["normal", "w"], ["y"]),
+    ]
+    weights = {"w": np.eye(3).reshape(3, 3, 1, 1) + 0.1, "epsilon": np.array(1e-5)}
+    prepared = prepared_tensors(tmp_path, graph(nodes, {"x": shape}, {"y": shape}, weights), draw)
+    remedies = {"biasCorrection": True, "learnedRounding": True}
+    artifact = sdk.build(
+        prepared, gate=ANY_AGREEMENT, calibration={"method": "MinMax"}, quantization=remedies
+    )
+    assert all(np.isfinite(w).all() for w in stored(onnx.load(artifact / "furiosa.onnx")).values())

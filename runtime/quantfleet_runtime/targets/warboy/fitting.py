@@ -147,6 +147,7 @@ def _on_grid(rows: Rows, grid: Grid | None) -> Rows:
         return rows
     found = [np.asarray(row / np.float32(grid.scale)) for row in rows]
     for steps in found:
+        np.nan_to_num(steps, copy=False)  # From a divisor that was rounded to zero. A grid holds no NaN.
         np.rint(steps, out=steps).clip(-grid.zero_point, 255 - grid.zero_point, out=steps)
         steps *= np.float32(grid.scale)
     return found

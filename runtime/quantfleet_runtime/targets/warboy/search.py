@@ -132,6 +132,8 @@ class _Trials:
             choice = self._recipes.apply(
                 recipe, self._deadline - self._scoring_seconds if self._tried else math.inf
             )
+            began = time.monotonic()
+            candidate = self._score(choice)
         except TimeoutError:
             log.info("quantization.searchSeconds leaves no time for: %s", recipe.name)
             return
@@ -140,8 +142,6 @@ class _Trials:
                 raise
             log.info("Recipe skipped: %s", failure.message)
             return
-        began = time.monotonic()
-        candidate = self._score(choice)
         self._scoring_seconds = max(self._scoring_seconds, time.monotonic() - began)
         # By distance: a hundred rows' accuracy is mostly noise, and how far each answer moved is not.
         distance = (candidate.distance or 0) * (_ADDED_NODES_COST if choice.added_nodes else 1)
