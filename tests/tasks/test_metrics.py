@@ -75,7 +75,10 @@ def test_the_table_of_tasks_has_each_task_with_its_inputs_answers_and_metrics(na
     rows = page.partition("## Tasks")[2].partition("|---")[2].partition("\n\n")[0].splitlines()
     (row,) = (n for n, line in enumerate(rows) if line.startswith(f"| `{name}`"))
     text = rows[row] + (rows[row - 1] if "| The same |" in rows[row] else "")
-    task = task_of(name, labels=list("abcdef") if "labels" in task_class(name).model_fields else [])
+    needed = {"labels": list("abcdef"), "detection": {"layout": "YOLOv8", "score_threshold": 0.25}}
+    task = task_of(
+        name, **{key: value for key, value in needed.items() if key in task_class(name).model_fields}
+    )
     metrics = [metric for kind in (task.metrics, *task.metrics_by_label.values()) for metric in kind]
     names = [*(spec.name for spec in (*task.inputs, *task.outputs)), *metrics]
     assert [word for word in names if f"`{word}`" not in text] == []
