@@ -60,7 +60,8 @@ def test_resnet_50_for_warboy_stays_within_one_and_a_half_points(data, tmp_path)
         "target": "Warboy",
         "model": {"uri": "hf://microsoft/resnet-50"},
         "calibration": {"data": {"uri": str(data / "imagenet/calibration")}},
-        "quantization": {"searchSeconds": 90},  # The remedies would use up all of the default 480.
+        # With these two the search runs out of time, and its recipe depends on the machine's speed.
+        "quantization": {"learnedRounding": False, "tunedRanges": False},
         "gate": {"data": {"uri": str(data / "imagenet/evaluation")}, "maxDropPoints": 1.5},
     }
     gate = build(tmp_path, spec, "--simulate-npus")["gate"]
