@@ -7,9 +7,12 @@ import onnx
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.quantization.dataflow import Dataflow, Nodes
+from quantfleet_runtime.quantization.recipe import EQUALIZED
 from quantfleet_runtime.quantization.tail import CONTROL_FLOW, DATA_DEPENDENT_SHAPES
+from quantfleet_runtime.targets.warboy.calibration import calibrator_of
 from quantfleet_runtime.targets.warboy.cut import crossing, host_nodes
 from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, shape_of
+from quantfleet_runtime.targets.warboy.recipes import REMEDIES
 
 _TASKS = ("ImageClassification", "ImageEmbedding", "ObjectDetection", "Tensors")
 _MAX_BYTES = 2**31 - 1
@@ -23,7 +26,7 @@ def check_build(spec: BuildSpec, task: str) -> None:
             f"target: Warboy runs vision models, and this is a {task} model: furiosa-quantizer cannot take "
             "its integer token inputs. Use target: CPU",
         )
-    if options := spec.quantization.cpu_options():
+    if options := [name for name in spec.quantization.cpu_options() if name not in REMEDIES]:
         raise Failure(
             Cause.UNSUPPORTED_OPTIONS,
             f"quantization.{options[0]}: furiosa-quantizer turns every layer into INT8 and has no such "
@@ -39,6 +42,13 @@ def check_build(spec: BuildSpec, task: str) -> None:
         raise Failure(
             Cause.UNSUPPORTED_OPTIONS,
             f"{_pixel_field(spec)}: the outputs of an {task} model are scores, not pixels; remove it",
+        )
+    equalized = spec.quantization.equalization in EQUALIZED
+    if (equalized or spec.quantization.tuned_ranges) and calibrator_of(spec) == "Furiosa":
+        raise Failure(
+            Cause.UNSUPPORTED_OPTIONS,
+            f"quantization.{'equalization' if equalized else 'tunedRanges'}: needs statistics that "
+            "Furiosa's calibrator does not give; set warboy.calibrator to QuantFleet",
         )
 
 

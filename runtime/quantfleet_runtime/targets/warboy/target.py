@@ -7,13 +7,10 @@ from typing import Any
 
 import onnx
 
-from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
-from quantfleet_runtime.quantization.recipe import EQUALIZED
 from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.targets.warboy import checks, sdk
@@ -41,7 +38,7 @@ from quantfleet_runtime.targets.warboy.cut import with_tail
 from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, pure_inputs, spec_of
 from quantfleet_runtime.targets.warboy.halves import joined
 from quantfleet_runtime.targets.warboy.pixels import emit_pixels
-from quantfleet_runtime.targets.warboy.recipes import REMEDIES, Choice
+from quantfleet_runtime.targets.warboy.recipes import Choice
 from quantfleet_runtime.targets.warboy.search import choose
 from quantfleet_runtime.targets.warboy.simulation import operator_uses, simulate
 from quantfleet_runtime.tasks.settings import TaskSettings
@@ -55,20 +52,7 @@ class WarboyTarget(GraphTarget):
     fixed_shapes = True
 
     def check_build(self, context: Context, task: str) -> None:
-        spec = context.spec
-        others = {
-            name: value for name, value in spec.quantization.as_written().items() if name not in REMEDIES
-        }
-        checks.check_build(
-            spec.model_copy(update={"quantization": Quantization.model_validate(others)}), task
-        )
-        equalized = spec.quantization.equalization in EQUALIZED
-        if (equalized or spec.quantization.tuned_ranges) and calibrator_of(spec) == "Furiosa":
-            raise Failure(
-                Cause.UNSUPPORTED_OPTIONS,
-                f"quantization.{'equalization' if equalized else 'tunedRanges'}: needs statistics that "
-                "Furiosa's calibrator does not give; set warboy.calibrator to QuantFleet",
-            )
+        checks.check_build(context.spec, task)
 
     def check_model(self, context: Context, model: Path) -> None:
         checks.check_model(context.spec, model)
