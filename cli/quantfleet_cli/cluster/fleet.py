@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from quantfleet_api.devices import REVISION_LABEL
-from quantfleet_cli.cluster.kubectl import Kubectl
+from quantfleet_cli.cluster.kubectl import Kubectl, is_ready
 from quantfleet_cli.cluster.npus import NPU_NAMES, claimed_devices, read_slices, with_slices
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_operator.kube.naming import MODEL_LABEL
@@ -52,7 +52,7 @@ def summarize(
     return [
         {
             "node": (name := node["metadata"]["name"]),
-            "status": ("Ready" if _ready(node) else "NotReady")
+            "status": ("Ready" if is_ready(node) else "NotReady")
             + (",SchedulingDisabled" if node["spec"].get("unschedulable") else ""),
             "npus": _npus(node, on_node[name], claimed),
             "revisions": _revisions(
@@ -61,10 +61,6 @@ def summarize(
         }
         for node in nodes
     ]
-
-
-def _ready(item: KubeObject) -> bool:
-    return any(c["type"] == "Ready" and c["status"] == "True" for c in item["status"].get("conditions", ()))
 
 
 def _npus(
@@ -87,7 +83,7 @@ def _revisions(pods: Sequence[KubeObject]) -> list[KubeObject]:
         labels = pod["metadata"].get("labels", {})
         if REVISION_LABEL in labels and MODEL_LABEL in labels:
             key = (pod["metadata"]["namespace"], labels[MODEL_LABEL], labels[REVISION_LABEL])
-            counts[key].update(pods=1, ready=int(_ready(pod)))
+            counts[key].update(pods=1, ready=int(is_ready(pod)))
     return [
         {"namespace": namespace, "model": model, "revision": revision, "pods": n["pods"], "ready": n["ready"]}
         for (namespace, model, revision), n in sorted(counts.items())

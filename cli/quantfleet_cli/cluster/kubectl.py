@@ -79,6 +79,11 @@ class Kubectl:
                 raise _failure(complaint)
 
 
+def is_ready(item: dict[str, Any]) -> bool:
+    """Of a pod or a node."""
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in item["status"].get("conditions", ()))
+
+
 def _failure(complaint: str) -> Failure:
     message = (
         complaint.strip().splitlines()[-1].removeprefix("error: ") if complaint.strip() else "kubectl failed"

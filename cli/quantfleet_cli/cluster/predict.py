@@ -15,7 +15,7 @@ import requests
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import TOKEN_KEY
-from quantfleet_cli.cluster.kubectl import Kubectl
+from quantfleet_cli.cluster.kubectl import Kubectl, is_ready
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_cli.cluster.status import status_of
 
@@ -82,10 +82,7 @@ def _endpoint(kubectl: Kubectl, service: str) -> tuple[str, str]:
     # While TLS is turned on or off, kubectl might choose a pod that lacks the port.
     selector = ",".join(f"{key}={value}" for key, value in spec["selector"].items())
     for pod in kubectl.get("pods", f"--selector={selector}")["items"]:
-        ready = any(
-            c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ())
-        )
-        if ready and not pod["metadata"].get("deletionTimestamp"):
+        if is_ready(pod) and not pod["metadata"].get("deletionTimestamp"):
             names = {port["name"] for c in pod["spec"]["containers"] for port in c.get("ports", ())}
             return f"pod/{pod['metadata']['name']}", "http" if "http" in names else "https"
     raise Failure(
