@@ -28,6 +28,9 @@ WARBOY_RESOURCES = {
 }
 """The processing elements in one unit of each resource, smallest first."""
 
+RNGD_ELEMENTS = 8
+"""The processing elements of one device. Furiosa counts tensor parallelism in them."""
+
 RNGD_RESOURCE = "furiosa.ai/rngd"
 """A whole device. The other names are parts of one, which no model's kernels fit."""
 RNGD_RESOURCES = (
@@ -43,3 +46,8 @@ DRA_DRIVER = "npu.furiosa.ai"
 """Also the name of its DeviceClass, and the domain of its attributes. Each device is a whole card."""
 DRA_ARCHITECTURES = {"Warboy": "warboy", "RNGD": "rngd"}
 """The attribute `arch` of each target's devices."""
+
+
+def rngds_for(elements: int) -> int:
+    """How many devices hold that many processing elements."""
+    return -(-elements // RNGD_ELEMENTS)

@@ -6,6 +6,7 @@ the pod's traffic, and passes it on only while the engine has passed its self-ch
 
 import json
 
+from quantfleet_api.devices import rngds_for
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.spec.server import Server
 
@@ -31,7 +32,6 @@ GENERATED_TOKENS_METRIC = "furiosa_llm_generation_tokens_total"
 ENGINE_STARTS_METRIC = "quantfleet_engine_starts_total"
 """Only a sidecar has it, so it also tells a language model's page from any other."""
 
-_ELEMENTS_PER_DEVICE = 8
 _REQUEST_MILLISECONDS = 600_000
 """As long as the `openai` client waits."""
 
@@ -82,7 +82,7 @@ def engine_arguments(
         arguments.append(f"--default-chat-template-kwargs={text}")
     if options.has("pipeline_parallel_size"):
         # A published bundle may have stages of its own, whose devices `shape` counts.
-        own = shape.devices // -(-shape.tensor_parallel_size // _ELEMENTS_PER_DEVICE) if shape else 1
+        own = shape.devices // rngds_for(shape.tensor_parallel_size) if shape else 1
         arguments.append(f"--pipeline-parallel-size={own * options.pipeline_parallel_size}")
         if copies:  # Otherwise the engine fills whatever devices it has with copies.
             arguments.append(f"--data-parallel-size={copies}")

@@ -4,6 +4,7 @@ import logging
 import shutil
 from pathlib import Path
 
+from quantfleet_api.devices import rngds_for
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, LanguageModel, Origin, Unscored
 from quantfleet_api.schema import Record
@@ -21,7 +22,7 @@ from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.report.templates import render
 from quantfleet_runtime.store.cache import cache_tag
 from quantfleet_runtime.targets.rngd.config import patched_config
-from quantfleet_runtime.targets.rngd.families import ELEMENTS_PER_DEVICE, family_of
+from quantfleet_runtime.targets.rngd.families import family_of
 from quantfleet_runtime.targets.rngd.fxb import find_fxb, release_of, require_fxb
 from quantfleet_runtime.targets.rngd.repository import Repository
 from quantfleet_runtime.targets.run import Run
@@ -75,7 +76,7 @@ def prepare_as_published(run: Run) -> str:
     fit = [_FIT]
     unscored = Unscored(checked=[_FILES, *(fit if fxb else ())], not_checked=[*_NEVER, *(() if fxb else fit)])
     shape = LanguageModel(
-        devices=-(-bundle.tensor_parallel_size // ELEMENTS_PER_DEVICE) * bundle.pipeline_parallel_size,
+        devices=rngds_for(bundle.tensor_parallel_size) * bundle.pipeline_parallel_size,
         tensor_parallel_size=bundle.tensor_parallel_size,
         # Unlike furiosa-llm, the simulator does not read it from the kernels.
         max_model_length=spec.rngd.max_model_length or (model.positions if simulate else None),

@@ -14,9 +14,6 @@ from quantfleet_api.failures import Cause, Failure
 Format = Literal["block", "channel", "static", "bfloat16"]
 Config = Mapping[str, Any]
 
-ELEMENTS_PER_DEVICE = 8
-"""Furiosa counts tensor parallelism in processing elements."""
-
 
 @dataclass(frozen=True)
 class Size:

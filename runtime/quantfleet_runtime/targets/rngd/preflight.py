@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from quantfleet_api.devices import RNGD_ELEMENTS, rngds_for
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.rngd import Rngd
 from quantfleet_runtime.targets.rngd.config import patched_config
 from quantfleet_runtime.targets.rngd.families import (
-    ELEMENTS_PER_DEVICE,
     LLAMA,
     Config,
     Family,
@@ -47,7 +47,7 @@ class Plan(Record):
 
     @property
     def devices(self) -> int:
-        return -(-self.tensor_parallel_size // ELEMENTS_PER_DEVICE)
+        return rngds_for(self.tensor_parallel_size)
 
     @property
     def calibrates(self) -> bool:
@@ -113,7 +113,7 @@ def _tensor_parallel_size(size: Size, family: Family, options: Rngd) -> int:
         raise Failure(
             Cause.UNSUPPORTED_OPTIONS,
             f"rngd.tensorParallelSize is {options.tensor_parallel_size}, but Furiosa's kernels for "
-            f"{family.name} {size.name} take {written_for} processing elements, at {ELEMENTS_PER_DEVICE} a "
+            f"{family.name} {size.name} take {written_for} processing elements, at {RNGD_ELEMENTS} a "
             "device. Leave it unset, and add replicas to use more devices",
         )
     return options.tensor_parallel_size or size.tensor_parallel_sizes[0]
