@@ -6,6 +6,8 @@ from tests.support.cluster import control_plane  # noqa: F401
 
 # Cloud SDKs must not look for credentials at metadata addresses.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Tests and their tools may start ONNX Runtime before the product does.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SLOW_FOLDERS = ("install", "interop", "rngd", "warboy")
 """Their tests need an environment of their own, or models that take long to train."""
