@@ -108,6 +108,8 @@ class Quantization(Section):
     search_seconds: int = Field(default=480, ge=0, le=86_400)
     """How long the search for a recipe may take. It stops sooner when nothing left can do better, and
     always tries one recipe."""
+    engine: Literal["ONNXRuntime", "OpenVINO"] | None = None
+    """What runs the model, at the gate and in the pods. Searched when unset. CPU only."""
     format: Literal["QDQ", "QOperator"] | None = None
     """How a static graph is written: float operators between quantize and dequantize nodes (QDQ, when
     unset), or integer operators. CPU only."""

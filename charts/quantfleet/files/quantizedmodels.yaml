@@ -652,6 +652,12 @@ spec:
                     minimum: 0
                     description: 'How long the search for a recipe may take. It stops sooner when nothing left can
                       do better, and always tries one recipe. Default: 480.'
+                  engine:
+                    enum:
+                    - ONNXRuntime
+                    - OpenVINO
+                    type: string
+                    description: What runs the model, at the gate and in the pods. Searched when unset. CPU only.
                   format:
                     enum:
                     - QDQ
