@@ -35,7 +35,7 @@ _CONNECTION_SECONDS = LINGER_SECONDS - 1
 also the only way to send callers elsewhere before the linger ends: stopping cancels calls on their way."""
 _PUBLIC = ("ServerLive", "ServerReady")
 _LOOP_VALUES = 4096
-_SPLIT_BYTES = 1 << 20
+_SPLIT_BYTES = 64 << 10
 _UNCOUNTED_BYTES = 16 << 10
 
 

@@ -5,6 +5,9 @@ as many at once as memory has room for if each brings the largest message. Until
 their bytes with the caller. A small message has arrived already, and its turn ends at once. Any other must
 not keep the queue waiting: if memory stands still it has stalled, and reads on without a turn; if not it is
 large, and is refused unless it is the oldest.
+
+In the order of arrival, a small message would still wait for the turn of every large one. So senders of small
+messages go first and have a turn of their own, and senders of large ones go last.
 """
 
 import asyncio
@@ -16,8 +19,9 @@ import grpc
 
 from quantfleet_runtime.core.memory import resident_bytes
 from quantfleet_runtime.serving.admission import overloaded
-from quantfleet_runtime.serving.budget import GRACE_SECONDS, Budget, Holding, out_of_memory
+from quantfleet_runtime.serving.budget import GRACE_SECONDS, SMALL_BYTES, Budget, Holding, out_of_memory
 from quantfleet_runtime.serving.errors import RequestError, Status
+from quantfleet_runtime.serving.grpc_senders import Expected, Senders
 
 WINDOW_BYTES = 160 << 10
 """What a call may send before its turn: a picture of 224 x 224 needs no round trip."""
@@ -25,6 +29,8 @@ WINDOW_BYTES = 160 << 10
 _TICK_SECONDS = 0.01
 _TURN_TICKS = 3
 """Not a time, which would also pass while the event loop is too busy to end a read."""
+_SMALL_TURN_TICKS = 30
+"""A message that is small, but over the window, needs round trips."""
 _QUEUE_SECONDS = 0.5
 _STILL_BYTES = 1 << 20
 _SPARE_FOR_STALLED = 5
@@ -33,13 +39,14 @@ _COPIES = 4
 
 
 class _Read:
-    __slots__ = ("began", "refusal", "task", "ticks")
+    __slots__ = ("began", "expected", "refusal", "task", "ticks")
 
-    def __init__(self) -> None:
+    def __init__(self, expected: Expected) -> None:
         task = asyncio.current_task()
         assert task is not None
         self.task = task
         self.began = 0.0
+        self.expected = expected
         self.ticks = 0
         self.refusal: RequestError | None = None
 
@@ -62,6 +69,7 @@ class Intake:
         # Dictionaries, for their order.
         self._turns: dict[_Read, None] = {}
         self._overdue: dict[_Read, None] = {}
+        self._senders = Senders()
         self._spare = 0
         """How many of the largest messages memory could take."""
         self._resident: deque[int] = deque(maxlen=_TURN_TICKS + 1)
@@ -69,26 +77,33 @@ class Intake:
 
     async def read(self, context: Any) -> bytes | None:
         """None if the call ended without a message, as it does when grpc refuses one for its size."""
-        read, holding = _Read(), Holding(self._budget)
+        peer, budget = context.peer(), self._budget
+        read, holding, size = _Read(self._senders.expect(peer, budget.clock)), Holding(budget), None
         if not self._ticking:
             self._tick(at_least_once=True)
         try:
             holding.take(WINDOW_BYTES)
-            if self._waiting or not self._has_turn():
+            if (not self._waiting and self._has_turn()) or self._has_own_turn(read):
+                self._begin(read)
+            else:
                 turn = self._loop.create_future()
                 self._waiting.append((read, turn))
                 read.began = time.monotonic()
                 await turn
-            else:
-                self._begin(read)
+            size = self._max_bytes  # Unless it arrives.
             holding.wait_for_caller(read.too_slow)
             message = await context.read()
-            return None if message is grpc.aio.EOF else bytes(message)
+            if message is grpc.aio.EOF:
+                return None
+            size = len(message)
+            return bytes(message)
         except asyncio.CancelledError:
             if read.refusal is None:
                 raise
             raise read.refusal from None
         finally:
+            if size is not None:
+                self._senders.record(peer, budget.clock, large=size > SMALL_BYTES)
             holding.release()
             self._turns.pop(read, None)
             self._overdue.pop(read, None)
@@ -98,13 +113,21 @@ class Intake:
         # Half, as a message grows when it is parsed. But two if possible: a large one may keep the first.
         return len(self._turns) < max(self._spare // 2, 2 if self._spare >= 0 else 1)
 
+    def _has_own_turn(self, read: _Read) -> bool:
+        if read.expected is not Expected.SMALL or self._spare < 0:
+            return False
+        return all(other.expected is not Expected.SMALL for other in self._turns)
+
     def _begin(self, read: _Read) -> None:
         read.began = time.monotonic()
         self._turns[read] = None
 
     def _give_turns(self) -> None:
-        while self._waiting and self._has_turn():
-            read, turn = self._waiting.popleft()
+        while self._waiting:
+            read, turn = first = min(self._waiting, key=lambda waiting: waiting[0].expected)
+            if not (self._has_turn() or self._has_own_turn(read)):
+                return
+            self._waiting.remove(first)
             if not turn.done():
                 self._begin(read)
                 turn.set_result(None)
@@ -138,5 +161,7 @@ class Intake:
                 continue
             if still and self._spare >= _SPARE_FOR_STALLED:
                 self._overdue[read] = self._turns.pop(read)
+            elif read.expected is Expected.SMALL and read.ticks <= _SMALL_TURN_TICKS:
+                continue
             elif pressed and (index or (only and now - read.began > GRACE_SECONDS)):
                 read.refuse(out_of_memory())
