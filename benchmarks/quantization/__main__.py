@@ -8,8 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.quantization import by_hand, large
+from benchmarks.quantization import by_hand, large, with_nncf
 from benchmarks.quantization.builds import CASES, Build, Spec, build, table
+from hack.host import Problem
+from quantfleet_runtime.report.document import describe_machine
 
 _NAMES = (*CASES, "rebuild", "large")
 _QUICK_NAMES = ("embedding", "rebuild", "large")
@@ -79,7 +81,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(_NAMES):
         parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(_NAMES)}")
-    results, comparisons, sections, failed = [], [], [], []
+    results, comparisons, peers, sections, failed = [], [], [], [], []
     for name in arguments.names or (_QUICK_NAMES if arguments.quick else _NAMES):
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
             scratch = Path(folder)
@@ -92,15 +94,18 @@ def main() -> None:
                 else:
                     built = build(_spec(name, arguments), scratch)
                     results.append(_result(name, built))
+                    if CASES[name].target == "CPU" and built.report["gate"]["passed"]:
+                        peers.append(with_nncf.compare(name, CASES[name], built, scratch))
                     if name in by_hand.RECIPES and not arguments.no_hand:
                         comparisons += by_hand.compare(name, CASES[name], built, scratch)
-            except RuntimeError as error:
+            except (Problem, RuntimeError) as error:
                 failed.append(f"{name}: {error}")
-    if comparisons:
-        sections.insert(0, table(("Case", "Recipe", "Score", "Within 1 point", "Speedup"), comparisons))
-    if results:
-        sections.insert(0, table((*_RESULTS, "Search (s)", "Build (s)"), results))
-    print("\n".join(sections))
+    tables = (
+        results and table((*_RESULTS, "Search (CPU-s)", "Build (s)"), results),
+        peers and with_nncf.summary(peers, describe_machine()),
+        comparisons and table(("Case", "Recipe", "Score", "Within 1 point", "Speedup"), comparisons),
+    )
+    print(*filter(None, tables), *sections, sep="\n")
     sys.exit("\n".join(failed) or None)
 
 

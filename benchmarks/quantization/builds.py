@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -66,7 +67,9 @@ class Build:
         return any(text in line for line in self.log)
 
     def search_seconds(self) -> float | None:
-        return next((float(line.split()[-2]) for line in self.log if "The search took" in line), None)
+        """In CPU time."""
+        found = re.search(r"The search took (\d+) CPU-seconds", "\n".join(self.log))
+        return float(found[1]) if found else None
 
 
 def source(path: str) -> Spec:

@@ -1,25 +1,22 @@
 """What an expert gets from ONNX Runtime's own functions, scored and timed beside an artifact."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from onnxruntime import quantization as ort
 
 from benchmarks.quantization.builds import Build, Case, float_artifact, read_rows
+from benchmarks.quantization.timing import cpu_seconds
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution, read_info
-from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine, open_engine
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.evaluation import answer_all
 
 Recipe = Callable[[Path, Path, Sequence[Tensors]], None]
-
-_ROUNDS = 25
 
 
 class Reader:
@@ -102,7 +99,7 @@ def compare(name: str, case: Case, auto: Build, scratch: Path) -> list[list[obje
     metric, scores, engines = task.metrics[gate["metric"]], {}, {}
     if gate["passed"]:
         scores["Auto"] = gate["quantized"]
-        engines["Auto"] = OnnxEngine(auto.folder / MODEL, read_info(auto.folder).execution.session_config, 1)
+        engines["Auto"] = open_engine(auto.folder / MODEL, read_info(auto.folder).execution, 1)
     for index, (title, recipe) in enumerate(recipes.items()):
         path, title = scratch / f"by-hand-{index}.onnx", f"By hand: {title}"
         recipe(original / MODEL, path, calibration)
@@ -112,7 +109,7 @@ def compare(name: str, case: Case, auto: Build, scratch: Path) -> list[list[obje
             OnnxEngine(path, threads=1),
         )
     timed = [row.tensors for row in encoded[: 24 if task.pad_values else 3]]
-    plain, *seconds = _cpu_seconds([OnnxEngine(original / MODEL, threads=1), *engines.values()], timed)
+    plain, *seconds = cpu_seconds([OnnxEngine(original / MODEL, threads=1), *engines.values()], timed)
     return [
         [
             name,
@@ -123,13 +120,3 @@ def compare(name: str, case: Case, auto: Build, scratch: Path) -> list[list[obje
         ]
         for (title, score), spent in zip(scores.items(), seconds, strict=True)
     ]
-
-
-def _cpu_seconds(engines: Sequence[OnnxEngine], rows: Sequence[Tensors]) -> list[float]:
-    """The engines take turns, and each row's best time counts."""
-    seconds = np.empty((_ROUNDS, len(engines), len(rows)))
-    for turn, engine, row in np.ndindex(seconds.shape):
-        began = time.thread_time()
-        engines[engine].run(rows[row])
-        seconds[turn, engine, row] = time.thread_time() - began
-    return [float(total) for total in seconds.min(axis=0).sum(axis=1)]

@@ -42,7 +42,7 @@ def test_every_batch_size_is_timed_at_every_length_that_the_model_takes():
 def test_the_warm_up_runs_and_the_duration_are_obeyed(monkeypatch):
     def runs(**options):
         calls = []
-        monkeypatch.setattr("quantfleet_runtime.report.latency.time.thread_time", lambda: len(calls) / 64)
+        monkeypatch.setattr("quantfleet_runtime.report.latency.time.process_time", lambda: len(calls) / 64)
         measure(dict.fromkeys("ab", calls.append), workloads(Report.model_validate(options), TEXT, TYPICAL))
         return len(calls) // 2
 

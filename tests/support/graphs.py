@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from quantfleet_api.schema import LOCAL
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.core.access import Access
-from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine, open_engine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample, write_samples
 from quantfleet_runtime.quantization.outcome import Quantized
@@ -159,7 +159,7 @@ class Built:
         task, execution = load_task(self.prepared.task_folder), self.result.execution
         rows = [task.encode(sample.inputs) for sample in self.prepared.gate()]
         expected = answer_all(OnnxEngine(self.prepared.model), task, rows, execution)
-        actual = answer_all(OnnxEngine(self.path, execution.session_config), task, rows, execution)
+        actual = answer_all(open_engine(self.path, execution), task, rows, execution)
         return np.mean([task.distance(*pair) for pair in zip(expected, actual, strict=True)])
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, ValidationError
 
@@ -32,7 +33,10 @@ REPORT_PAGE = "report.html"
 class Execution(Record):
     """How the gate ran the model, and so how the server must."""
 
+    engine: Literal["ONNXRuntime", "OpenVINO"] = "ONNXRuntime"
+    """On a CPU."""
     session_config: dict[str, str] = Field(default_factory=dict)
+    """ONNX Runtime's."""
     independent_rows: bool = True
     """False where an answer depends on the other rows in the batch, as with dynamic quantization. Each
     sample runs alone then."""

@@ -7,7 +7,9 @@ from typing import Protocol
 import onnxruntime
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.openvino_engine import OpenVinoEngine
 from quantfleet_runtime.core.saturation import for_this_cpu
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 
@@ -39,6 +41,13 @@ class OnnxEngine:
 
     def run(self, inputs: Tensors) -> Tensors:
         return dict(zip(self._output_names, self._session.run(self._output_names, inputs), strict=True))
+
+
+def open_engine(model: Path, execution: Execution, threads: int | None = None, workers: int = 1) -> Engine:
+    """For `workers` calls at once, each on `threads`."""
+    if execution.engine == "OpenVINO":
+        return OpenVinoEngine(model, threads, workers)
+    return OnnxEngine(model, execution.session_config, threads)
 
 
 def session_options(config: Mapping[str, str], threads: int | None = None) -> "onnxruntime.SessionOptions":

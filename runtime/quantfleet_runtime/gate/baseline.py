@@ -9,7 +9,7 @@ import numpy as np
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, read_info
-from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.engine import open_engine
 from quantfleet_runtime.core.samples import Label, SampleFile
 from quantfleet_runtime.gate.comparison import (
     Baseline,
@@ -148,7 +148,7 @@ def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
         if task.needs.label == "number" and set(range(len(task.needs.classes))) - set(places):
             raise Incomparable(f"its outputs are {', '.join(old)}")
         if (answers := baseline.answers.get(rows.path)) is None:
-            engine = OnnxEngine(folder / MODEL, info.execution.session_config)
+            engine = open_engine(folder / MODEL, info.execution)
             answers = score_rows(engine, served, rows, info.execution, "serving revision").answers
             baseline.answers[rows.path] = answers
     except Failure as failure:

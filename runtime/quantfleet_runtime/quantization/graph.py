@@ -37,12 +37,11 @@ class FloatGraph:
             is_layer(node) and operand(node, 1).dtype == ir.DataType.FLOAT16 for node in self.all_nodes
         )
 
-    def require_float(self) -> None:
+    def require_float(self, fix: str) -> None:
         if found := next((node for node in self.all_nodes if node.op_type in _QUANTIZED_TYPES), None):
             raise Failure(
                 Cause.UNSUPPORTED_MODEL,
-                f"model: it is quantized already (it has a {found.op_type} node); give the float model, or "
-                "set quantization.approach: None to serve this one as it is",
+                f"model: it is quantized already (it has a {found.op_type} node); {fix}",
             )
 
     def infer_types(self) -> None:

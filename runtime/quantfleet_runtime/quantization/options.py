@@ -3,6 +3,7 @@
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.quantization import Quantization
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.quantization import for_openvino
 from quantfleet_runtime.quantization.recipe import EQUALIZED, FOUR_BITS
 
 DYNAMIC_TYPES = (
@@ -22,7 +23,7 @@ _EIGHT_BITS = (None, "Int8", "UInt8")
 def asks_for_quantization(spec: BuildSpec) -> bool:
     """Whether the user set something that the float model would not obey."""
     options = spec.quantization
-    return options.approach != "Auto" or bool(options.cpu_options() or _calibration_choices(spec))
+    return options.approach != "Auto" or bool(_quantizing_options(options) or _calibration_choices(spec))
 
 
 def approaches(spec: BuildSpec) -> list[str]:
@@ -34,8 +35,10 @@ def approaches(spec: BuildSpec) -> list[str]:
     ):
         if is_set:
             raise _refusal(f"quantization.{name}: applies only with target: Warboy; remove it")
+    if options.engine == "OpenVINO" and (obstacle := for_openvino.obstacle(options)):
+        raise _refusal(obstacle)
     if options.approach == "None":
-        written = [f"quantization.{name}" for name in options.cpu_options()]
+        written = [f"quantization.{name}" for name in _quantizing_options(options)]
         if ignored := written + _calibration_choices(spec):
             raise _refusal(
                 f"{ignored[0]}: has no effect with quantization.approach: None; remove one of them"
@@ -43,9 +46,14 @@ def approaches(spec: BuildSpec) -> list[str]:
         return []
     obstacles = {"Static": _against_static(spec), "Dynamic": _against_dynamic(spec)}
     wanted = list(obstacles) if options.approach == "Auto" else [options.approach]
+    wanted = ["Static"] if options.engine == "OpenVINO" else wanted
     if possible := [approach for approach in wanted if not obstacles[approach]]:
         return possible
     raise _refusal("; and ".join(obstacles[approach] for approach in wanted))
+
+
+def _quantizing_options(options: Quantization) -> list[str]:
+    return [name for name in options.cpu_options() if name != "engine"]
 
 
 def _calibration_choices(spec: BuildSpec) -> list[str]:

@@ -15,20 +15,19 @@ import onnx_ir as ir
 from onnx.external_data_helper import load_external_data_for_model
 from onnxruntime.quantization import QuantType
 from onnxruntime.quantization.calibrate import CalibrationMethod, TensorData, TensorsData
-from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
-from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 from onnxruntime.quantization.quant_utils import QuantizationMode, add_infer_metadata, update_opset_version
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
 from quantfleet_runtime.models.optimizer import save
-from quantfleet_runtime.quantization import bias_correction, rewrites, stem
+from quantfleet_runtime.quantization import bias_correction, for_openvino, rewrites, stem
 from quantfleet_runtime.quantization.graph import FloatGraph, array_of, dims_of, name_of, tensors_of
 from quantfleet_runtime.quantization.overrides import channel_settings
 from quantfleet_runtime.quantization.recipe import Recipe
 from quantfleet_runtime.quantization.rewrites import Rewritten
 from quantfleet_runtime.quantization.selection import select
+from quantfleet_runtime.quantization.whole_weights import IntegerQuantizer, QdqQuantizer
 
 _TYPES = {
     "Int4": QuantType.QInt4,
@@ -90,6 +89,8 @@ def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Pa
         ) from error
     _require_overrides_applied(model.graph, recipe)
     bias_correction.correct(model.graph, layers)
+    if recipe.on_openvino:
+        for_openvino.adapt(model)
     save(model, path)
     return _bias_warnings(model.graph)
 
@@ -138,8 +139,8 @@ def _static(draft: Rewritten, recipe: Recipe, folder: Path) -> onnx.ModelProto:
     arguments["tensors_range"] = TensorsData(CalibrationMethod.MinMax, data)
     add_infer_metadata(model)
     if options.format == "QDQ":
-        return _run(QDQQuantizer(model, **arguments))
-    return _run(ONNXQuantizer(model, mode=QuantizationMode.QLinearOps, static=True, **arguments))
+        return _run(QdqQuantizer(model, **arguments))
+    return _run(IntegerQuantizer(model, mode=QuantizationMode.QLinearOps, static=True, **arguments))
 
 
 def _dynamic(draft: Rewritten, recipe: Recipe, folder: Path) -> onnx.ModelProto:
@@ -150,7 +151,9 @@ def _dynamic(draft: Rewritten, recipe: Recipe, folder: Path) -> onnx.ModelProto:
     model = update_opset_version(_as_proto(draft, folder), arguments["weight_qType"])
     add_infer_metadata(model)
     return _run(
-        ONNXQuantizer(model, mode=QuantizationMode.IntegerOps, static=False, tensors_range=None, **arguments)
+        IntegerQuantizer(
+            model, mode=QuantizationMode.IntegerOps, static=False, tensors_range=None, **arguments
+        )
     )
 
 

@@ -35,16 +35,21 @@ class Recipe:
         return self.options.approach == "Static"
 
     @property
+    def on_openvino(self) -> bool:
+        return self.options.engine == "OpenVINO"
+
+    @property
     def blockwise(self) -> bool:
         """Dynamic 4-bit weights have a scale for each block, and an operator of their own."""
         return not self.static and self.options.weight_type in FOUR_BITS
 
     @property
     def has_fast_convolutions(self) -> bool:
-        """That kernel takes 8-bit activations and symmetric Int8 weights."""
+        """That kernel of ONNX Runtime takes 8-bit activations and symmetric Int8 weights."""
         options = self.options
         return (
             self.static
+            and not self.on_openvino
             and (options.weight_type, options.activation_type) in (("Int8", "UInt8"), ("Int8", "Int8"))
             and options.symmetric_weights is not False
         )
@@ -53,6 +58,8 @@ class Recipe:
         return replace(self, options=self.options.model_copy(update=options))
 
     def execution(self) -> Execution:
+        if self.on_openvino:
+            return Execution(engine="OpenVINO")
         config = _UNFUSED if self.options.weight_type == "Float8" else {**EXACT_PRODUCTS, _DISABLED: _HARMFUL}
         return Execution(session_config=config, independent_rows=self.static)
 
@@ -77,6 +84,7 @@ class Recipe:
         words = (
             f"{options.approach} {options.weight_type}",
             "+".join(types) if len(types) <= 3 else f"{len(types)} operator types",
+            self.on_openvino and "OpenVINO",
             self.static and options.activation_type != "UInt8" and f"{options.activation_type} activations",
             self.static and method,
             self.symmetric and "symmetric",

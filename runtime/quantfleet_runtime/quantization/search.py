@@ -25,6 +25,8 @@ _SAFE_ENOUGH = 0.9
 """Beyond this chance of passing, accuracy is no longer bought with speed."""
 _REFINING_SHARE = 0.65
 """Of the time, unless something is safe enough by then. The rest is for keeping layers in float."""
+_REPORTED_LAYER_SECONDS = 0.5
+"""To probe each layer of a winner that is safe enough, where only the report reads the result."""
 
 
 def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allowed: bool) -> dict[str, float]:
@@ -33,12 +35,13 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
     turning_point = now + (trials.deadline - now) * _REFINING_SHARE
     measured = [trial for recipe in starts if trials.has_time() and (trial := trials.run(recipe))]
     refined = []
+    useless: set[tuple[bool, str]] = set()
     while measured:
         fastest = min(trial.latency for trial in measured)
         start = max((t for t in measured if t.latency <= fastest * ABOUT_EQUAL), key=lambda t: t.chance)
         measured.remove(start)
         if start is trials.best or _could_win(trials, start, float_allowed):
-            refined.append(_refine(spec, trials, start, turning_point))
+            refined.append(_refine(spec, trials, start, turning_point, useless))
     if trials.best is None or not trials.has_time():
         return {}
     contenders = [trial for trial in refined if _could_win(trials, trial, float_allowed)]
@@ -47,7 +50,8 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
         found = _keep_layers_in_float(trials, base, float_allowed)
     else:
         layers = _suspects(trials, trials.best.recipe)
-        found = _probe(trials, trials.best, layers[:8], count=8, share=0.1)
+        rows = min(8, max(2, int(_REPORTED_LAYER_SECONDS / trials.tuning.float_seconds)))
+        found = _probe(trials, trials.best, layers[:8], count=rows, share=0.1)
     if trials.has_time() and space.may_fuse_attention(spec, trials.graph, trials.best.recipe):
         _fuse_attention(trials, trials.best.recipe)
     return found
@@ -75,14 +79,21 @@ def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
     return 1 / trial.latency > to_beat * ABOUT_EQUAL
 
 
-def _refine(spec: BuildSpec, trials: Trials, current: Trial, turning_point: float) -> Trial:
-    for step in space.steps(spec, trials.graph, current.recipe, trials.subjects):
+def _refine(
+    spec: BuildSpec, trials: Trials, current: Trial, turning_point: float, useless: set[tuple[bool, str]]
+) -> Trial:
+    """A step that moved a static or a dynamic recipe away from float is not tried on the next of its kind."""
+    for name, step in space.steps(spec, trials.graph, current.recipe, trials.subjects):
         in_need = space.may_keep_layers_in_float(spec) and trials.best and trials.best.chance < _SAFE_ENOUGH
         if current.safe or not trials.has_time() or (in_need and time.monotonic() > turning_point):
             break
+        if (key := (current.recipe.static, name)) in useless:
+            continue
         recipe = step(current.recipe)
         challenger = None if recipe == current.recipe else trials.run(recipe, rival=current)
-        if challenger and challenger.beats(current):
+        if challenger and not current.harm and challenger.distance_over(current) >= 1:
+            useless.add(key)
+        elif challenger and challenger.beats(current):
             spares = current.harm and not challenger.harm
             current = challenger if spares or challenger.distance_over(current) < 1 else current
     return current

@@ -14,6 +14,7 @@ from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.quantization.dataflow import Dataflow
 from quantfleet_runtime.quantization.graph import (
+    LAYER_TYPES,
     FloatGraph,
     array_of,
     dims_of,
@@ -105,7 +106,9 @@ def _find_tail(graph: FloatGraph) -> set[str]:
 
 
 def _is_mishandled(node: ir.Node, recipe: Recipe) -> bool:
-    """Whether ONNX Runtime would make a node that cannot run, or one that computes something else."""
+    """Whether it would become a node that cannot run, or one that computes something else."""
+    if recipe.on_openvino and node.op_type in LAYER_TYPES and not is_layer(node):
+        return True  # A product of two activations has eight bits on both sides, and saturates without VNNI.
     if node.op_type == "Gemm":
         return any(node.attributes.get_float(name, 1) != 1 for name in ("alpha", "beta"))
     if node.op_type == "MatMul" and is_layer(node):

@@ -4,6 +4,7 @@ One probe model serves for all layers. It is the float model with a switch on ea
 with weights that can be fed, so no layer costs a build or a session.
 """
 
+import heapq
 import time
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ from quantfleet_runtime.quantization.selection import select
 from quantfleet_runtime.quantization.tuning import Tuning
 
 _FEWEST_LAYERS = 4
+_FINALISTS = 8
+"""Of many layers, only the worst on a quarter of the rows are measured on all."""
 
 
 def suspects(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> list[str]:
@@ -69,14 +72,21 @@ def measure(
     save(draft.model, path)
     probe = Probe(path, threads=1)
     found: dict[str, float] = {}
-    for name in (name for name in layers if name in nodes):
-        if len(found) >= _FEWEST_LAYERS and time.monotonic() > deadline:
-            break
+
+    def damage(name: str, rows: list[int]) -> float:
         probe.switched = {
             name_of(nodes[name].inputs[1]): _rounded(nodes[name], recipe),
             f"{name}_switch": np.array(recipe.options.activation_type in (None, "UInt8", "Int8", "Float8")),
         }
-        found[name] = tuning.damage(probe, rows)
+        return tuning.damage(probe, rows)
+
+    screened = len(nodes) > 2 * _FINALISTS and len(rows) > _FINALISTS
+    for name in (name for name in layers if name in nodes):
+        if len(found) >= _FEWEST_LAYERS and time.monotonic() > deadline:
+            break
+        found[name] = damage(name, rows[::4] if screened else rows)
+    for name in heapq.nlargest(_FINALISTS if screened else 0, found, key=found.__getitem__):
+        found[name] = damage(name, rows)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from quantfleet_api.spec.root import BuildSpec
+from quantfleet_runtime.core import openvino_engine
+from quantfleet_runtime.quantization import for_openvino
 from quantfleet_runtime.quantization.graph import (
     TABLE_TYPES,
     FloatGraph,
@@ -15,7 +17,7 @@ from quantfleet_runtime.quantization.graph import (
 )
 from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, approaches
-from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
+from quantfleet_runtime.quantization.recipe import EQUALIZED, FOUR_BITS, Recipe
 from quantfleet_runtime.quantization.selection import float_tail, included, select
 from quantfleet_runtime.quantization.subjects import Subjects, can_equalize
 
@@ -74,13 +76,27 @@ def starts(spec: BuildSpec, graph: FloatGraph) -> list[Recipe]:
     return list(distinct.values())
 
 
-def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe, subjects: Subjects) -> Iterator[Step]:
-    """Changes that may win accuracy at little or no cost in speed, the likeliest first."""
+def on_other_engine(spec: BuildSpec, graph: FloatGraph, starts: list[Recipe], seconds: float) -> list[Recipe]:
+    """The likeliest static start on OpenVINO, where the float model takes `seconds` for a row.
+
+    A manifest that names a format is left alone, so that a recipe copied from a report gives its model again.
+    """
+    options = spec.quantization
+    is_open = not options.has("engine", "format") and not for_openvino.obstacle(options)
+    if not (is_open and openvino_engine.is_installed() and for_openvino.is_worth_trying(graph, seconds)):
+        return []
+    return [recipe.but(engine="OpenVINO") for recipe in starts if recipe.static][:1]
+
+
+def steps(
+    spec: BuildSpec, graph: FloatGraph, start: Recipe, subjects: Subjects
+) -> Iterator[tuple[str, Step]]:
+    """Named changes that may win accuracy at little or no cost in speed, the likeliest first."""
     options, calibration = spec.quantization, spec.calibration
     nodes = select(graph, start)
     method_is_open = start.static and calibration.method == "Auto"
-    if options.reduce_range is None and start.options.reduce_range:
-        yield partial(Recipe.but, reduce_range=False)
+    if options.reduce_range is None and start.options.reduce_range and not start.on_openvino:
+        yield "full range", partial(Recipe.but, reduce_range=False)
     if (
         method_is_open
         and not options.has("equalization", "overrides")
@@ -88,7 +104,7 @@ def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe, subjects: Subjects)
         and can_equalize(graph)
     ):
         for level in ("Weights", "Full"):
-            yield partial(_equalized, level=level, subjects=subjects)
+            yield EQUALIZED[level], partial(_equalized, level=level, subjects=subjects)
     can_smooth = any(node.op_type in ("MatMul", "Attention") and is_layer(node) for node in nodes)
     if (
         options.smoothing is None
@@ -96,17 +112,17 @@ def steps(spec: BuildSpec, graph: FloatGraph, start: Recipe, subjects: Subjects)
         and (method_is_open or not start.static)
         and not options.overrides
     ):
-        yield partial(Recipe.but, smoothing=True)
+        yield "smoothed", partial(Recipe.but, smoothing=True)
     if _chooses_operators(spec) and any(is_table(node) for node in nodes) and any(map(is_layer, nodes)):
         types = [name for name in start.options.operator_types or () if name not in TABLE_TYPES]
-        yield partial(Recipe.but, operator_types=types)
+        yield "float tables", partial(Recipe.but, operator_types=types)
     if method_is_open:
         for method, percentile in _METHODS:
-            yield partial(_with_method, method=method, percentile=percentile)
+            yield f"{method} {percentile}", partial(_with_method, method=method, percentile=percentile)
     if options.per_channel is None and start.options.per_channel:
-        yield partial(Recipe.but, per_channel=False)
+        yield "per tensor", partial(Recipe.but, per_channel=False)
     if start.static and calibration.symmetric is None:
-        yield partial(replace, symmetric=True)
+        yield "symmetric", partial(replace, symmetric=True)
 
 
 def may_keep_layers_in_float(spec: BuildSpec) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.artifact import MODEL
-from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.cpus import cpu_limit
+from quantfleet_runtime.core.engine import Engine, open_engine
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.quantizer import quantize
@@ -26,6 +27,8 @@ ABOUT_EQUAL = 1.05
 
 _LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0))
 """After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
+_GLANCE = 4
+"""The rows for a recipe that is too slow to win, which only the report reads."""
 _HOPELESS = 0.02
 _INSURANCE = 1.12
 _LUCK = 0.25
@@ -62,6 +65,11 @@ class Trial:
         rows = min(len(self.distances), len(other.distances))
         own, others = (np.sqrt(trial.distances[:rows]).sum() + 1e-9 for trial in (self, other))
         return float(own / others) ** 2
+
+    def is_outdone(self, rival: "Trial", tolerance: float) -> bool:
+        """The first rows may hold none of what a rival ruins, so such a rival outdoes nothing."""
+        gain = min(self.latency / rival.latency, 1) ** _DISTANCE_PER_LATENCY
+        return not rival.harm and self.distance_over(rival) * gain > tolerance
 
     def telling_rows(self, count: int) -> list[int]:
         """The first rows, or half of them and those that moved most, if the damage lies in a few others."""
@@ -114,7 +122,10 @@ class Trials:
         try:
             subject, statistics = self.subjects.of(recipe)
             trial = Trial(recipe, folder, quantize(graph or subject, recipe, statistics, folder / MODEL))
-            self._measure(trial, rival)
+            engine, answers = self._time(trial, rival)
+            if rival is None and self.best and trial.latency * ABOUT_EQUAL > self.best.latency:
+                rival = self.best  # It is no faster, so it must come closer.
+            self._measure(trial, rival, engine, answers)
         except Failure as failure:
             log.info("Recipe skipped: %s", failure.message)
             self.failures.append(failure)
@@ -137,11 +148,12 @@ class Trials:
             shutil.rmtree(loser.folder)
         return trial
 
-    def _measure(self, trial: Trial, rival: Trial | None) -> None:
+    def _time(self, trial: Trial, rival: Trial | None) -> tuple[Engine, list[Answer]]:
+        """Returns the engine, with its answers to the first rows."""
         recipe = trial.recipe
         try:
-            engine = OnnxEngine(trial.folder / MODEL, recipe.execution().session_config, threads=1)
-            answers = self.tuning.answers(engine, 0, _LOOKS[0][0])
+            engine = open_engine(trial.folder / MODEL, recipe.execution(), threads=1)
+            answers = self.tuning.answers(engine, 0, _GLANCE)
         except Failure as failure:
             if self.graph.has_half_precision_layers():
                 raise Failure(
@@ -158,13 +170,19 @@ class Trials:
             rival and rival.recipe.options == recipe.options and rival.recipe.symmetric == recipe.symmetric
         )
         trial.latency = rival.latency if rival and same_kernels else self.tuning.relative_latency(engine)
-        too_slow = self.best is not None and self.best.merit * trial.latency > ABOUT_EQUAL
-        for rows, tolerance in (*_LOOKS, (len(self.tuning), 0.0)):
+        return engine, answers
+
+    def _measure(self, trial: Trial, rival: Trial | None, engine: Engine, answers: list[Answer]) -> None:
+        lag = self.best.merit * trial.latency if self.best else 0.0
+        looks = [(_GLANCE, 0.0)] if lag > _INSURANCE else [*_LOOKS, (len(self.tuning), 0.0)]
+        if trial.recipe.on_openvino and len(looks) > 1 and cpu_limit() > 1:
+            # The timed one answers a row at a time.
+            engine = open_engine(trial.folder / MODEL, trial.recipe.execution(), 1, workers=cpu_limit())
+        for rows, tolerance in looks:
             answers += self.tuning.answers(engine, len(answers), rows)
             self._judge(trial, answers)
-            # The first rows may hold none of what the rival ruins.
-            outdone = rival is not None and not rival.harm and trial.distance_over(rival) > tolerance
-            if too_slow or outdone or self._is_hopeless(trial, answers):
+            outdone = rival is not None and trial.is_outdone(rival, tolerance)
+            if lag > ABOUT_EQUAL or outdone or self._is_hopeless(trial, answers):
                 break
             if self.done and time.monotonic() > self.deadline:
                 break

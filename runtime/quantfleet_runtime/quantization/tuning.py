@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +22,12 @@ _ALONE = Execution(independent_rows=False)
 _MOST_ROWS = 512
 _ROWS_AT_ONCE = 32
 _MOST_BYTES = 256 << 20
-_TIMED_SECONDS = 0.25
+_TIMED_SECONDS = 0.1
 _TIMED_ROWS = 16
-_TIMED_ROUNDS = (8, 40)
+_ENOUGH_TIMING = ((4, 2.0), (8, 0.25), (40, 0.0))
+"""After how many rounds and CPU-seconds."""
+_FAR_SLOWER = 1.5
+"""Than the fastest so far. Two rounds show that."""
 
 
 class Tuning:
@@ -55,11 +58,14 @@ class Tuning:
                 break
         self._labels = [label for label in samples.labels[: len(self)] if label is not None]
         self._slices = samples.slices[: len(self)]
+        self._fastest = np.inf
         self._timed: list[Encoded] = []
         spent = 0.0
         while spent < _TIMED_SECONDS and len(self._timed) < min(len(self), _TIMED_ROWS):
             self._timed.append(self._encoded[len(self._timed)])
             spent += self._cpu_seconds(self._float, self._timed[-1])
+        self.float_seconds = max(spent, 1e-9) / max(len(self._timed), 1)
+        """For one row."""
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -72,9 +78,9 @@ class Tuning:
             return list(pool.map(lambda row: answer_all(engine, self.task, [row], _ALONE)[0], rows))
 
     def answered(self, answers: Sequence[Answer]) -> Answered:
-        count = len(answers)
-        labels = self._labels[:count] if len(self._labels) == len(self) else ()
-        return Answered(self.task, self.reference[:count], answers, labels, self._slices[:count])
+        rows = len(answers)
+        labels = self._labels[:rows] if len(self._labels) == len(self) else ()
+        return Answered(self.task, self.reference[:rows], answers, labels, self._slices[:rows])
 
     @cached_property
     def _scales(self) -> Scales:
@@ -107,17 +113,21 @@ class Tuning:
         """In CPU time, taking turns with the float model and keeping each row's best, so that other work on
         the node slows both alike or neither."""
         best = np.full((2, len(self._timed)), np.inf)
-        began = time.thread_time()
-        for finished in range(1, _TIMED_ROUNDS[1] + 1):
+        began = time.process_time()
+        for finished in count(1):
             turn = [[self._cpu_seconds(each, row) for row in self._timed] for each in (self._float, engine)]
             best = np.minimum(best, turn)
-            if finished >= _TIMED_ROUNDS[0] and time.thread_time() - began > _TIMED_SECONDS:
+            float_seconds, seconds = np.maximum(best.sum(axis=1), 1e-9)
+            latency, spent = float(seconds / float_seconds), time.process_time() - began
+            if any(finished >= rounds and spent >= least for rounds, least in _ENOUGH_TIMING) or (
+                finished >= 2 and spent >= _TIMED_SECONDS and latency > self._fastest * _FAR_SLOWER
+            ):
                 break
-        float_seconds, seconds = np.maximum(best.sum(axis=1), 1e-9)
-        return float(seconds / float_seconds)
+        self._fastest = min(self._fastest, latency)
+        return latency
 
     @staticmethod
     def _cpu_seconds(engine: Engine, row: Encoded) -> float:
-        began = time.thread_time()
+        began = time.process_time()
         run_rows(engine, row.tensors, _ALONE)
-        return time.thread_time() - began
+        return time.process_time() - began

@@ -1,6 +1,6 @@
 """Latency and throughput over batch sizes and input lengths.
 
-Everything runs on one thread and is timed in that thread's CPU time, so the figures depend neither
+Everything runs on one thread and is timed in CPU time, so the figures depend neither
 on a Job's CPU limit nor on what else the node is doing.
 """
 
@@ -88,7 +88,7 @@ def workloads(options: Report, task: Task, typical: Workload) -> list[Workload]:
 def measure(
     models: Mapping[str, Callable[[Tensors], object]], loads: Sequence[Workload]
 ) -> tuple[list[Timing], list[str]]:
-    """Each model must compute on the calling thread. Also returns a warning per workload that cannot run."""
+    """Also returns a warning per workload that cannot run."""
     timings, warnings = [], []
     for load in loads:
         log.info("Measuring latency at %s", load)
@@ -116,14 +116,14 @@ def _take_turns(models: Mapping[str, Callable[[Tensors], object]], load: Workloa
     for run in [*models.values()] * load.warmup_runs:
         run(tensors)
     times: dict[str, list[float]] = {name: [] for name in models}
-    deadline = time.thread_time() + (load.seconds * len(models) if load.seconds else _SECONDS_PER_WORKLOAD)
+    deadline = time.process_time() + (load.seconds * len(models) if load.seconds else _SECONDS_PER_WORKLOAD)
     for turn in range(_MAX_RUNS_OF_A_DURATION if load.seconds else _MAX_RUNS):
-        if turn >= _MIN_RUNS and time.thread_time() > deadline:
+        if turn >= _MIN_RUNS and time.process_time() > deadline:
             break
         for name, run in models.items():
-            start = time.thread_time()
+            start = time.process_time()
             run(tensors)
-            times[name].append(time.thread_time() - start)
+            times[name].append(time.process_time() - start)
     return {name: max(statistics.median(values), 1e-6) for name, values in times.items()}
 
 

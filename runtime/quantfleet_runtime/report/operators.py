@@ -1,27 +1,30 @@
 """Which operators really run in integers.
 
-The file cannot tell: ONNX Runtime fuses some Q/DQ pairs into integer kernels and computes the rest in
+The file cannot tell: an engine fuses some Q/DQ pairs into integer kernels and computes the rest in
 float. Its profiler names the kernels that ran.
 """
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
 from quantfleet_runtime.core.engine import session_options
+from quantfleet_runtime.core.openvino_engine import OpenVinoEngine
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.quantization.outcome import OperatorUse
 
-_CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+_CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "FakeQuantize", "Reorder"}
 _WEIGHTS_ONLY = {"MatMulNBits", "GatherBlockQuantized", "QEmbedLayerNormalization"}
 # The profile omits weights that a kernel has packed, so these show float inputs alone.
 _INTEGER_INSIDE = {"DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _QUANTIZED_TYPES = {"int8", "uint8", "int16", "uint16"}
 _FLOAT_TYPES = {"float", "float16", "double"}
+_BY_PRECISION = {"i8": "integer", "u8": "integer", "f32": "float"}
 
 
 def profile_operators(
@@ -42,12 +45,29 @@ def profile_operators(
         if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
             node = (event["name"], event["args"].get("node_index", ""))
             fastest[node] = min(event, fastest.get(node, event), key=lambda run: run["dur"])
+    return _summed([(e["args"]["op_name"], _arithmetic(e["args"]), e["dur"]) for e in fastest.values()])
+
+
+def profile_openvino(model: Path, row: Tensors) -> list[OperatorUse]:
+    engine = OpenVinoEngine(model, threads=1, profiled=True)
+    rows = max([1, *(spec.shape[0] for spec in engine.inputs if spec.shape)])
+    kernels = []
+    for kernel in engine.profile({name: tensor.repeat(rows, axis=0) for name, tensor in row.items()}, runs=3):
+        precision = kernel.exec_type.rpartition("_")[2].lower()
+        arithmetic = (
+            "conversion" if kernel.node_type in _CONVERSIONS else _BY_PRECISION.get(precision, "indices")
+        )
+        kernels.append((kernel.node_type, arithmetic, kernel.real_time // timedelta(microseconds=1)))
+    return _summed(kernels)
+
+
+def _summed(kernels: Sequence[tuple[str, str, int]]) -> list[OperatorUse]:
+    """Each kernel is its operator, its arithmetic and its microseconds."""
     counts: Counter[tuple[str, Any]] = Counter()
     times: Counter[tuple[str, Any]] = Counter()
-    for event in fastest.values():
-        kind = (event["args"]["op_name"], _arithmetic(event["args"]))
-        counts[kind] += 1
-        times[kind] += event["dur"]
+    for op_type, arithmetic, spent in kernels:
+        counts[op_type, arithmetic] += 1
+        times[op_type, arithmetic] += spent
     total = max(1, times.total())
     return [
         OperatorUse(

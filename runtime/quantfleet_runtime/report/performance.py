@@ -6,12 +6,12 @@ from pathlib import Path
 
 from quantfleet_api.spec.report import Report
 from quantfleet_runtime.core.artifact import Execution
-from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.engine import open_engine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.quantization.outcome import OperatorUse, Quantized
 from quantfleet_runtime.report.latency import FLOAT, QUANTIZED, Timing, measure, typical_workload, workloads
-from quantfleet_runtime.report.operators import profile_operators
+from quantfleet_runtime.report.operators import profile_openvino, profile_operators
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.evaluation import run_rows
 
@@ -52,10 +52,13 @@ def measure_artifact(
         if (timing.batch_size, timing.input_length) == (1, typical.input_length)
     }
     try:
-        operators = profile_operators(model, execution.session_config, typical.row, scratch)
+        if execution.engine == "OpenVINO":
+            operators = profile_openvino(model, typical.row)
+        else:
+            operators = profile_operators(model, execution.session_config, typical.row, scratch)
     except Exception as error:  # Such as a node name that breaks the profiler's JSON; not worth the build.
         operators = []
-        warnings.append(f"report: ONNX Runtime could not profile the model: {str(error)[:120]}")
+        warnings.append(f"report: the engine could not profile the model: {str(error)[:120]}")
     speedup = round(alone[FLOAT] / alone[QUANTIZED], 2) if alone else None
     # From the figure that the report shows, and not the search's own timing, which may contradict it.
     if speedup and speedup < 1 and quantized.search.chose_a_recipe():
@@ -65,7 +68,7 @@ def measure_artifact(
         )
     return Performance(
         speedup=speedup,
-        note=f"The speedup is against the float ONNX model at {typical}, on one thread.",
+        note=f"The speedup is against the float ONNX model on ONNX Runtime at {typical}, on one thread.",
         latency=latency,
         operators=operators,
         warnings=warnings,
@@ -73,7 +76,7 @@ def measure_artifact(
 
 
 def _as_served(model: Path, execution: Execution) -> Callable[[Tensors], None]:
-    engine = OnnxEngine(model, execution.session_config, threads=1)
+    engine = open_engine(model, execution, threads=1)
 
     def run(tensors: Tensors) -> None:
         rows = rows_of(tensors)

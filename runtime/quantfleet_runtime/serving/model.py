@@ -11,7 +11,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import Server
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, ArtifactInfo, read_info, require_servable
 from quantfleet_runtime.core.cpus import cpu_limit
-from quantfleet_runtime.core.engine import Engine, OnnxEngine
+from quantfleet_runtime.core.engine import Engine, open_engine
 from quantfleet_runtime.core.tensors import Tensors, collate
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.evaluation import run_rows
@@ -134,6 +134,6 @@ def open_model(artifact: Path, *, simulate: bool, options: Server, devices: int 
     cpus = cpu_limit()
     workers = options.workers or math.ceil(cpus / (options.threads or _MAX_THREADS))
     threads = options.threads or max(1, min(_MAX_THREADS, cpus // workers))
-    engine = OnnxEngine(artifact / MODEL, info.execution.session_config, threads)
-    platform = "onnxruntime_onnx" if info.target == "CPU" else "furiosa_warboy_simulated"
+    engine = open_engine(artifact / MODEL, info.execution, threads, workers)
+    platform = f"{info.execution.engine.lower()}_onnx" if info.target == "CPU" else "furiosa_warboy_simulated"
     return Model(artifact, info, engine, platform=platform, workers=workers)

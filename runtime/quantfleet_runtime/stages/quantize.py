@@ -18,7 +18,7 @@ from quantfleet_runtime.core.artifact import (
     Execution,
     publish,
 )
-from quantfleet_runtime.core.engine import OnnxEngine
+from quantfleet_runtime.core.engine import OnnxEngine, open_engine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
 from quantfleet_runtime.gate.scoring import score_rows
@@ -79,9 +79,11 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     quantized = search() if narrowed else context.search(staged, search)
     # From here on, only what the artifact holds: a target may have moved preprocessing into the graph.
     execution, served_task = quantized.execution, load_task(staged / TASK_FOLDER)
-    engine = OnnxEngine(staged / MODEL, execution.session_config)
+    engine = open_engine(staged / MODEL, execution)
     candidate = score_rows(engine, served_task, rows, execution, "quantized model")
-    same_model = filecmp.cmp(prepared.model, staged / MODEL, shallow=False)
+    same_model = execution.engine == "ONNXRuntime" and filecmp.cmp(
+        prepared.model, staged / MODEL, shallow=False
+    )
     verdict = judging.verdict(candidate, same_model=same_model)
     log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
 

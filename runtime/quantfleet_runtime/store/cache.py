@@ -30,6 +30,7 @@ _TOOLS = (
     "onnx-ir",
     "onnxruntime",
     "onnxscript",
+    "openvino",
     "peft",
     "pillow",
     "safetensors",

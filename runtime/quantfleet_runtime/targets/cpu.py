@@ -1,4 +1,4 @@
-"""The CPU target: ONNX Runtime quantizes the model, and the gate scores the very file that is served."""
+"""The CPU target: the gate scores the very file that is served, on the engine that serves it."""
 
 import logging
 import shutil
@@ -8,11 +8,13 @@ from statistics import fmean
 from typing import Any
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.calibration import Statistics, collect
-from quantfleet_runtime.core.artifact import MODEL
+from quantfleet_runtime.core import openvino_engine
+from quantfleet_runtime.core.artifact import MODEL, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import check_gate
-from quantfleet_runtime.quantization import space
+from quantfleet_runtime.quantization import for_openvino, space
 from quantfleet_runtime.quantization.graph import FloatGraph, is_layer, is_table
 from quantfleet_runtime.quantization.options import approaches, asks_for_quantization
 from quantfleet_runtime.quantization.outcome import Candidate, LayerSensitivity, Quantized, Search
@@ -38,13 +40,19 @@ class Cpu(GraphTarget):
 
     def check_build(self, context: Context, task: str) -> None:
         approaches(context.spec)
+        if context.spec.quantization.engine == "OpenVINO":
+            openvino_engine.require_installed()
 
     def check_model(self, context: Context, model: Path) -> None:
         spec = context.spec
+        if spec.quantization.engine == "OpenVINO":
+            for_openvino.check_graph(FloatGraph(model))
         if not approaches(spec):
             return
         graph = FloatGraph(model)
-        graph.require_float()
+        graph.require_float(
+            "give the float model, or set quantization.approach: None to serve this one as it is"
+        )
         check_names(graph, spec.quantization)
         if asks_for_quantization(spec) and not space.starts(spec, graph):
             raise _nothing_to_quantize(graph)
@@ -64,24 +72,26 @@ class Cpu(GraphTarget):
 
     def quantize(self, context: Context, prepared: Prepared, calibrated: Path, output: Path) -> Quantized:
         spec = context.spec
-        began = time.monotonic()
+        began, cpu_began = time.monotonic(), time.process_time()
         deadline = began + spec.quantization.search_seconds
         output.mkdir(parents=True, exist_ok=True)
         if not approaches(spec):
-            return _float(prepared, output, Search())
+            return _float(spec, prepared, output, Search())
         float_allowed = not asks_for_quantization(spec)
         graph = FloatGraph(prepared.model)
         starts = space.starts(spec, graph)
         if not starts and float_allowed:
-            return _float(prepared, output, Search(), "it has no layer that can be quantized")
+            return _float(spec, prepared, output, Search(), "it has no layer that can be quantized")
         if not starts:
             raise _nothing_to_quantize(graph)
         trials = _trials(context, prepared, graph, Statistics.load(calibrated / _STATISTICS), deadline)
+        starts += space.on_other_engine(spec, graph, starts, trials.tuning.float_seconds)
         sensitivity = search(spec, trials, starts, float_allowed=float_allowed)
-        log.info("The search took %.0f seconds", time.monotonic() - began)
+        spent = time.process_time() - cpu_began, time.monotonic() - began
+        log.info("The search took %.0f CPU-seconds in %.0f seconds", *spent)
         best = trials.best
         if float_allowed and (best is None or best.merit < ABOUT_EQUAL or best.chance < 0.5):
-            return _float(prepared, output, _record(trials, None, sensitivity), _why_float(trials))
+            return _float(spec, prepared, output, _record(trials, None, sensitivity), _why_float(trials))
         if best is None:
             raise trials.failures[0]
         for path in best.folder.iterdir():
@@ -111,13 +121,17 @@ def _trials(
     return Trials(graph, subjects, tuning, outlook, context.scratch / "search", deadline)
 
 
-def _float(prepared: Prepared, output: Path, record: Search, reason: str | None = None) -> Quantized:
+def _float(
+    spec: BuildSpec, prepared: Prepared, output: Path, record: Search, reason: str | None = None
+) -> Quantized:
     for path in prepared.model_folder.iterdir():
         if path.is_file() and (path.name.startswith(MODEL) or path.suffix == ".data"):
             shutil.copyfile(path, output / path.name)
+    engine = spec.quantization.engine
     return Quantized(
         name="Float, not quantized",
-        recipe={"quantization": {"approach": "None"}},
+        recipe={"quantization": {"approach": "None", **({"engine": engine} if engine else {})}},
+        execution=Execution(engine=engine) if engine else Execution(),
         search=record,
         warnings=(f"the model is served in float, because {reason}",) if reason else (),
     )
