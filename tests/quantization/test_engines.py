@@ -10,15 +10,21 @@ import numpy as np
 import onnx
 import pytest
 
+import quantfleet
+from quantfleet_api import GROUP, KIND, VERSION
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.spec.server import Server
 from quantfleet_runtime.core import openvino_engine
+from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.core.engine import OnnxEngine, open_engine
 from quantfleet_runtime.core.openvino_engine import OpenVinoEngine
 from quantfleet_runtime.core.saturation import EXACT_PRODUCTS
 from quantfleet_runtime.quantization import for_openvino, trials
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.report.operators import profile_openvino
-from tests.support import graphs
+from quantfleet_runtime.serving.model import open_model
+from quantfleet_runtime.tasks import self_check
+from tests.support import graphs, small_builds
 
 pytestmark = pytest.mark.skipif(not openvino_engine.is_installed(), reason="OpenVINO is not for this machine")
 
@@ -256,3 +262,44 @@ def test_neither_engine_starts_its_telemetry(tmp_path, vision):
     command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", script, vision.model]
     assert subprocess.check_output(command, env=bare, text=True).strip() == "[]"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_gate_the_baseline_and_the_server_all_run_the_artifacts_engine(tmp_path, monkeypatch):
+    onnx.save(small_builds.colour_model(), tmp_path / "model.onnx")
+    np.savez(
+        tmp_path / "rows.npz", pixels=np.random.default_rng(0).normal(size=(300, 3, 8, 8)).astype("float32")
+    )
+    spec = {
+        "target": "CPU",
+        "model": {"uri": str(tmp_path / "model.onnx")},
+        "calibration": {"data": {"uri": str(tmp_path / "rows.npz")}, "samples": 32},
+        "quantization": {**PINNED, "approach": "Static"},
+        "gate": {"minAgreementPercent": 80.0},
+    }
+    manifest = {
+        "apiVersion": f"{GROUP}/{VERSION}",
+        "kind": KIND,
+        "metadata": {"name": "colours"},
+        "spec": spec,
+    }
+    rows, run = [], OpenVinoEngine.run
+    monkeypatch.setattr(OpenVinoEngine, "run", lambda self, x: rows.append(len(x["pixels"])) or run(self, x))
+
+    first = quantfleet.build(manifest, tmp_path / "first", cache=False)
+    assert first.passed
+    assert read_info(first.folder).execution.engine == "OpenVINO"
+    assert sum(rows) >= first.summary.gate.samples
+    report = json.loads((first.folder / "report.json").read_text())
+    assert report["recipe"]["quantization"]["engine"] == "OpenVINO"
+    assert "Convolution" in [use["opType"] for use in report["operators"]]
+
+    served = open_model(first.folder, simulate=False, options=Server())
+    assert (served.platform, type(served.engine)) == ("openvino_onnx", OpenVinoEngine)
+    self_check.verify(first.folder, served.task, served.run, 1e-4)
+
+    rows.clear()
+    spec["quantization"]["engine"], spec["gate"]["baseline"] = "ONNXRuntime", {"maxDropPoints": 20.0}
+    second = quantfleet.build(manifest, tmp_path / "second", baseline=first.folder, cache=False)
+    assert read_info(second.folder).execution.engine == "ONNXRuntime"
+    assert sum(rows) == second.summary.gate.samples
