@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from quantfleet_api.failures import Cause, Failure
 
-_SERVE = ("numpy", "onnxruntime", "PIL", "msgspec", "tokenizers", "uvicorn", "aiohttp")
+_SERVE = ("numpy", "onnxruntime", "PIL", "simplejpeg", "msgspec", "tokenizers", "uvicorn", "aiohttp")
 _MODULES = {
     "serve": _SERVE,
     "build": (*_SERVE, "onnx", "onnxscript", "pyarrow", "torch", "transformers"),

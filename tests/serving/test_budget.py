@@ -163,7 +163,7 @@ _MEASURE = """
 import sys
 from pathlib import Path
 from quantfleet_runtime.core import images, memory
-from quantfleet_runtime.tasks import pixels, settings
+from quantfleet_runtime.tasks import fast_pixels, pixels, settings
 
 def peak(function):
     Path("/proc/self/clear_refs").write_text("5")
@@ -178,6 +178,10 @@ for file in sorted(Path(sys.argv[1]).iterdir()):
     data = file.read_bytes()
     (size, needs), header = peak(lambda: images.measure_image(data))
     _, taken = peak(lambda: pixels.to_tensor(images.decode_image(data), model))
+    for way in ({}, {"letterbox": True, "height": 1100, "width": 1100, "resize": (1100, 1100)}):
+        fast = model.model_copy(update=way)
+        _, quick = peak(lambda: fast_pixels.fast_pixels(data, fast))
+        assert quick <= needs + pixels.fitting_bytes(size, fast), file.name
     print(file.name, header, taken, needs + pixels.fitting_bytes(size, model) + 2 * len(data))
 """
 

@@ -102,6 +102,9 @@ class ModelSource(Source):
     request names one, and the gate searches with `query` and `document`."""
     image: ImageInput | None = None
     """How a picture becomes the model's input. What is set here replaces the model's own preprocessing."""
+    image_preprocessing: Literal["Exact", "Fast"] | None = None
+    """Exact gives the model the very pixels of its own preprocessing. Fast decodes JPEGs at a reduced scale
+    and gives nearly those. When unset, Fast if most of the gate's pictures are JPEGs and it passes so."""
     detection: Detection | None = None
     """How a detector's outputs become boxes."""
     trust_remote_code: bool = False

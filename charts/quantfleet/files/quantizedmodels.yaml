@@ -255,6 +255,14 @@ spec:
                       fieldPath: .resizeShorterEdge
                     description: How a picture becomes the model's input. What is set here replaces the model's
                       own preprocessing.
+                  imagePreprocessing:
+                    enum:
+                    - Exact
+                    - Fast
+                    type: string
+                    description: Exact gives the model the very pixels of its own preprocessing. Fast decodes JPEGs
+                      at a reduced scale and gives nearly those. When unset, Fast if most of the gate's pictures
+                      are JPEGs and it passes so.
                   detection:
                     type: object
                     properties:

@@ -4,26 +4,40 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from quantfleet_api.failures import Failure
+from quantfleet_runtime.core.artifact import TASK_FOLDER, Execution
+from quantfleet_runtime.core.engine import Engine
 from quantfleet_runtime.core.samples import Label, Sample, SampleFile
 from quantfleet_runtime.gate.baseline import compare
 from quantfleet_runtime.gate.comparison import Comparison, allowed_drop
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.parts import Answered
-from quantfleet_runtime.gate.scoring import Scored
+from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.verdict import Verdict, judge
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
 from quantfleet_runtime.report import changed_rows
 from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.document import BuildReport
 from quantfleet_runtime.report.next_steps import advise
+from quantfleet_runtime.stages.pictures import FIELD, is_fast, with_exact_pixels
 from quantfleet_runtime.targets.context import Context
+from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)
 
 _BLAMED_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Judged:
+    task: Task
+    """The artifact's own."""
+    candidate: Scored
+    verdict: Verdict
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,29 @@ class Judging:
             slices=self.rows.slices,
             baseline=self._compare(candidate),
         )
+
+    def try_artifact(self, staged: Path, engine: Engine, execution: Execution, *, same_graph: bool) -> Judged:
+        """Where only the fast pixels fail it and nobody asked for them, the artifact gets the exact ones."""
+
+        def attempt(task: Task, what: str) -> Judged:
+            candidate = score_rows(engine, task, self.rows, execution, what)
+            return Judged(
+                task, candidate, self.verdict(candidate, same_model=same_graph and not is_fast(task))
+            )
+
+        first = attempt(load_task(staged / TASK_FOLDER), "quantized model")
+        if first.verdict.passed or not is_fast(first.task):
+            return first
+        exact = attempt(with_exact_pixels(first.task), "quantized model with exact pixels")
+        if self.context.spec.model.image_preprocessing:
+            hint = f"the model passes the gate with exact pixels; set {FIELD}: Exact"
+            return replace(first, warnings=[hint] if exact.verdict.passed else [])
+        exact.task.settings.save(staged / TASK_FOLDER)
+        note = (
+            f"pictures are preprocessed exactly, which is slower, because the fast way failed the gate "
+            f"({first.verdict.reason}); set {FIELD}: Exact to skip that try"
+        )
+        return replace(exact, warnings=[note] if exact.verdict.passed else [])
 
     def explain(
         self,

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _TOOLS = (
     "compressed-tensors",
+    "cykooz-resizer",
     "furiosa-optimizer",
     "furiosa-quantizer",
     "furiosa-quantizer-impl",
@@ -34,6 +35,7 @@ _TOOLS = (
     "peft",
     "pillow",
     "safetensors",
+    "simplejpeg",
     "timm",
     "tokenizers",
     "torch",

@@ -79,6 +79,7 @@ def _same_float_model(artifact: Path, prepared: Prepared) -> bool:
     ignored: dict[str, Any] = {"tensors": True, "fixed_batch_size": True}
     if wanted.task == "Tensors":  # Its labels only number the output's values, and older artifacts have none.
         ignored["labels"] = True
+    ignored["image"] = {"fast"}  # Part of the recipe. The float model always gets the exact pixels.
     if served.image and served.image.dtype == "uint8":
-        ignored["image"] = {"dtype", "scale", "offset"}
+        ignored["image"] |= {"dtype", "scale", "offset"}
     return served.model_dump(exclude=ignored) == wanted.model_dump(exclude=ignored)

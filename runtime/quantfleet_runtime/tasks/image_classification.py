@@ -6,5 +6,5 @@ from quantfleet_runtime.tasks.picture import PictureTask
 
 class ImageClassificationTask(PictureTask, Classifier):
     auto_class = "AutoModelForImageClassification"
-    model_fields = ("labels", "image", "output")
+    model_fields = ("labels", "image", "imagePreprocessing", "output")
     roles = ("image",)

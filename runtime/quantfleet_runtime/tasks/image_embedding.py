@@ -15,7 +15,7 @@ from quantfleet_runtime.tasks.vectors import VectorTask, normalized, pooled
 class ImageEmbeddingTask(PictureTask, VectorTask):
     auto_class = "AutoModel"
     exported = ("image_embeds",)
-    model_fields = ("image", "pooling", "normalize", "output")
+    model_fields = ("image", "imagePreprocessing", "pooling", "normalize", "output")
     needs = DataNeeds(("image",))
     metrics: Mapping[str, Metric] = {}
 

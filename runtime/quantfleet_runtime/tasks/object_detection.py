@@ -15,8 +15,8 @@ from quantfleet_runtime.tasks.average_precision import COUNTED, detection_metric
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings
 from quantfleet_runtime.tasks.boxes import MOST_DETECTIONS, Boxes
 from quantfleet_runtime.tasks.detector_layouts import read_boxes
-from quantfleet_runtime.tasks.picture import PictureTask, picture_of
-from quantfleet_runtime.tasks.pixels import Frame, frame_of, to_tensor
+from quantfleet_runtime.tasks.picture import PictureTask
+from quantfleet_runtime.tasks.pixels import Frame, frame_of
 from quantfleet_runtime.tasks.scores import bounded
 from quantfleet_runtime.tasks.settings import TaskSettings
 
@@ -45,7 +45,7 @@ class ObjectDetectionTask(PictureTask):
 
     auto_class = "AutoModelForObjectDetection"
     exported = ("logits", "pred_boxes")
-    model_fields = ("labels", "image", "output", "detection")
+    model_fields = ("labels", "image", "imagePreprocessing", "output", "detection")
     outputs = (TensorSpec(name=DETECTIONS, dtype="object", shape=[-1]),)
     usual_agreement_percent = 80.0
     """mAP counts a box as lost at its strictest overlaps when it moves by a few pixels."""
@@ -62,16 +62,16 @@ class ObjectDetectionTask(PictureTask):
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
         """A server always gives the score threshold, which spares it the faint detections."""
-        picture, own = picture_of(inputs), self.detection
+        (tensors, size), own = self.tensors_of(inputs), self.detection
         given = {name: float(np.asarray(value)) for name, value in inputs.items() if name != "image"}
         request = _Request(
-            picture.size,
-            frame_of(picture.size, self.image),
+            size,
+            frame_of(size, self.image),
             score=given.get(SCORE_THRESHOLD, own.score_threshold),
             overlap=given.get(OVERLAP_THRESHOLD, own.overlap_threshold),
             faintest=min(given.get(SCORE_THRESHOLD, _FAINTEST), own.score_threshold),
         )
-        return Encoded({self.image.input: to_tensor(picture, self.image)}, request)
+        return Encoded(tensors, request)
 
     def decode(self, encoded: Encoded, outputs: Tensors) -> Answer:
         request: _Request = encoded.context

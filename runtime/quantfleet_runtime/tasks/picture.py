@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
-from PIL import Image
-
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.images import decode_image
 from quantfleet_runtime.core.samples import Value
-from quantfleet_runtime.core.tensors import TensorSpec
+from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Encoded, Task
-from quantfleet_runtime.tasks.pixels import to_tensor
+from quantfleet_runtime.tasks.fast_pixels import fast_pixels
+from quantfleet_runtime.tasks.pixels import Size, as_input, to_tensor
 from quantfleet_runtime.tasks.settings import ImageSettings
 
 
@@ -26,10 +25,14 @@ class PictureTask(Task):
         _ = self.image
 
     def encode(self, inputs: Mapping[str, Value]) -> Encoded:
-        return Encoded({self.image.input: to_tensor(picture_of(inputs), self.image)})
+        return Encoded(self.tensors_of(inputs)[0])
 
-
-def picture_of(inputs: Mapping[str, Value]) -> Image.Image:
-    if not isinstance(data := inputs.get("image"), bytes):
-        raise Failure(Cause.INVALID_DATA, 'the input "image" must hold the bytes of a JPEG or PNG file')
-    return decode_image(data)
+    def tensors_of(self, inputs: Mapping[str, Value]) -> tuple[Tensors, Size]:
+        """With the size of the picture that was sent, turned upright."""
+        if not isinstance(data := inputs.get("image"), bytes):
+            raise Failure(Cause.INVALID_DATA, 'the input "image" must hold the bytes of a JPEG or PNG file')
+        image = self.image
+        if image.fast and (found := fast_pixels(data, image)):
+            return {image.input: as_input(found[0], image)}, found[1]
+        picture = decode_image(data)
+        return {image.input: to_tensor(picture, image)}, picture.size

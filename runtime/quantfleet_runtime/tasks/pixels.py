@@ -14,8 +14,8 @@ _LONGEST_RESIZE = 8
 """In crops. Resizing the whole of a picture a pixel high would take gigabytes."""
 _WEIGHT_BYTES = 48
 _TENSOR_BYTES = 32
-_GROUND = "#727272"
-"""What YOLO models are trained to see around a picture."""
+GROUND = 114
+"""The grey that YOLO models are trained to see around a picture."""
 
 Size = tuple[int, int]
 """Width and height."""
@@ -59,7 +59,12 @@ def to_tensor(image: Image.Image, settings: ImageSettings) -> NDArray[Any]:
     """With a batch axis of one."""
     if settings.colors == "Greyscale":
         image = image.convert("L")
-    pixels = np.atleast_3d(np.asarray(_fit(image, settings)))
+    return as_input(np.asarray(_fit(image, settings)), settings)
+
+
+def as_input(pixels: NDArray[np.uint8], settings: ImageSettings) -> NDArray[Any]:
+    """From RGB or grey pixels of the input's size."""
+    pixels = np.atleast_3d(pixels)
     if settings.colors == "BGR":
         pixels = pixels[..., ::-1]
     scale, offset = np.array(settings.scale, np.float32), np.array(settings.offset, np.float32)
@@ -96,7 +101,7 @@ def _fit(image: Image.Image, settings: ImageSettings) -> Image.Image:
     (width, height), (left, top) = frame.resized, frame.corner
     right, bottom = left + frame.size[0], top + frame.size[1]
     if settings.letterbox:
-        ground = Image.new(image.mode, frame.size, _GROUND)
+        ground = Image.new(image.mode, frame.size, (GROUND,) * len(image.mode))
         ground.paste(image.resize(frame.resized, settings.resample), (-left, -top))
         return ground
     if min(left, top) >= 0 and width * height > _LONGEST_RESIZE * math.prod(frame.size):

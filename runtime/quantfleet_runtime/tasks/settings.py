@@ -56,6 +56,8 @@ class ImageSettings(Record):
     scale: list[float]
     offset: list[float]
     """By channel: the model gets pixel * scale + offset, for pixels from 0 to 255."""
+    fast: bool | None = None
+    """Whether JPEGs go through `fast_pixels`. Artifacts were gated on its pixels, so they must not change."""
 
 
 class DetectionSettings(Record):
@@ -115,8 +117,13 @@ class TaskSettings(Record):
     embedding: EmbeddingSettings | None = None
     detection: DetectionSettings | None = None
 
+    def with_fast_pictures(self, fast: bool) -> "TaskSettings":
+        image = self.image and self.image.model_copy(update={"fast": fast or None})
+        return self.model_copy(update={"image": image})
+
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / SETTINGS).unlink(missing_ok=True)  # A kept search may hold a hard link to it.
         (folder / SETTINGS).write_text(self.as_json(indent=1))
 
     @classmethod
