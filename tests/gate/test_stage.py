@@ -80,7 +80,11 @@ def test_a_model_that_passes_becomes_a_servable_artifact_with_its_report(build):
     report = report_of(artifact)
     expected = {"passed": True, "metric": "accuracy", "float": 100, "quantized": 100, "samples": 200}
     assert report["gate"].items() >= expected.items()
-    assert report["recipe"] == {"name": "given", "approach": "Static"}
+    assert report["recipe"] == {
+        "name": "given",
+        "approach": "Static",
+        "model": {"imagePreprocessing": "Exact"},
+    }
     assert report["speedup"] > 0
     assert report["size"]["quantizedBytes"] == (artifact / "model.onnx").stat().st_size
     assert report["sources"]["model"]["content"].startswith("sha256:")

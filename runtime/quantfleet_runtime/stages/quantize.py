@@ -36,6 +36,7 @@ from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
 from quantfleet_runtime.report.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.stages.judging import Judging
+from quantfleet_runtime.stages.pictures import recipe_of_pixels, with_exact_pixels
 from quantfleet_runtime.targets import load_graph_target
 from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
@@ -49,7 +50,7 @@ log = logging.getLogger(__name__)
 def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Path) -> ArtifactInfo:
     """A failed gate returns normally, and leaves only artifact.json and the report in `output`."""
     spec, rows = context.spec, prepared.gate()
-    target, task = load_graph_target(spec.target), load_task(prepared.task_folder)
+    target, task = load_graph_target(spec.target), with_exact_pixels(load_task(prepared.task_folder))
     labels = [label for label in rows.labels if label is not None]
     require_enough(spec.gate, len(rows))
     criterion = check_gate(spec.gate, task, labelled=bool(labels), example=next(iter(labels), None))
@@ -78,13 +79,13 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     narrowed = spec.gate.baseline and criterion.within(judging.headroom) != criterion
     quantized = search() if narrowed else context.search(staged, search)
     # From here on, only what the artifact holds: a target may have moved preprocessing into the graph.
-    execution, served_task = quantized.execution, load_task(staged / TASK_FOLDER)
+    execution = quantized.execution
     engine = open_engine(staged / MODEL, execution)
-    candidate = score_rows(engine, served_task, rows, execution, "quantized model")
-    same_model = execution.engine == "ONNXRuntime" and filecmp.cmp(
+    same_graph = execution.engine == "ONNXRuntime" and filecmp.cmp(
         prepared.model, staged / MODEL, shallow=False
     )
-    verdict = judging.verdict(candidate, same_model=same_model)
+    judged = judging.try_artifact(staged, engine, execution, same_graph=same_graph)
+    served_task, candidate, verdict = judged.task, judged.candidate, judged.verdict
     log.info("The gate %s: %s", "passed" if verdict.passed else "failed", verdict.reason)
 
     if verdict.passed:
@@ -96,7 +97,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     del engine
 
     overlap = count_overlap(rows, chain(prepared.calibration(), prepared.tuning()))
-    warnings = [*doubts(spec.gate, criterion, verdict), *warnings]
+    warnings = [*doubts(spec.gate, criterion, verdict), *judged.warnings, *warnings]
     if overlap:
         fix = "keep gate.data apart from" if spec.gate.data else "add rows to"
         warnings.append(
@@ -146,7 +147,7 @@ def _report(
     return BuildReport(
         target=context.spec.target,
         task=task.name,
-        recipe={"name": quantized.name, **quantized.recipe},
+        recipe={"name": quantized.name, **quantized.recipe, **recipe_of_pixels(staged)},
         speedup=performance.speedup,
         speedup_note=performance.note,
         gate=gate,
