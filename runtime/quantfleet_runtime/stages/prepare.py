@@ -18,6 +18,7 @@ from quantfleet_runtime.models.adapter import BASE
 from quantfleet_runtime.models.files import ModelFiles
 from quantfleet_runtime.report import latency
 from quantfleet_runtime.stages.intake import check_graph, check_task, exporter_for, take_inputs, take_model
+from quantfleet_runtime.stages.pictures import choose_pixels
 from quantfleet_runtime.stages.rows import split_rows, write_splits
 from quantfleet_runtime.store import manifest
 from quantfleet_runtime.targets import load_graph_target
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_NOT_EXPORTED = {"uri", "secret_ref", "sha256", "image_preprocessing"}
+
 
 def prepare(context: Context, output: Path) -> None:
     spec, prepared, target = context.spec, Prepared(output), load_graph_target(context.spec.target)
@@ -41,7 +44,7 @@ def prepare(context: Context, output: Path) -> None:
     exporter = cache(lambda: exporter_for(context, given.model))
     inputs = {
         "model": _identity(files, pin),
-        "fields": spec.model.model_dump(mode="json", exclude={"uri", "secret_ref", "sha256"}),
+        "fields": spec.model.model_dump(mode="json", exclude=_NOT_EXPORTED),
         "graph": files.graph and str(files.graph.relative_to(files.folder)),
         "task": described.as_dict(),
         "optimization": spec.optimization.model_dump(mode="json"),
@@ -61,7 +64,7 @@ def prepare(context: Context, output: Path) -> None:
     write_splits(prepared, splits, data)
     if files.graph is None:
         facts["latency"] = _original_latency(context, prepared, task, inputs, exporter)
-    warnings = [*given.warnings(), *splits.warnings, *_unfused(spec, facts)]
+    warnings = [*given.warnings(), *splits.warnings, *_unfused(spec, facts), *choose_pixels(spec, prepared)]
     for warning in warnings:
         log.warning("%s", warning)
     sources = {"model": pin} | ({f"model.{BASE}": files.base} if files.base else {})
