@@ -36,8 +36,11 @@ def test_a_lock_satisfies_pyproject(lock):
         if lock == "dev"
         else [f"quantfleet[{lock}]"]
     )
-    locked = pins(lock)
+    locked, python = pins(lock), "3.10" if lock == "warboy" else "3.11"
+    machine = {"sys_platform": "linux", "python_version": python, "platform_machine": "x86_64"}
     for requirement in declared([*PYPROJECT["project"]["dependencies"], *own]):
+        if requirement.marker and not requirement.marker.evaluate(machine):
+            continue
         version = locked.get(canonicalize_name(requirement.name))
         assert version, f"{requirement} is missing: run `make lock`"
         assert version in requirement.specifier, f"{requirement} is locked at {version}: run `make lock`"
