@@ -17,6 +17,7 @@ from quantfleet_runtime.serving.admission import Ticket
 from quantfleet_runtime.serving.budget import Budget, Holding
 from quantfleet_runtime.serving.certificate import Certificate
 from quantfleet_runtime.serving.errors import RequestError, invalid
+from quantfleet_runtime.serving.grpc_gathering import Gathering
 from quantfleet_runtime.serving.grpc_intake import WINDOW_BYTES, Intake
 from quantfleet_runtime.serving.grpc_messages import (
     MESSAGES,
@@ -116,9 +117,10 @@ class _GrpcApi:
         self._service = service
         limit = service.budget.limit
         self._intake = None if limit is None else Intake(service.budget, limit, service.max_bytes)
+        self._gathering = Gathering()
 
     def handler(self, name: str, method: _Method) -> Any:
-        service, intake = self._service, self._intake
+        service, read = self._service, self._intake.read if self._intake else _read
 
         async def answer(data: bytes, context: Any) -> bytes:
             service.has_grpc_callers = True
@@ -134,12 +136,9 @@ class _GrpcApi:
                 await service.admission.answering.wait()
             return reply
 
-        if intake is None:
-            return grpc.unary_unary_rpc_method_handler(self._logged(name, answer))
-
         async def read_and_answer(_: Any, context: Any) -> bytes:
             try:
-                data = await intake.read(context)
+                data = await self._gathering.arrive(read(context))
             except RequestError as error:
                 if name == "ModelInfer":
                     service.metrics.requests[error.status.outcome].inc()
@@ -178,6 +177,7 @@ class _GrpcApi:
         with Ticket(service.admission) as ticket:
             self._authenticate(context)
             ticket.hold(len(data))
+            await self._gathering.wait()
             memory = ticket.memory
             if self._intake:
                 memory.take(parsed_bytes(data) if len(data) > _UNCOUNTED_BYTES else 2 * len(data))
@@ -229,6 +229,11 @@ class _GrpcApi:
     def _authenticate(self, context: Any) -> None:
         if self._service.token:
             self._service.authenticate(_authorization(context))
+
+
+async def _read(context: Any) -> bytes | None:
+    message = await context.read()
+    return None if message is grpc.aio.EOF else bytes(message)
 
 
 def _authorization(context: Any) -> bytes:
