@@ -8,6 +8,8 @@ from quantfleet_api.schema import Record
 
 SERVER_COMMAND = ("python", "-m", "quantfleet_runtime.serving")
 CONFIG_VARIABLE = "QUANTFLEET_SERVER"
+PROCESSES_VARIABLE = "QUANTFLEET_PROCESSES"
+"""Set by the user, in `serving.env`: how many processes take requests, or `auto`."""
 
 HTTP_PORT = 8080
 GRPC_PORT = 8081

@@ -1,5 +1,6 @@
 """No NPU takes part: see launch_warboy.py for what stands in for it."""
 
+import base64
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from quantfleet_runtime.targets.warboy.config import COMPILED, CONFIG, FuriosaCo
 from tests.serving import artifacts
 from tests.serving.artifacts import picture
 from tests.serving.running import eventually, running
+from tests.serving.test_processes import TWO, connected_to, front_of
 
 pytestmark = pytest.mark.slow
 
@@ -101,3 +103,12 @@ def test_a_compiled_model_that_is_not_the_gated_one_is_refused(compiled, warboy,
     (compiled / CONFIG).write_text(json.dumps(json.loads((compiled / CONFIG).read_text()) | change))
     with pytest.raises(AssertionError, match=says), running(compiled, tmp_path, **warboy):
         pass
+
+
+def test_of_two_processes_only_one_opens_the_device(start, compiled, warboy):
+    server = start(compiled, **warboy, **TWO)
+    images = [base64.b64encode(picture(colour)).decode() for colour in ("blue", "red", "lime")]
+    with connected_to(front_of(server), server) as ask:
+        answers = json.loads(ask("/predict", {"image": images})[1])
+    assert [answer["label"] for answer in answers] == ["blue", "red", "lime"]
+    assert sum("device" in event for event in events(server)) == 1

@@ -4,8 +4,8 @@ import asyncio
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
+from benchmarks.server.family import children_of, kibibytes
 from benchmarks.server.faults import callers, models
 
 
@@ -16,8 +16,10 @@ class Started:
     grpc_port: int
 
     def peak_mib(self) -> int:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) >> 10
+        """With several processes, as if their peaks had met. The libraries that they share count once."""
+        pid = self.process.pid
+        others = sum(kibibytes(child, "VmHWM") - kibibytes(child, "RssFile") for child in children_of(pid))
+        return (kibibytes(pid, "VmHWM") + others) >> 10
 
 
 async def stop_under_load(first: Started, second: Started, each: int) -> dict[str, callers.Outcomes]:

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import math
 import sys
 import time
 import traceback
 from types import TracebackType
 
 from quantfleet_api.spec.server import Server
-from quantfleet_runtime.serving.budget import SMALL_BYTES, Budget, Holding
+from quantfleet_runtime.serving.budget import SMALL_BYTES, Holding
 from quantfleet_runtime.serving.errors import RequestError, Status
 from quantfleet_runtime.serving.metrics import Metrics
+from quantfleet_runtime.serving.processes.group import ALONE, Group
 
 _log = logging.getLogger(__name__)
 
@@ -24,10 +26,10 @@ _STALLED_SECONDS = 0.1
 class Admission:
     """Used from the event loop alone."""
 
-    def __init__(self, options: Server, metrics: Metrics) -> None:
+    def __init__(self, options: Server, metrics: Metrics, group: Group = ALONE) -> None:
         self.metrics = metrics
         self.timeout = options.request_timeout_milliseconds / 1000
-        self.budget = budget = Budget.of_container(self.timeout)
+        self.budget = budget = group.budget(self.timeout)
         self.pending = 0
         self.receiving: set[Holding] = set()
         """Those whose bodies are still arriving. They take memory, but no place in the queue."""
@@ -35,8 +37,9 @@ class Admission:
         self.answering = asyncio.Event()
         """Clear for the moment in which a stopping server closes its ports."""
         self.answering.set()
-        self.free_bytes = all_bytes = options.max_request_bytes * _LARGEST_REQUESTS_HELD
-        self._max_pending = options.max_pending_requests
+        # Two at least, since a compressed body is held beside what it becomes.
+        self.free_bytes = all_bytes = options.max_request_bytes * max(_LARGEST_REQUESTS_HELD // group.size, 2)
+        self._max_pending = math.ceil(options.max_pending_requests / group.size)
         self._seconds_each = 0.0
         self._last_success = 0.0
         metrics.pending.set_function(lambda: self.pending)

@@ -44,8 +44,14 @@ class _Work:
 
 class Batcher:
     def __init__(
-        self, model: Model, max_batch_size: int, metrics: Metrics, on_engine_error: Callable[[], None]
+        self,
+        model: Model,
+        run: Callable[[Tensors], Tensors],
+        max_batch_size: int,
+        metrics: Metrics,
+        on_engine_error: Callable[[], None],
     ) -> None:
+        self._run_model = run
         self._model = model
         self._metrics = metrics
         self._on_engine_error = on_engine_error
@@ -200,7 +206,7 @@ class Batcher:
         padding: Mapping[str, int] = self._model.task.pad_values if batch[0].decode else {}
         inputs = collate([work.tensors for work in batch], padding)
         started = time.monotonic()
-        outputs = self._model.run(inputs)
+        outputs = self._run_model(inputs)
         rows = sum(work.rows for work in batch)
         self._metrics.compute.observe(time.monotonic() - started)
         self._metrics.batch_size.observe(rows)

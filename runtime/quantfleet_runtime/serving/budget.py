@@ -40,12 +40,17 @@ class Budget:
     """Used from the event loop, but for `work`."""
 
     def __init__(
-        self, timeout: float, limit: int | None = None, resident: Callable[[], int] = resident_bytes
+        self,
+        timeout: float,
+        limit: int | None = None,
+        resident: Callable[[], int] = resident_bytes,
+        shares: int = 1,
+        idle: int | None = None,
     ) -> None:
-        self.limit = limit
-        self._resident = resident
-        self._trimmed_to = used = 0 if limit is None else resident()
-        self.total = math.inf if limit is None else max((limit - used) * _SHARE, _LEAST_BYTES)
+        """For one of `shares` processes. `resident` measures them all, and `idle` is that at the start."""
+        self.limit, self.resident, self.shares = limit, resident, shares
+        self._trimmed_to = self.idle = 0 if limit is None else idle or resident()
+        self.total = math.inf if limit is None else max((limit - self.idle) * _SHARE / shares, _LEAST_BYTES)
         self.patience = max(timeout, _LEAST_PATIENCE_SECONDS)
         """How long a caller may move nothing, however much room there is."""
         self.held = self.working = 0
@@ -57,12 +62,14 @@ class Budget:
         """Callers are timed by ticks, so that a stall of the event loop is not held against them."""
 
     @classmethod
-    def of_container(cls, timeout: float) -> "Budget":
+    def of_container(
+        cls, timeout: float, resident: Callable[[], int] = resident_bytes, shares: int = 1
+    ) -> "Budget":
         """Once the model is loaded and has run."""
         if (limit := memory_limit()) is None:
-            return cls(timeout)
+            return cls(timeout, shares=shares)
         return_freed_memory()
-        return cls(timeout, limit)
+        return cls(timeout, limit, resident, shares)
 
     def fits(self, size: int, own: int = 0, freed: int = 0) -> bool:
         left = min(_LEFT_FOR_SMALLER * (own + size), self.total * (1 - _LARGE_SHARE))
@@ -73,7 +80,7 @@ class Budget:
         if self.limit is None or size <= SMALL_BYTES:
             return True
         margin = min(self.total * _MARGIN, _MARGIN_FOR_LOAD * (self.held + self.working))
-        return self._resident() + self.working + size + margin <= self.limit
+        return self.resident() + self.working + size + margin <= self.limit
 
     def require_possible(self, size: int, what: str, advice: str) -> None:
         if size > (most := self.total * _LARGE_SHARE):
@@ -122,10 +129,10 @@ class Budget:
         for holding in [h for h in self.on_callers if h.moved_at + self.patience < self.clock]:
             holding.evict()
         if self.limit is not None:
-            self._trimmed_to = min(self._trimmed_to, resident := self._resident())
+            self._trimmed_to = min(self._trimmed_to, resident := self.resident())
             if resident > self._trimmed_to + _TRIM_BYTES:
                 trim_heap()
-                self._trimmed_to = self._resident()
+                self._trimmed_to = self.resident()
         size, self._refused_work = self._refused_work, 0
         if size and not self.fits(size):  # For its caller's next try.
             self.make_room(lambda freed: self.fits(size, freed=freed))

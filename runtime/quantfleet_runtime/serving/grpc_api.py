@@ -57,8 +57,8 @@ def new_server(service: Service) -> Any:
             ("grpc.max_receive_message_length", service.max_bytes),
             ("grpc.max_send_message_length", -1),
             ("grpc.max_connection_age_ms", _CONNECTION_SECONDS * 1000),
-            # Or a second server on the same port would silently take half of the calls.
-            ("grpc.so_reuseport", 0),
+            # Only for its own processes, or a second server would silently take half of the calls.
+            ("grpc.so_reuseport", int(service.group.size > 1)),
             *_bounds(service.budget),
         ],
     )

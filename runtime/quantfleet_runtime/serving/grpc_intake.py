@@ -17,7 +17,6 @@ from typing import Any
 
 import grpc
 
-from quantfleet_runtime.core.memory import resident_bytes
 from quantfleet_runtime.serving.admission import overloaded
 from quantfleet_runtime.serving.budget import GRACE_SECONDS, SMALL_BYTES, Budget, Holding, out_of_memory
 from quantfleet_runtime.serving.errors import RequestError, Status
@@ -137,8 +136,10 @@ class Intake:
         if not self._ticking:
             return
         self._loop.call_later(_TICK_SECONDS, self._tick)
-        self._resident.append(resident_bytes())
-        self._spare = (self._limit - self._resident[-1] - self._budget.working) // self._max_bytes - _COPIES
+        budget = self._budget
+        self._resident.append(budget.resident())
+        free = (self._limit - self._resident[-1]) // budget.shares - budget.working
+        self._spare = free // self._max_bytes - _COPIES
         now = time.monotonic()
         self._end_long_turns(now)
         if self._spare < _SPARE_FOR_STALLED:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from typing import Protocol
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.server import SelfCheck
@@ -12,6 +13,12 @@ _log = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 1.0
 """The least time between two checks, however many requests fail."""
+
+
+class EngineHealth(Protocol):
+    def failure(self) -> Failure | None: ...
+
+    def check_soon(self) -> None: ...
 
 
 class Health:

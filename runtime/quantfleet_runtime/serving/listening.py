@@ -9,6 +9,7 @@ import ssl
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Protocol
@@ -18,6 +19,7 @@ import uvicorn
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LINGER_SECONDS
 from quantfleet_runtime.serving.admission import Admission
+from quantfleet_runtime.serving.certificate import Certificate
 from quantfleet_runtime.serving.connection import (
     Application,
     Connection,
@@ -25,6 +27,7 @@ from quantfleet_runtime.serving.connection import (
     Refusal,
     counting_answers,
 )
+from quantfleet_runtime.serving.processes.group import ALONE, Activity, Group
 from quantfleet_runtime.serving.tls_connection import TlsConnection
 
 _log = logging.getLogger(__name__)
@@ -43,6 +46,15 @@ _GOODBYE_SECONDS = 5
 """For a TLS caller to read the end of its answer. One that is idle never replies, and would delay a stop."""
 
 
+@dataclass(frozen=True)
+class Ports:
+    """One for REST and perhaps one for gRPC: both with TLS, or both without."""
+
+    listener: socket.socket
+    grpc: int | None
+    certificate: Certificate | None = None
+
+
 class Drained(Protocol):
     admission: Admission
     draining: bool
@@ -57,11 +69,13 @@ def url_of(listener: socket.socket, scheme: str = "http", port: int | None = Non
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port or own_port}"
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
     """Before the model is loaded, so that a port in use is reported at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if shared:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         with suppress(AttributeError, OSError):  # Not every kernel has it.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         if host == "::":
@@ -91,6 +105,7 @@ class HttpServer:
         finish_seconds: int,
         refusal: Refusal | None = None,
         must_linger: Callable[[], bool] = lambda: False,
+        group: Group = ALONE,
     ) -> None:
         config = uvicorn.Config(
             counting_answers(application),
@@ -111,13 +126,13 @@ class HttpServer:
         shared = (config.http_protocol_class, refusal, service.admission.budget, self._connections)
         config.http_protocol_class = partial(Connection, *shared)  # type: ignore[assignment]
         self._tls_protocol = partial(TlsConnection, *shared)
-        self._must_linger = must_linger
+        self._must_linger, self._group = must_linger, group
         _allow_every_file()
         self._server = uvicorn.Server(config)
         self._service = service
         self._announcement = announcement
         self._signalled_at = 0.0
-        self.closing = asyncio.Event()
+        self.listening, self.closing = asyncio.Event(), asyncio.Event()
 
     async def serve(
         self, *listeners: socket.socket, secure: Sequence[tuple[socket.socket, ssl.SSLContext]] = ()
@@ -131,6 +146,7 @@ class HttpServer:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         _log.info("%s", self._announcement)
+        self.listening.set()
         admission = self._service.admission
         while not (self._server.should_exit or self._is_drained() or serving.done()):
             await asyncio.wait([serving], timeout=_TICK_SECONDS)
@@ -164,13 +180,16 @@ class HttpServer:
         admission, began = self._service.admission, time.monotonic()
         admission.answering.clear()
         try:
-            if began - admission.last_arrival < _QUIET_SECONDS:
-                await _until(lambda: time.monotonic() - max(began, admission.last_arrival) > _LULL_SECONDS)
+            if began - self._activity().last_arrival < _QUIET_SECONDS:
+                await _until(
+                    lambda: time.monotonic() - max(began, self._activity().last_arrival) > _LULL_SECONDS
+                )
             for server in self._server.servers:
                 server.close()
             self.closing.set()
+            await _until(lambda: not self._activity().listening)
             # For grpc to tell its callers, and for connections that were just accepted to be set up.
-            await asyncio.sleep(_LULL_SECONDS if self._must_linger() else 0.01)
+            await asyncio.sleep(_LULL_SECONDS if self._activity().must_linger else 0.01)
         finally:
             admission.answering.set()
         await _until(lambda: not (self._connections.expected or self._connections.shaking_hands))
@@ -186,11 +205,17 @@ class HttpServer:
             self._server.should_exit = True
         self._signalled_at = self._signalled_at or time.monotonic()
         self._service.draining = True
+        self._group.pass_on(number)
+
+    def _activity(self) -> Activity:
+        own = Activity(self._service.admission.last_arrival, self._must_linger(), not self.closing.is_set())
+        return self._group.activity(own)
 
     def _is_drained(self) -> bool:
-        quiet_since = max(self._signalled_at, self._service.admission.last_arrival)
+        activity = self._activity()
+        quiet_since = max(self._signalled_at, activity.last_arrival)
         deadline = self._signalled_at + LINGER_SECONDS
-        if not self._must_linger():
+        if not activity.must_linger:
             deadline = min(quiet_since + _QUIET_SECONDS, deadline)
         return self._service.draining and time.monotonic() > deadline
 

@@ -29,6 +29,10 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
+def logs_as_json() -> bool:
+    return any(isinstance(handler.formatter, _JsonFormatter) for handler in logging.root.handlers)
+
+
 def log_as_json(**labels: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter(labels))

@@ -13,6 +13,9 @@ from quantfleet_api.server import (
     REQUESTS_METRIC,
 )
 
+HEALTHY_METRIC = "quantfleet_engine_healthy"
+CERTIFICATE_METRIC = "quantfleet_certificate_expiry_timestamp_seconds"
+
 # Fine enough that a canary's latency can be compared with the old revision's from the buckets alone.
 _SECONDS = (
     *(round(step * 10.0**power, 6) for power in range(-3, 1) for step in (1, 1.5, 2.5, 4, 6)),
@@ -64,4 +67,4 @@ class Metrics(LabelledMetrics):
         self.memory_used = self.gauge("quantfleet_request_memory_bytes", "All the memory that requests hold.")
         self.memory_budget = self.gauge("quantfleet_request_memory_budget_bytes", "The most that they may.")
         self.queued = self.gauge("quantfleet_queued_samples", "Samples or raw tensors waiting for a worker.")
-        self.healthy = self.gauge("quantfleet_engine_healthy", "0 while the engine hangs or fails its check.")
+        self.healthy = self.gauge(HEALTHY_METRIC, "0 while the engine hangs or fails its check.")

@@ -94,7 +94,7 @@ class RestApi:
                 if method == "POST" and path.startswith("/v1/"):
                     # A language model's callers, after a change of target. The canary must see them.
                     self._service.metrics.requests["invalid"].inc()
-                reply = self._probe(path) or self._describe(path, route, headers)
+                reply = await self._probe(path) or self._describe(path, route, headers)
                 _require_method(method, "GET", "HEAD")
         except RequestError as error:
             error.forget_frames()
@@ -123,14 +123,15 @@ class RestApi:
             sent.append((b"connection", b"close"))
         return sent
 
-    def _probe(self, path: str) -> Reply | None:
+    async def _probe(self, path: str) -> Reply | None:
         service = self._service
         if path == LIVE_PATH:
             return _verdict("live", service.live())
         if path == READY_PATH:
             return _verdict("ready", service.ready())
         if path == METRICS_PATH:
-            return Reply(service.metrics.render(), content_type=b"text/plain; version=0.0.4; charset=utf-8")
+            text = await service.group.render(service.metrics)
+            return Reply(text, content_type=b"text/plain; version=0.0.4; charset=utf-8")
         return None
 
     def _describe(self, path: str, route: re.Match[str] | None, headers: Headers) -> Reply:

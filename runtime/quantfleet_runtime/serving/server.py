@@ -2,35 +2,31 @@
 
 import asyncio
 import gc
-import socket
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import uvloop
 
 from quantfleet_api.server import DRAIN_SECONDS, LINGER_SECONDS
+from quantfleet_api.spec.server import Server
+from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.serving.access_log import with_access_log
 from quantfleet_runtime.serving.auth import BearerToken
+from quantfleet_runtime.serving.budget import Budget
 from quantfleet_runtime.serving.certificate import Certificate
 from quantfleet_runtime.serving.connection import Application, Refusal
 from quantfleet_runtime.serving.health import Health
-from quantfleet_runtime.serving.listening import HttpServer, bind, url_of
+from quantfleet_runtime.serving.listening import HttpServer, Ports, bind, url_of
+from quantfleet_runtime.serving.metrics import CERTIFICATE_METRIC
 from quantfleet_runtime.serving.model import open_model
+from quantfleet_runtime.serving.processes.count import Wanted, count_processes, wanted_processes
+from quantfleet_runtime.serving.processes.group import ALONE
+from quantfleet_runtime.serving.processes.owner import Owner
 from quantfleet_runtime.serving.rest import RestApi
 from quantfleet_runtime.serving.service import Service
 from quantfleet_runtime.serving.settings import Settings
 
 _FINISH_SECONDS = DRAIN_SECONDS - LINGER_SECONDS - 3
-
-
-@dataclass(frozen=True)
-class _Ports:
-    """One for REST and perhaps one for gRPC: both with TLS, or both without."""
-
-    listener: socket.socket
-    grpc: int | None
-    certificate: Certificate | None = None
 
 
 def serve(
@@ -49,11 +45,17 @@ def serve(
     options = settings.options
     token = BearerToken() if options.token_secret_ref else None
     certificate = Certificate() if options.tls else None
+    processes = wanted_processes()
     with ExitStack() as cleanup:
-        ports = [_Ports(cleanup.enter_context(bind(host, port)), grpc_port, certificate)]
+
+        def reserve(rest: int, grpc: int | None, certificate: Certificate | None = None) -> Ports:
+            if grpc is not None and processes != 1:  # grpc would share the port with any other server.
+                grpc = cleanup.enter_context(bind(host, grpc)).getsockname()[1]
+            return Ports(cleanup.enter_context(bind(host, rest)), grpc, certificate)
+
+        ports = [reserve(port, grpc_port, certificate)]
         if options.tls and plain_ports:
-            plain_grpc = None if options.only_tls else plain_ports[1]
-            ports.append(_Ports(cleanup.enter_context(bind(host, plain_ports[0])), plain_grpc))
+            ports.append(reserve(plain_ports[0], None if options.only_tls else plain_ports[1]))
         model = open_model(artifact, simulate=settings.simulate, options=options, devices=settings.devices)
         cleanup.callback(model.close)
         health = Health(model, settings.self_check)
@@ -61,13 +63,12 @@ def serve(
         cleanup.callback(health.stop)
 
         async def run() -> None:
-            service = Service(model, health, token, settings)
-            following = asyncio.create_task(_follow(certificate, service))
-            try:
-                await _listen(service, ports, model.platform)
-            finally:
-                following.cancel()
-                service.stop()
+            group = ALONE
+            if (size := _size(processes, options)) > 1:
+                group = Owner(size, model, health, settings, ports)
+                cleanup.callback(group.close)
+                await group.start()
+            await listen(Service(model, health, token, settings, group), ports)
 
         if grpc_port is not None:
             # Slow to import, so only where it is wanted, and while the self-check runs.
@@ -76,15 +77,31 @@ def serve(
         uvloop.run(run())
 
 
+def _size(wanted: Wanted, options: Server) -> int:
+    if wanted == 1:
+        return 1
+    alone = Budget.of_container(options.request_timeout_milliseconds / 1000)
+    return count_processes(wanted, cpu_limit(), alone.limit, alone.idle, options.max_request_bytes)
+
+
+async def listen(service: Service, ports: list[Ports], announcement: str | None = None) -> None:
+    """One process's part, until it has drained. By default it announces the whole server."""
+    following = asyncio.create_task(_follow(ports[0].certificate, service))
+    try:
+        await _listen(service, ports, announcement)
+    finally:
+        following.cancel()
+        service.stop()
+
+
 async def _follow(certificate: Certificate | None, service: Service) -> None:
     if certificate:
-        name = "quantfleet_certificate_expiry_timestamp_seconds"
-        expiry = service.metrics.gauge(name, "When the certificate in use expires.")
+        expiry = service.metrics.gauge(CERTIFICATE_METRIC, "When the certificate in use expires.")
         expiry.set_function(lambda: certificate.pair.expires)
         await certificate.follow()
 
 
-async def _listen(service: Service, ports: list[_Ports], platform: str) -> None:
+async def _listen(service: Service, ports: list[Ports], announcement: str | None) -> None:
     urls, grpc_server = [], None
     for pair in ports:
         secure = "s" if pair.certificate else ""
@@ -99,13 +116,15 @@ async def _listen(service: Service, ports: list[_Ports], platform: str) -> None:
             urls.append(url_of(pair.listener, f"grpc{secure}", bound))
     if grpc_server:
         await grpc_server.start()
-    announcement = f"Serving {service.name} ({platform}) on {' and '.join(urls)}"
-    if service.admission.budget.limit is not None:
-        announcement += f", with {service.admission.budget.total / 2**20:.0f} MiB for requests"
+    announcement, group = announcement or _announcement(service, urls), service.group
     application, refusal = _application(service)
     http = HttpServer(
-        application, service, announcement, _FINISH_SECONDS, refusal, lambda: service.has_grpc_callers
+        application, service, announcement, _FINISH_SECONDS, refusal, lambda: service.has_grpc_callers, group
     )
+
+    async def attend() -> None:
+        await http.listening.wait()
+        await group.attend(service.metrics)
 
     async def stop_grpc() -> None:
         await http.closing.wait()
@@ -114,7 +133,7 @@ async def _listen(service: Service, ports: list[_Ports], platform: str) -> None:
 
     # What start-up made lives for good, and walking it in every full collection would stall requests.
     gc.freeze()
-    stopping = asyncio.create_task(stop_grpc())
+    stopping, attending = asyncio.create_task(stop_grpc()), asyncio.create_task(attend())
     try:
         await http.serve(
             *(pair.listener for pair in ports if not pair.certificate),
@@ -123,6 +142,20 @@ async def _listen(service: Service, ports: list[_Ports], platform: str) -> None:
     finally:
         http.closing.set()
         await stopping
+        await group.finish(_FINISH_SECONDS)
+        attending.cancel()
+
+
+def _announcement(service: Service, urls: list[str]) -> str:
+    text, processes = (
+        f"Serving {service.name} ({service.platform}) on {' and '.join(urls)}",
+        service.group.size,
+    )
+    if processes > 1:
+        text += f", in {processes} processes"
+    if service.budget.limit is not None:
+        text += f", with {service.budget.total * processes / 2**20:.0f} MiB for requests"
+    return text
 
 
 def _application(service: Service) -> tuple[Application, Refusal | None]:

@@ -1,6 +1,7 @@
 """The served model as both protocols see it."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
@@ -12,12 +13,13 @@ from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.errors import RequestError, Status
-from quantfleet_runtime.serving.health import Health
+from quantfleet_runtime.serving.health import EngineHealth
 from quantfleet_runtime.serving.inference import Inference
 from quantfleet_runtime.serving.metrics import Metrics
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.serving.observer import Observer
 from quantfleet_runtime.serving.preprocessor import Preprocessor
+from quantfleet_runtime.serving.processes.group import Group
 from quantfleet_runtime.serving.settings import Settings
 
 _T = TypeVar("_T")
@@ -34,24 +36,32 @@ _SMALLER = "send less at a time, and send and ask for tensors as binary data"
 class Service:
     """Made and used on the event loop."""
 
-    def __init__(self, model: Model, health: Health, token: BearerToken | None, settings: Settings) -> None:
+    def __init__(
+        self, model: Model, health: EngineHealth, token: BearerToken | None, settings: Settings, group: Group
+    ) -> None:
         name, revision, options = settings.name, settings.revision, settings.options
         self.name = name
         self.revision = revision
         self.token = token
+        self.group = group
+        self.platform = model.platform
         self.only_tls = options.only_tls
         self.access_log = options.access_log
         self.max_bytes = options.max_request_bytes
         self.draining = self.has_grpc_callers = False
         self.metrics = Metrics(name, revision)
         self.metrics.healthy.set_function(self.live)
-        self.admission = Admission(options, self.metrics)
+        self.admission = Admission(options, self.metrics, group)
         self.budget = self.admission.budget
         self._model = model
         self._health = health
-        cpus = cpu_limit()
+        if group.size > 1:
+            self.metrics.gauge("quantfleet_processes", "Processes that take requests.").set(1)
+        # Twice its share, since connections are not dealt out evenly.
+        cpus = math.ceil(cpu_limit() * min(1, 2 / group.size))
         self._pool = ThreadPoolExecutor(cpus, "codec")
-        self._batcher = Batcher(model, options.max_batch_size, self.metrics, health.check_soon)
+        run = group.in_turn(model.run)
+        self._batcher = Batcher(model, run, options.max_batch_size, self.metrics, health.check_soon)
         self._preprocessor = Preprocessor(model.task, self._batcher, cpus, self.budget)
         observer = Observer(model, name, revision)
         self.metrics.registry.register(observer)
