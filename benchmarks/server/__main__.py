@@ -17,6 +17,8 @@ from hack.programs import programs
 _CASES = {
     "json": (rows.small_json, "small"),
     "binary": (rows.binary_tensor, "large"),
+    "json-cores": (rows.json_on_two_cores, "small"),
+    "grpc-cores": (rows.grpc_on_two_cores, "large"),
     "load": (rows.under_load, "distilbert"),
     "overload": (rows.overload, "distilbert"),
     "start": (rows.start_to_ready, "distilbert"),

@@ -39,7 +39,7 @@ def repeat_http(server: Server, body: bytes, headers: Mapping[str, str], seconds
     return int(found[1])
 
 
-def repeat_grpc(server: Server, message: bytes, count: int) -> int:
+def repeat_grpc(server: Server, message: bytes, count: int, connections: int = 1) -> int:
     address = f"127.0.0.1:{server.grpc_port}"
     # h2load cannot see gRPC's status, so a real client first proves that this message gets an answer.
     with grpc.insecure_channel(address) as channel:
@@ -47,7 +47,8 @@ def repeat_grpc(server: Server, message: bytes, count: int) -> int:
     with tempfile.NamedTemporaryFile() as body:
         Path(body.name).write_bytes(struct.pack(">BI", 0, len(message)) + message)
         printed = run(
-            *(program("h2load"), "-c1", f"-m{CONNECTIONS}", f"-n{count}", "-d", body.name),
+            *(program("h2load"), f"-c{connections}", f"-m{CONNECTIONS // connections}"),
+            *(f"-n{count}", "-d", body.name),
             *(
                 "-H",
                 "content-type: application/grpc",

@@ -14,6 +14,8 @@ from statistics import median
 from benchmarks.server import load, models
 from benchmarks.server.servers import (
     CLIENT_CORE,
+    CORES,
+    GRPC_ALONE,
     ON_SERVER_CORE,
     OURS,
     SERVER_CORE,
@@ -66,13 +68,23 @@ def _timed(work: Callable[[], int], cpu_clock: Callable[[], float]) -> Rate:
     return Rate(count / (cpu_clock() - cpu), count / (time.monotonic() - wall))
 
 
+def _once(work: Callable[[Server], int], server: Server) -> Rate:
+    return _timed(partial(work, server), server.cpu_seconds)
+
+
+def _steady(work: Callable[[Server], int], server: Server) -> Rate:
+    """For short rounds. After a pause ours observes each of the next 250 requests, and then 25 a second."""
+    work(server)
+    return _once(work, server)
+
+
 @contextmanager
 def _contenders(
-    artifact: Path, names: Sequence[str], work: Callable[[Server], int]
+    artifact: Path, names: Sequence[str], work: Callable[[Server], int], *, steady: bool = False
 ) -> Iterator[dict[str, Callable[[], Rate]]]:
     with ExitStack() as stack:
         servers = {name: stack.enter_context(started(name, artifact)) for name in (OURS, *names)}
-        yield {name: partial(_timed, partial(work, s), s.cpu_seconds) for name, s in servers.items()}
+        yield {name: partial(_steady if steady else _once, work, s) for name, s in servers.items()}
 
 
 def _in_turns(contenders: Mapping[str, Callable[[], Rate]], rounds: int) -> dict[str, Rate]:
@@ -105,10 +117,20 @@ def _text_requests(texts: Sequence[str]) -> list[bytes]:
     return [_request("text", "BYTES", [1], data=[text]) for text in texts]
 
 
-def small_json(artifact: Path, quick: bool) -> Iterator[Row]:
+def _repeat_json(server: Server) -> int:
     body = _request("x", "FP32", [1, 128], data=models.VALUES[0].tolist())
-    work = partial(load.repeat_http, body=body, headers={"Content-Type": "application/json"}, seconds=1)
-    with _contenders(artifact, _PEERS, work) as contenders:
+    return load.repeat_http(server, body, {"Content-Type": "application/json"}, seconds=1)
+
+
+def _repeat_grpc(server: Server, quick: bool, connections: int = 1) -> int:
+    pixels = models.PIXELS[:1]
+    message = MESSAGES["ModelInferRequest"](model_name="model", raw_input_contents=[pixels.tobytes()])
+    message.inputs.add(name="x", datatype="UINT8", shape=pixels.shape)
+    return load.repeat_grpc(server, message.SerializeToString(), 128 if quick else 512, connections)
+
+
+def small_json(artifact: Path, quick: bool) -> Iterator[Row]:
+    with _contenders(artifact, _PEERS, _repeat_json) as contenders:
         yield _compared(
             "Trivial model, 128 values as JSON", _in_turns(contenders, 1 if quick else 7), _PEERS, 3
         )
@@ -125,11 +147,44 @@ def binary_tensor(artifact: Path, quick: bool) -> Iterator[Row]:
     with _contenders(artifact, ["Starlette"], work) as contenders:
         yield _compared("Trivial model, 150 KB over REST", _in_turns(contenders, rounds), ["Starlette"], 0.7)
 
-    message = MESSAGES["ModelInferRequest"](model_name="model", raw_input_contents=[pixels.tobytes()])
-    message.inputs.add(name="x", datatype="UINT8", shape=pixels.shape)
-    calls = partial(load.repeat_grpc, message=message.SerializeToString(), count=128 if quick else 512)
-    with _contenders(artifact, _PEERS, calls) as contenders:
-        yield _compared("Trivial model, 150 KB over gRPC", _in_turns(contenders, rounds), _PEERS, 1)
+    calls = partial(_repeat_grpc, quick=quick)
+    with _contenders(artifact, [*_PEERS, GRPC_ALONE], calls, steady=True) as contenders:
+        rates = _in_turns(contenders, rounds)
+    row = _compared("Trivial model, 150 KB over gRPC", rates, _PEERS, 2)
+    bound = rates[GRPC_ALONE].per_cpu_second / max(rates[name].per_cpu_second for name in _PEERS)
+    yield replace(
+        row,
+        others=f"{row.others}, {GRPC_ALONE} {rates[GRPC_ALONE]}",
+        result=f"{row.result} ({bound:.2f}x with no model or parsing)",
+    )
+
+
+def json_on_two_cores(artifact: Path, quick: bool) -> Iterator[Row]:
+    yield _scaling("128 values as JSON", artifact, _repeat_json, quick)
+
+
+def grpc_on_two_cores(artifact: Path, quick: bool) -> Iterator[Row]:
+    work = partial(_repeat_grpc, quick=quick, connections=load.CONNECTIONS)
+    yield _scaling("150 KB over gRPC", artifact, work, quick)
+
+
+def _scaling(case: str, artifact: Path, work: Callable[[Server], int], quick: bool) -> Row:
+    """By the clock. Both servers may use every core, and the callers take their part of them."""
+    with ExitStack() as stack:
+        servers = {str(count): stack.enter_context(started(OURS, artifact, count)) for count in (1, 2)}
+        stack.callback(os.sched_setaffinity, 0, [CLIENT_CORE])
+        os.sched_setaffinity(0, CORES)
+        contenders = {name: partial(_steady, work, server) for name, server in servers.items()}
+        one, two = _in_turns(contenders, 1 if quick else 9).values()
+    ratio = two.per_second / one.per_second
+    return Row(
+        f"Two processes, {case}, on {len(CORES)} cores shared with the callers",
+        str(two),
+        f"one process {one}",
+        f"{ratio:.2f}x by the clock",
+        "over 1x",
+        ratio > 1,
+    )
 
 
 def under_load(artifact: Path, quick: bool) -> Iterator[Row]:
