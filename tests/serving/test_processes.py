@@ -246,12 +246,12 @@ def test_auto_takes_a_process_for_each_cpu_that_memory_has_room_for():
     def count(cpus, mib):
         return count_processes("auto", cpus, mib and mib * MIB, 100 * MIB, 32 * MIB)
 
-    assert [count(1, None), count(8, None), count(8, 256), count(8, 1024), count(8, 8192)] == [1, 8, 1, 4, 8]
+    assert [count(1, None), count(8, None), count(8, 256), count(8, 1024), count(8, 8192)] == [1, 8, 1, 2, 8]
 
 
 def test_more_processes_than_memory_has_room_for_are_refused_with_a_limit_that_has():
     with pytest.raises(Failure, match="has room for 2") as refused:
-        count_processes(4, 8, 512 * MIB, 100 * MIB, 32 * MIB)
+        count_processes(4, 8, 1024 * MIB, 100 * MIB, 32 * MIB)
     advised = int(re.search(r"(\d+)Mi", refused.value.message)[1])
     assert count_processes(4, 8, advised * MIB, 100 * MIB, 32 * MIB) == 4
 

@@ -13,8 +13,8 @@ _MOST = 64
 _FRONT_BYTES = 80 << 20
 """About what an idle front adds."""
 _LEAST_FREE_BYTES = 64 << 20
-_LEAST_FREE_REQUESTS = 5
-"""Each process reads a gRPC message whatever memory is left, and makes a few copies of it."""
+_LEAST_FREE_REQUESTS = 10
+"""Each process reads a few gRPC messages at once, and copies them, before the budget can count them."""
 
 
 def wanted_processes() -> Wanted:
