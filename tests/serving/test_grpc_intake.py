@@ -2,7 +2,6 @@
 
 import asyncio
 
-from quantfleet_runtime.core.memory import resident_bytes
 from quantfleet_runtime.serving.budget import Budget
 from quantfleet_runtime.serving.grpc_intake import Intake
 from quantfleet_runtime.serving.grpc_senders import Expected, Senders
@@ -35,7 +34,7 @@ class Call:
 def test_senders_of_small_messages_have_a_turn_of_their_own_and_those_of_large_ones_go_last():
     async def scenario():
         turns = []
-        intake = Intake(Budget(3600), resident_bytes() + 6 * GIB, GIB)
+        intake = Intake(Budget(3600, resident=lambda: 0), 6 * GIB, GIB)
         await Call(intake, "shop:1", turns).send(SMALL)
         await Call(intake, "flood:1", turns).send(LARGE)
         turns.clear()
@@ -46,6 +45,22 @@ def test_senders_of_small_messages_have_a_turn_of_their_own_and_those_of_large_o
         for peer in ("shop:2", "flood:3", "newcomer:1", "flood:4", "flood:2", "flood:1"):
             await calls[peer].send(SMALL)
         assert turns[3:] == ["newcomer:1", "flood:4", "flood:1"]
+
+    asyncio.run(scenario())
+
+
+def test_calls_that_came_before_their_host_was_known_go_behind_a_newcomer():
+    async def scenario():
+        turns = []
+        intake = Intake(Budget(3600, resident=lambda: 0), 6 * GIB, GIB)
+        calls = [
+            Call(intake, peer, turns) for peer in ("flood:1", "other:1", "other:2", "flood:2", "newcomer:1")
+        ]
+        await asyncio.sleep(0)
+        await calls[0].send(LARGE)
+        intake._tick()
+        await calls[2].send(SMALL)
+        assert turns == ["flood:1", "other:1", "other:2", "newcomer:1"]
 
     asyncio.run(scenario())
 

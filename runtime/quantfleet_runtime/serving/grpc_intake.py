@@ -38,14 +38,14 @@ _COPIES = 4
 
 
 class _Read:
-    __slots__ = ("began", "expected", "refusal", "task", "ticks")
+    __slots__ = ("began", "expected", "peer", "refusal", "task", "ticks")
 
-    def __init__(self, expected: Expected) -> None:
+    def __init__(self, peer: str, expected: Expected) -> None:
         task = asyncio.current_task()
         assert task is not None
         self.task = task
         self.began = 0.0
-        self.expected = expected
+        self.peer, self.expected = peer, expected
         self.ticks = 0
         self.refusal: RequestError | None = None
 
@@ -77,7 +77,7 @@ class Intake:
     async def read(self, context: Any) -> bytes | None:
         """None if the call ended without a message, as it does when grpc refuses one for its size."""
         peer, budget = context.peer(), self._budget
-        read, holding, size = _Read(self._senders.expect(peer, budget.clock)), Holding(budget), None
+        read, holding, size = _Read(peer, self._senders.expect(peer, budget.clock)), Holding(budget), None
         if not self._ticking:
             self._tick(at_least_once=True)
         try:
@@ -147,9 +147,10 @@ class Intake:
             for read in list(self._overdue)[max(0, self._spare - len(self._turns)) :]:
                 read.refuse(out_of_memory())
         for read, _ in self._waiting:
-            if now - read.began < self._budget.patience:
-                break
-            read.refuse(overloaded())
+            if now - read.began >= budget.patience:
+                read.refuse(overloaded())
+            elif read.expected is Expected.UNKNOWN:  # A flood's calls all arrive before the first is read.
+                read.expected = self._senders.expect(read.peer, budget.clock)
         self._give_turns()
 
     def _end_long_turns(self, now: float) -> None:
