@@ -3,7 +3,6 @@
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.quantization import Quantization
 from quantfleet_api.spec.root import BuildSpec
-from quantfleet_runtime.quantization import for_openvino
 from quantfleet_runtime.quantization.recipe import EQUALIZED, FOUR_BITS
 
 DYNAMIC_TYPES = (
@@ -35,8 +34,11 @@ def approaches(spec: BuildSpec) -> list[str]:
     ):
         if is_set:
             raise _refusal(f"quantization.{name}: applies only with target: Warboy; remove it")
-    if options.engine == "OpenVINO" and (obstacle := for_openvino.obstacle(options)):
-        raise _refusal(obstacle)
+    if options.engine == "OpenVINO":
+        from quantfleet_runtime.quantization import for_openvino  # Warboy's image lacks what it imports.
+
+        if obstacle := for_openvino.obstacle(options):
+            raise _refusal(obstacle)
     if options.approach == "None":
         written = [f"quantization.{name}" for name in _quantizing_options(options)]
         if ignored := written + _calibration_choices(spec):
