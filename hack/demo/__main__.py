@@ -31,7 +31,7 @@ def _choose(state: Path) -> Instance | Kind | None:
         chosen = "cluster"
     else:
         chosen = "kind" if docker_answers() else "local"
-        say(f"Here {reason}, and {'a' if chosen == 'kind' else 'no'} Docker engine answers")
+        say(f"Here {reason}. {'A' if chosen == 'kind' else 'No'} Docker engine answers")
     return choices[chosen]
 
 

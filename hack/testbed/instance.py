@@ -15,10 +15,10 @@ from pathlib import Path
 
 from hack.host import CACHE, ROOT, Problem, post, run, wait_for
 from hack.programs import programs
-from hack.testbed import containerd
+from hack.testbed import cgroups, containerd
 from hack.testbed.archives import write_pause_image
 from hack.testbed.network import API_SERVICE, GATEWAY, network_of
-from hack.testbed.node import CONTROLLERS, PAUSE_IMAGE, own_cgroups
+from hack.testbed.node import PAUSE_IMAGE
 
 CONTROL_PLANE_PROGRAMS = ["etcd", "helm", "ip", "kubectl", "openssl"]
 CONTROL_PLANE_PROGRAMS += ["kube-apiserver", "kube-controller-manager", "kube-scheduler"]
@@ -38,8 +38,11 @@ def obstacle(nodes: int) -> str | None:
         ["unshare", "--net", "--mount", "--pid", "--fork", "true"], capture_output=True
     ).returncode:
         return "the test cluster needs the right to make namespaces"
-    if nodes and set(own_cgroups()) != set(CONTROLLERS):
-        return "the test cluster's nodes need cgroup v1, with each controller mounted by itself"
+    try:
+        if nodes:
+            cgroups.parents()
+    except Problem as problem:
+        return str(problem)
     return None
 
 
@@ -123,6 +126,13 @@ class Instance:
     def load_images(self, layout: Path, names: Collection[str]) -> None:
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda node: containerd.load(self.state / node, layout, names), self.nodes))
+
+    def allow_plain_http(self, registry: str) -> None:
+        """Lets the nodes pull from HOST:PORT on the cluster's network without TLS."""
+        for node in self.nodes:
+            folder = self.state / node / "registries" / registry
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / "hosts.toml").write_text(f'server = "http://{registry}"\n[host."http://{registry}"]\n')
 
     def pid_of(self, name: str) -> int:
         """A control plane program, for a test to freeze or kill. It is restarted when it dies."""

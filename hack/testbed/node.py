@@ -2,16 +2,15 @@
 
 import ctypes
 import json
-import os
 import socket
 import sys
 from pathlib import Path
 
 from hack.host import run, wait_for
+from hack.testbed import cgroups
 from hack.testbed.daemons import Daemons
 from hack.testbed.network import GATEWAY, PODS, network_of, node_address, pod_subnet
 
-CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "systemd")
 PAUSE_IMAGE = "localhost/pause:1"
 """Static busybox. Tests may run it too."""
 
@@ -27,17 +26,10 @@ _MACHINE_SETTINGS = (
 )
 
 
-def own_cgroups() -> dict[str, Path]:
-    """This process's folder under each cgroup v1 controller that is mounted by itself."""
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    paths = {name.removeprefix("name="): path for _, name, path in lines}
-    return {name: Path(f"/sys/fs/cgroup/{name}{paths[name]}") for name in CONTROLLERS if name in paths}
-
-
 def main(state: Path, number: int) -> None:
     name = f"node{number}"
     folder = state / name
-    _join_cgroups(state, name)
+    cgroups.join(f"quantfleet-{state.stat().st_ino}-{name}", state / "cgroups")
     with network_of(Path("/run/netns", name)):
         if ctypes.CDLL(None, use_errno=True).unshare(_NEW_MOUNTS_CGROUPS_AND_HOSTNAME):
             raise OSError(ctypes.get_errno(), "unshare failed")
@@ -73,27 +65,9 @@ def main(state: Path, number: int) -> None:
         daemons.supervise()
 
 
-def _join_cgroups(state: Path, name: str) -> None:
-    """Nests under the caller's cgroups, so that its limits hold for pods too."""
-    for controller, parent in own_cgroups().items():
-        group = parent / f"quantfleet-{state.stat().st_ino}-{name}"
-        with (state / "cgroups").open("a") as record:
-            print(group, file=record)
-        group.mkdir(exist_ok=True)
-        if controller == "cpuset":
-            for setting in ("cpuset.cpus", "cpuset.mems"):
-                (group / setting).write_text((parent / setting).read_text())
-        (group / "cgroup.procs").write_text(str(os.getpid()))
-
-
 def _mount(folder: Path) -> None:
     run("mount", "--make-rprivate", "/")
-    run("sh", "-c", "mount -t sysfs sysfs /sys || true")
-    run("mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup")
-    for controller in CONTROLLERS:
-        Path("/sys/fs/cgroup", controller).mkdir()
-        options = "none,name=systemd" if controller == "systemd" else controller
-        run("mount", "-t", "cgroup", "-o", options, "cgroup", f"/sys/fs/cgroup/{controller}")
+    cgroups.mount_own()
     for own, target in {"lib": "/var/lib", "log": "/var/log", "run": "/run"}.items():
         (folder / own).mkdir(parents=True, exist_ok=True)
         run("mount", "--bind", folder / own, target)
@@ -119,6 +93,7 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 cni.bin_dir = "/usr/lib/cni"
 cni.conf_dir = "{folder}/cni"
+registry.config_path = "{folder}/registries"
 [plugins."io.containerd.internal.v1.opt"]
 path = "{folder}/opt"
 """)
