@@ -4,12 +4,15 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from hack.host import ROOT, Problem, run, say
-from hack.programs import programs
+from hack.programs import program, programs
+
+# Made for the kind of hack/programs.py. Its default, 1.35, has a kubelet that refuses cgroup v1.
+_NODE_IMAGE = "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48"
 
 
 def docker_answers() -> bool:
@@ -17,6 +20,19 @@ def docker_answers() -> bool:
         return bool(run("docker", "info", "--format={{.ServerVersion}}").strip())
     except Problem:
         return False
+
+
+def build_image(target: str, image: str, *options: str) -> None:
+    """Into the Docker engine. Docker's older builder cannot read the Dockerfile, so this needs buildx."""
+    try:
+        run("docker", "buildx", "version")
+        buildx: list[str | Path] = ["docker", "buildx"]
+    except Problem:  # Debian's and Ubuntu's docker.io come without it.
+        buildx = [program("docker-buildx")]
+    # The demo only simulates, and Furiosa's tools for RNGD exist only for x86-64.
+    options = ("--build-arg=RNGD_TOOLS=false", *options)
+    # Without --load, a builder that the user has chosen may keep the image to itself.
+    run(*buildx, "build", "--load", f"--target={target}", f"--tag={image}", *options, ROOT)
 
 
 class Kind:
@@ -49,7 +65,8 @@ class Kind:
             (self.state / "bin" / name).symlink_to(path)
         # The same path inside the nodes, so that hostPath volumes work as on the test cluster.
         mounts = [{"hostPath": str(self.state / "volumes"), "containerPath": str(self.state / "volumes")}]
-        nodes = [{"role": role, "extraMounts": mounts} for role in ("control-plane", "worker")]
+        roles = ("control-plane", "worker")
+        nodes = [{"role": role, "image": _NODE_IMAGE, "extraMounts": mounts} for role in roles]
         self._config.write_text(
             json.dumps({"apiVersion": "kind.x-k8s.io/v1alpha4", "kind": "Cluster", "nodes": nodes})
         )
@@ -65,14 +82,13 @@ class Kind:
             self.run("kind", "delete", "cluster", "--name", self._name)
             shutil.rmtree(self.state)
 
-    def build_and_load(self, images: Collection[str]) -> None:
-        """`images` are full names, such as localhost/quantfleet-serve:1."""
-        for image in images:
-            target = image.rpartition(":")[0].rpartition("-")[2]
+    def build_and_load(self, images: Mapping[str, str]) -> None:
+        """`images` has the full name for each target of the Dockerfile."""
+        for target, image in images.items():
             say(f"Building the {target} image")
-            run("docker", "build", "--target", target, "--tag", image, ROOT)
+            build_image(target, image)
         say("Loading the images into the nodes")
-        self.run("kind", "load", "docker-image", "--name", self._name, *images)
+        self.run("kind", "load", "docker-image", "--name", self._name, *images.values())
 
     def load_archive(self, archive: Path) -> None:
         self.run("kind", "load", "image-archive", "--name", self._name, archive)

@@ -27,9 +27,10 @@ def _kubernetes(part: str, version_arguments: str = "--version") -> _Conda:
 _CONDA = {
     "coredns": _Conda("coredns"),
     "cosign": _Conda("cosign=3.0.4", "version", r"GitVersion:\s+v3\."),
+    "docker-buildx": _Conda("docker-buildx"),
     "etcd": _Conda("etcd", "--version", r"Version: 3\.[4-9]"),
     "helm": _Conda("kubernetes-helm=4", "version --short", r"^v4\."),
-    "kind": _Conda("kubernetes-kind"),
+    "kind": _Conda("kubernetes-kind=0.31", "version", r"^kind v0\.31\."),
     "kube-apiserver": _kubernetes("server"),
     "kube-controller-manager": _kubernetes("server"),
     "kube-proxy": _kubernetes("node"),
@@ -45,6 +46,7 @@ _CONDA = {
 
 _DEBIAN = {
     "/usr/aarch64-linux-gnu/include/stdint.h": "libc6-dev-arm64-cross",
+    "/usr/bin/aws": "awscli",
     "/usr/lib/cni/ptp": "containernetworking-plugins",
     "/usr/share/doc/busybox-static/copyright": "busybox-static",
     "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu",

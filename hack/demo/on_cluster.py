@@ -45,7 +45,7 @@ def _set_up_kind(cluster: Kind) -> None:
         say("Starting Kubernetes with kind")
         cluster.up()
     tag = images.content_tag()
-    cluster.build_and_load(images.image_names(tag).values())
+    cluster.build_and_load(images.image_names(tag))
     release.install_chart(cluster, tag)
 
 
