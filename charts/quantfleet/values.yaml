@@ -79,6 +79,20 @@ store:
   secretName: ""
   # With url: the certificates of the registry's private CA in PEM, as with --set-file.
   caBundle: ""
+  # With secretName: a CronJob that renews a login that expires, as ECR's does after 12 hours.
+  renewal:
+    # Where it renews that Secret. They all get the same login. Empty installs no CronJob.
+    namespaces: []
+    # Its identity, such as {eks.amazonaws.com/role-arn: ...}, or keys among the command's variables.
+    serviceAccountAnnotations: {}
+    env: []
+    # Every 30 minutes when empty.
+    schedule: ""
+    # An image with `sh`, a command in it that prints the password, and the user that it is for.
+    # When empty, those of ECR: public.ecr.aws/aws-cli/aws-cli, `aws ecr get-login-password` and AWS.
+    image: ""
+    command: []
+    username: ""
   persistence:
     enabled: true
     size: 50Gi

@@ -136,6 +136,11 @@ def test_values_reach_the_operator_and_restart_it(tmp_path):
         ({"jobs": {"maxConcurrent": 0}}, "maxConcurrent"),
         ({"store": {"url": "corp.test/models"}}, "url"),
         ({"store": {"secretName": "push"}}, "applies only with store.url"),
+        ({"store": {"renewal": {"namespaces": ["a"]}}}, "applies only with store.url and store.secretName"),
+        (
+            {"store": {"url": "oci://corp.test/ml", "secretName": "push", "renewal": {"namespaces": ["a"]}}},
+            "set store.renewal.image",
+        ),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(values, words):

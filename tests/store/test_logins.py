@@ -90,6 +90,7 @@ def test_an_expired_password_is_named_and_a_renewed_secret_is_picked_up(hosted, 
     failure = refusal(ecr.store.push, tmp_path / "in", "other")
     assert failure.cause is Cause.STORE_DENIED
     assert "expired" in failure.message
+    assert "store.renewal" in failure.message
     write(ecr.secret, {".dockerconfigjson": docker_config(ecr.host, password.current).encode()})
     assert ecr.store.push(tmp_path / "in", "other") == digest
 

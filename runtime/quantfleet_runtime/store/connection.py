@@ -147,7 +147,8 @@ class Connection:
             cause = Cause.STORE_DENIED
             problem = (
                 f"refused access ({status} {said}); give it credentials that allow this and have not "
-                "expired: a kubernetes.io/dockerconfigjson Secret in a cluster, `docker login` elsewhere"
+                "expired: a kubernetes.io/dockerconfigjson Secret in a cluster, `docker login` elsewhere. "
+                "The chart's store.renewal renews a login that expires"
             )
         elif status == 404 and response.request.method == "GET" and not logging_in:
             cause, problem = Cause.ARTIFACT_NOT_FOUND, f"has lost a blob ({said})"
