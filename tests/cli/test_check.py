@@ -76,6 +76,13 @@ def test_old_drivers_stop_the_check_only_if_no_other_node_could_serve():
         assert rngd_drivers([*old, usable]).startswith("2 of 3")
 
 
+@pytest.mark.parametrize("nodes", [[], [node(RNGD_RESOURCE)]])
+def test_drivers_that_no_label_names_neither_pass_nor_stop_the_check(nodes):
+    with pytest.raises(Failure, match="feature discovery") as caught:
+        rngd_drivers(nodes)
+    assert not isinstance(caught.value, Obstacle)
+
+
 def through_dra(found, *architectures):
     named = {
         "metadata": {**found["metadata"], "name": "a"},

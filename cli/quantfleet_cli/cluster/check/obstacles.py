@@ -19,7 +19,13 @@ def rngd_drivers(nodes: Sequence[dict[str, Any]]) -> str:
     versions = [_driver(node["metadata"].get("labels", {})) for node in having]
     old = sum(version is not None and version < OLDEST_RNGD_DRIVER for version in versions)
     least = ".".join(map(str, OLDEST_RNGD_DRIVER))
-    if versions and old == len(versions):
+    if not any(versions):
+        raise Failure(
+            Cause.DEVICE_UNAVAILABLE,
+            f"no RNGD node has the label {DRIVER_LABEL}.major, which Furiosa's feature discovery sets; "
+            f"see for yourself that the driver is {least} or later",
+        )
+    if old == len(versions):
         message = f"every RNGD node has a driver older than {least}, which furiosa-llm needs; upgrade it"
         raise Obstacle(Cause.DEVICE_UNAVAILABLE, message)
     return f"{old} of {len(versions)} RNGD nodes are labelled with a driver older than {least}"
