@@ -79,11 +79,11 @@ def _waiting(container: KubeObject, where: str) -> Trouble | None:
     reason = waiting.get("reason")
     if reason is None or reason in _ORDINARY_WAITS:
         return None
-    return Trouble(
-        Reason.IMAGE_UNAVAILABLE if reason in _IMAGE_WAITS else Reason.CONTAINER_NOT_STARTED,
-        f"{where} cannot start: {waiting.get('message', reason)}",
-        fatal=reason == "InvalidImageName",
-    )
+    message = f"{where} cannot start: {waiting.get('message', reason)}"
+    if reason not in _IMAGE_WAITS:
+        return Trouble(Reason.CONTAINER_NOT_STARTED, message)
+    fix = "check the chart's image values, and imagePullSecrets in this namespace"
+    return Trouble(Reason.IMAGE_UNAVAILABLE, f"{message}; {fix}", fatal=reason == "InvalidImageName")
 
 
 def _exit(container: KubeObject, where: str, *, ready: bool) -> Trouble | None:
