@@ -40,7 +40,9 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
         fastest = min(trial.latency for trial in measured)
         start = max((t for t in measured if t.latency <= fastest * ABOUT_EQUAL), key=lambda t: t.chance)
         measured.remove(start)
-        if start is trials.best or _could_win(trials, start, float_allowed):
+        if start is trials.best or (
+            _could_win(trials, start, float_allowed) and not _is_settled(trials, start)
+        ):
             refined.append(_refine(spec, trials, start, turning_point, useless))
     if trials.best is None or not trials.has_time():
         return {}
@@ -77,6 +79,12 @@ def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
     """If it were made certain to pass at no cost in speed."""
     to_beat = max(trials.best.merit if trials.best else 0.0, float(float_allowed))
     return 1 / trial.latency > to_beat * ABOUT_EQUAL
+
+
+def _is_settled(trials: Trials, start: Trial) -> bool:
+    """Whether the best is safe enough, and `start` no faster."""
+    best = trials.best
+    return best is not None and best.chance >= _SAFE_ENOUGH and start.latency * ABOUT_EQUAL > best.latency
 
 
 def _refine(

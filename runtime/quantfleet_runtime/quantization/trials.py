@@ -68,8 +68,10 @@ class Trial:
 
     def is_outdone(self, rival: "Trial", tolerance: float) -> bool:
         """The first rows may hold none of what a rival ruins, so such a rival outdoes nothing."""
-        gain = min(self.latency / rival.latency, 1) ** _DISTANCE_PER_LATENCY
-        return not rival.harm and self.distance_over(rival) * gain > tolerance
+        slower = self.latency / rival.latency
+        # Milder on a slower one than `beats` is, since it may yet win by its chance of passing.
+        handicap = min(slower, slower**_DISTANCE_PER_LATENCY)
+        return not rival.harm and self.distance_over(rival) * handicap > tolerance
 
     def telling_rows(self, count: int) -> list[int]:
         """The first rows, or half of them and those that moved most, if the damage lies in a few others."""
@@ -141,7 +143,7 @@ class Trials:
         )
         loser: Trial | None = trial
         # One that was dropped for being worse than its rival has too few rows to be believed.
-        dropped = rival and len(trial.distances) < len(rival.distances) and trial.distance_over(rival) >= 1
+        dropped = rival and len(trial.distances) < len(rival.distances) and trial.is_outdone(rival, 1)
         if self.best is None or (not dropped and trial.beats(self.best)):
             self.best, loser = trial, self.best
         if loser:
