@@ -53,6 +53,8 @@ class Trial:
     """Whether it would pass even on far harder rows, so that more accuracy is worth nothing."""
     harm: str | None = None
     """The part of the answers that it ruins, however close the rest may be."""
+    dropped: bool = False
+    """For being worse than its rival, on too few rows to be believed."""
 
     @property
     def merit(self) -> float:
@@ -142,9 +144,7 @@ class Trials:
             *(len(trial.distances), 100 * trial.chance, f", harms {trial.harm}" if trial.harm else ""),
         )
         loser: Trial | None = trial
-        # One that was dropped for being worse than its rival has too few rows to be believed.
-        dropped = rival and len(trial.distances) < len(rival.distances) and trial.is_outdone(rival, 1)
-        if self.best is None or (not dropped and trial.beats(self.best)):
+        if self.best is None or (not trial.dropped and trial.beats(self.best)):
             self.best, loser = trial, self.best
         if loser:
             shutil.rmtree(loser.folder)
@@ -188,6 +188,10 @@ class Trials:
                 break
             if self.done and time.monotonic() > self.deadline:
                 break
+        if rival and len(answers) < len(rival.distances) and trial.is_outdone(rival, 1):
+            # Its rows may have been the easy ones.
+            trial.dropped = True
+            trial.chance, trial.safe = min(trial.chance, rival.chance), trial.safe and rival.safe
         self._judge_parts(trial, answers)
 
     def _judge_parts(self, trial: Trial, answers: list[Answer]) -> None:
