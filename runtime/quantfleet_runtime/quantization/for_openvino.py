@@ -1,39 +1,15 @@
-"""Which graphs and recipes suit OpenVINO, and the rewrite that lets it fuse a residual block."""
+"""Which graphs suit OpenVINO, and the rewrite that lets it fuse a residual block."""
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.quantization.graph import FloatGraph, dims_of, operand
 
-_SATURATION = (
-    "OpenVINO gives the same answers on every CPU only with static QDQ graphs that multiply UInt8 "
-    "activations by symmetric Int8 weights of reduced range"
-)
-_ALLOWED: dict[str, tuple[object, ...]] = {
-    "approach": ("Auto", "Static", "None"),
-    "format": ("QDQ",),
-    "weightType": ("Int8",),
-    "activationType": ("UInt8",),
-    "reduceRange": (True,),
-    "symmetricWeights": (True,),
-    "overrides": (),
-    "subgraphs": (False,),
-}
 _WRITE_FLOATS = ("Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "ReduceMean", "Shape")
 _SHAPED_BY_VALUES = ("If", "Loop", "Scan", "NonZero", "NonMaxSuppression", "Compress", "Unique")
 _FEWEST_SECONDS = 0.002
 """A float model that answers a row faster gains too little for the memory that a second engine takes."""
-
-
-def obstacle(options: Quantization) -> str:
-    """The first option that OpenVINO cannot obey, as a message."""
-    written = options.as_written()
-    for name, allowed in _ALLOWED.items():
-        if name in written and written[name] not in allowed:
-            return f"quantization.{name}: {_SATURATION}; remove it, or use engine: ONNXRuntime"
-    return ""
 
 
 def check_graph(graph: FloatGraph) -> None:

@@ -17,6 +17,20 @@ DYNAMIC_TYPES = (
 )
 _STATIC_ONLY = ("format", "activationType", "overrides", "forceQuantize", "equalization")
 _EIGHT_BITS = (None, "Int8", "UInt8")
+_SATURATION = (
+    "OpenVINO gives the same answers on every CPU only with static QDQ graphs that multiply UInt8 "
+    "activations by symmetric Int8 weights of reduced range"
+)
+_FOR_OPENVINO: dict[str, tuple[object, ...]] = {
+    "approach": ("Auto", "Static", "None"),
+    "format": ("QDQ",),
+    "weightType": ("Int8",),
+    "activationType": ("UInt8",),
+    "reduceRange": (True,),
+    "symmetricWeights": (True,),
+    "overrides": (),
+    "subgraphs": (False,),
+}
 
 
 def asks_for_quantization(spec: BuildSpec) -> bool:
@@ -34,11 +48,8 @@ def approaches(spec: BuildSpec) -> list[str]:
     ):
         if is_set:
             raise _refusal(f"quantization.{name}: applies only with target: Warboy; remove it")
-    if options.engine == "OpenVINO":
-        from quantfleet_runtime.quantization import for_openvino  # Warboy's image lacks what it imports.
-
-        if obstacle := for_openvino.obstacle(options):
-            raise _refusal(obstacle)
+    if options.engine == "OpenVINO" and (obstacle := against_openvino(options)):
+        raise _refusal(obstacle)
     if options.approach == "None":
         written = [f"quantization.{name}" for name in _quantizing_options(options)]
         if ignored := written + _calibration_choices(spec):
@@ -52,6 +63,15 @@ def approaches(spec: BuildSpec) -> list[str]:
     if possible := [approach for approach in wanted if not obstacles[approach]]:
         return possible
     raise _refusal("; and ".join(obstacles[approach] for approach in wanted))
+
+
+def against_openvino(options: Quantization) -> str:
+    """The first option that OpenVINO cannot obey, as a message."""
+    written = options.as_written()
+    for name, allowed in _FOR_OPENVINO.items():
+        if name in written and written[name] not in allowed:
+            return f"quantization.{name}: {_SATURATION}; remove it, or use engine: ONNXRuntime"
+    return ""
 
 
 def _quantizing_options(options: Quantization) -> list[str]:

@@ -16,7 +16,7 @@ from quantfleet_runtime.quantization.graph import (
     tensors_of,
 )
 from quantfleet_runtime.quantization.groups import group_members
-from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, approaches
+from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, against_openvino, approaches
 from quantfleet_runtime.quantization.recipe import EQUALIZED, FOUR_BITS, Recipe
 from quantfleet_runtime.quantization.selection import float_tail, included, select
 from quantfleet_runtime.quantization.subjects import Subjects, can_equalize
@@ -82,7 +82,7 @@ def on_other_engine(spec: BuildSpec, graph: FloatGraph, starts: list[Recipe], se
     A manifest that names a format is left alone, so that a recipe copied from a report gives its model again.
     """
     options = spec.quantization
-    is_open = not options.has("engine", "format") and not for_openvino.obstacle(options)
+    is_open = not options.has("engine", "format") and not against_openvino(options)
     if not (is_open and openvino_engine.is_installed() and for_openvino.is_worth_trying(graph, seconds)):
         return []
     return [recipe.but(engine="OpenVINO") for recipe in starts if recipe.static][:1]

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 ABOUT_EQUAL = 1.05
 """Timings closer than this are noise."""
 
-_LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0))
+_LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0), (256, 1.0))
 """After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
 _GLANCE = 4
 """The rows for a recipe that is too slow to win, which only the report reads."""
