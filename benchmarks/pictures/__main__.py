@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
@@ -45,9 +45,9 @@ _Seconds = Callable[[Sequence[bytes]], float]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pictures")
     parser.add_argument("--quick", action="store_true", help="prove that it runs; the figures are rough")
-    rounds = 3 if parser.parse_args().quick else 21
+    rounds = 2 if parser.parse_args().quick else 7
     photos = [path.read_bytes() for path in sorted(Path(source("coco/images/val")["uri"]).glob("*.jpg"))]
-    large = ([_at_1080p(photo, tiles) for photo in photos[:48]] for tiles in (1, 3))
+    large = ([_at_1080p(photo, tiles) for photo in photos[:32]] for tiles in (1, 3))
     files = dict(zip(_TARGETS, (photos, *large), strict=True))
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
@@ -124,21 +124,23 @@ def _in_opencv(files: Sequence[bytes]) -> float:
 
 
 def _in_server(server: Server, files: Sequence[bytes]) -> float:
-    def call(share: int) -> None:
-        with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
-            for file in files[share::_CALLERS]:
-                connection.request("POST", "/predict", file, {"Content-Type": "image/jpeg"})
-                response = connection.getresponse()
-                if b'"label"' not in (answer := response.read()):
-                    raise Problem(f"a request got status {response.status}: {answer!r}")
+    def call(connection: HTTPConnection, remaining: Iterator[bytes]) -> None:
+        for file in remaining:
+            connection.request("POST", "/predict", file, {"Content-Type": "image/jpeg"})
+            response = connection.getresponse()
+            if b'"label"' not in (answer := response.read()):
+                raise Problem(f"a request got status {response.status}: {answer!r}")
 
     os.sched_setaffinity(0, [CLIENT_CORE])
-    with ThreadPoolExecutor(_CALLERS) as pool:
-        # A server that has been idle observes more of its requests for drift than a busy one does.
-        list(pool.map(call, range(_CALLERS)))
-        began = server.cpu_seconds()
-        list(pool.map(call, range(_CALLERS)))
-    return server.cpu_seconds() - began
+    with ThreadPoolExecutor(_CALLERS) as pool, ExitStack() as stack:
+        connections = [HTTPConnection("127.0.0.1", server.port, timeout=60) for _ in range(_CALLERS)]
+        for connection in connections:
+            stack.callback(connection.close)
+        # The first pass connects, and a server that has been idle observes more of its requests for drift.
+        for _ in range(2):
+            began = server.cpu_seconds()
+            list(pool.map(partial(call, remaining=iter(files)), connections))
+        return server.cpu_seconds() - began
 
 
 if __name__ == "__main__":
