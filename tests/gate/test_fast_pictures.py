@@ -73,6 +73,9 @@ def test_pinned_fast_pixels_are_scored_against_the_float_model_on_exact_ones(bui
     assert (way, gate["passed"]) == ("Fast", False)
     assert not (tmp_path / "artifact/model.onnx").exists()
     assert "set model.imagePreprocessing: Exact" in warnings
+    advice = json.loads((tmp_path / "artifact/report.json").read_text())["advice"]
+    assert "exact pixels" in advice[0]["text"]
+    assert all("Exact" in json.dumps(each) for each in advice if "float model" in each["text"])
 
 
 def test_pinned_fast_pixels_that_the_gate_does_not_see_are_warned_of(build):

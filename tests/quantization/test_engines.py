@@ -112,8 +112,15 @@ def test_a_graph_that_openvino_cannot_load_leaves_the_other_engine(vision, speed
     assert graphs.build(vision).result.execution.engine == "ONNXRuntime"
 
 
-def test_a_model_of_any_length_stays_on_onnx_runtime(tmp_path, text, speed):
-    assert tried_openvino(graphs.build(text))
+def test_64_bit_inputs_are_not_narrowed_unasked(text, speed):
+    assert not tried_openvino(graphs.build(text))
+
+
+def test_a_model_of_any_length_stays_on_onnx_runtime(tmp_path, speed):
+    model = graphs.convnet()
+    del model.graph.value_info[:]
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "height"
+    assert not tried_openvino(graphs.build(graphs.prepare(tmp_path, model, graphs.images)))
     any_length = graphs.prepare(tmp_path, graphs.transformer(), graphs.sentences)
     assert not tried_openvino(graphs.build(any_length))
     with pytest.raises(Failure, match='"ids" may have any size; use engine: ONNXRuntime'):
@@ -303,3 +310,8 @@ def test_the_gate_the_baseline_and_the_server_all_run_the_artifacts_engine(tmp_p
     second = quantfleet.build(manifest, tmp_path / "second", baseline=first.folder, cache=False)
     assert read_info(second.folder).execution.engine == "ONNXRuntime"
     assert sum(rows) == second.summary.gate.samples
+
+    rows.clear()
+    monkeypatch.setattr(openvino_engine, "is_installed", lambda: False)  # As in Warboy's image.
+    assert quantfleet.build(manifest, tmp_path / "third", baseline=first.folder, cache=False).passed
+    assert not rows

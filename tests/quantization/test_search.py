@@ -1,6 +1,8 @@
 """What `Auto` chooses. Models and answers are real; speed is a formula, so that no test needs a clock."""
 
+import math
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -165,3 +167,50 @@ def test_a_tie_goes_to_the_recipe_that_is_worth_more_than_the_float_model():
     assert risky.merit < 1 < safer.merit
     assert safer.beats(risky)
     assert not risky.beats(safer)
+
+
+@pytest.fixture
+def measure(tmp_path, monkeypatch):
+    """Runs stand-ins of a given latency and distance through the real trials, against a 98% gate."""
+    rows, engines = 512, {}
+    tuning = MagicMock(reference=[None] * rows)
+    tuning.__len__.return_value = rows
+    tuning.score.return_value = None
+    tuning.answers = lambda engine, start, stop: engine.answers[start:stop]
+    tuning.relative_latency = lambda engine: engine.latency
+    tuning.agreements, tuning.distances = (
+        lambda answers, part=part: [a[part] for a in answers] for part in (0, 1)
+    )
+
+    def quantize(graph, recipe, statistics, path):
+        path.parent.mkdir()
+        engines[path] = recipe
+        return []
+
+    monkeypatch.setattr(trials, "quantize", quantize)
+    monkeypatch.setattr(trials, "open_engine", lambda path, *_, **__: engines[path])
+    monkeypatch.setattr(Outlook, "harm", lambda self, rows: None)
+    outlook = Outlook(Gate(), Criterion("agreement", None, 2.0), 1000)
+    search = trials.Trials(None, MagicMock(of=lambda _: (None, None)), tuning, outlook, tmp_path, math.inf)
+
+    def run(latency, distance, rival=None):
+        every = round(1 / distance)
+        answers = [(float(row % every != every // 2), distance) for row in range(rows)]
+        return search.run(MagicMock(latency=latency, answers=answers, on_openvino=False), rival)
+
+    run.search = search
+    return run
+
+
+def test_a_slower_recipe_that_would_pass_beats_a_fast_one_that_may_not(measure):
+    assert measure(0.25, 0.021).chance < 0.5
+    assert measure(0.5, 0.012) is measure.search.best
+
+
+def test_a_recipe_that_is_no_faster_and_no_closer_is_dropped_and_not_believed(measure):
+    first, second = measure(0.5, 0.012), measure(0.5, 0.0195)
+    variant = measure(0.5, 0.03, rival=second)
+    assert [len(each.distances) for each in (first, second, variant)] == [512, 16, 16]
+    assert variant.dropped
+    assert variant.chance <= second.chance <= first.chance
+    assert measure.search.best is first

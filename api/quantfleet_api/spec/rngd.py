@@ -114,7 +114,8 @@ RULES = (
     ),
     _refused(
         "model",
-        "task file output labels maxLength stride allowNoAnswer pooling normalize prompts image detection",
+        "task file output labels maxLength stride allowNoAnswer pooling normalize prompts image "
+        "imagePreprocessing detection",
         "RNGD builds only language models that generate text, and asPublished leaves these to furiosa-llm",
     ),
     _refused("model", "trustRemoteCode allowPickle", "RNGD reads only safetensors and runs no model's code"),

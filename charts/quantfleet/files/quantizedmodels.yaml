@@ -2595,10 +2595,10 @@ spec:
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.task) || has(self.model.file)
                 || has(self.model.output) || has(self.model.labels) || has(self.model.maxLength) || has(self.model.stride)
                 || has(self.model.allowNoAnswer) || has(self.model.pooling) || has(self.model.normalize) || has(self.model.prompts)
-                || has(self.model.image) || has(self.model.detection)))
+                || has(self.model.image) || has(self.model.imagePreprocessing) || has(self.model.detection)))
               message: RNGD builds only language models that generate text, and asPublished leaves these to furiosa-llm;
                 remove task, file, output, labels, maxLength, stride, allowNoAnswer, pooling, normalize, prompts,
-                image, detection
+                image, imagePreprocessing, detection
               fieldPath: .model
             - rule: self.target != 'RNGD' || !(has(self.model) && (has(self.model.trustRemoteCode) || has(self.model.allowPickle)))
               message: RNGD reads only safetensors and runs no model's code; remove trustRemoteCode, allowPickle

@@ -36,7 +36,7 @@ class Execution(Record):
     engine: Literal["ONNXRuntime", "OpenVINO"] = "ONNXRuntime"
     """On a CPU."""
     session_config: dict[str, str] = Field(default_factory=dict)
-    """ONNX Runtime's."""
+    """For ONNX Runtime, which also stands in where there is no OpenVINO to run a baseline."""
     independent_rows: bool = True
     """False where an answer depends on the other rows in the batch, as with dynamic quantization. Each
     sample runs alone then."""

@@ -1,5 +1,6 @@
 """Scores the serving revision on the gate's rows, as its own pods would answer them, and compares."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,8 @@ import numpy as np
 
 from quantfleet_api.failures import Failure
 from quantfleet_api.spec.gate import Gate
-from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, read_info
+from quantfleet_runtime.core import openvino_engine
+from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution, read_info
 from quantfleet_runtime.core.engine import open_engine
 from quantfleet_runtime.core.samples import Label, SampleFile
 from quantfleet_runtime.gate.comparison import (
@@ -29,6 +31,8 @@ from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Answer, Task
 from quantfleet_runtime.tasks.boxes import Boxes
 from quantfleet_runtime.tasks.settings import TaskSettings
+
+log = logging.getLogger(__name__)
 
 _FEWEST_SHARED_ROWS = 20
 
@@ -148,7 +152,7 @@ def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
         if task.needs.label == "number" and set(range(len(task.needs.classes))) - set(places):
             raise Incomparable(f"its outputs are {', '.join(old)}")
         if (answers := baseline.answers.get(rows.path)) is None:
-            engine = open_engine(folder / MODEL, info.execution)
+            engine = open_engine(folder / MODEL, _runnable(info.execution))
             answers = score_rows(engine, served, rows, info.execution, "serving revision").answers
             baseline.answers[rows.path] = answers
     except Failure as failure:
@@ -160,6 +164,14 @@ def _ask(baseline: Baseline, task: Task, rows: SampleFile) -> _Serving:
         size = max(len(classes), max(places) + 1)
         answers = [_reordered(answer, places, size, len(classes)) for answer in answers]
     return _Serving(answers, frozenset(range(len(classes))) - frozenset(places))
+
+
+def _runnable(execution: Execution) -> Execution:
+    """Warboy's image has no OpenVINO, and a model must be able to move there from the CPU."""
+    if execution.engine == "OpenVINO" and not openvino_engine.is_installed():
+        log.warning("OpenVINO is not installed here, so ONNX Runtime runs the serving revision's graph")
+        return execution.model_copy(update={"engine": "ONNXRuntime"})
+    return execution
 
 
 def _places(old: Sequence[str], new: Sequence[str]) -> list[int]:

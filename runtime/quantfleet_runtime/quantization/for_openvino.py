@@ -8,6 +8,7 @@ from quantfleet_runtime.quantization.graph import FloatGraph, dims_of, operand
 
 _WRITE_FLOATS = ("Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "ReduceMean", "Shape")
 _SHAPED_BY_VALUES = ("If", "Loop", "Scan", "NonZero", "NonMaxSuppression", "Compress", "Unique")
+_WIDE = (ir.DataType.INT64, ir.DataType.UINT64, ir.DataType.DOUBLE)
 _FEWEST_SECONDS = 0.002
 """A float model that answers a row faster gains too little for the memory that a second engine takes."""
 
@@ -23,7 +24,9 @@ def check_graph(graph: FloatGraph) -> None:
 
 
 def is_worth_trying(graph: FloatGraph, float_seconds: float) -> bool:
-    return float_seconds >= _FEWEST_SECONDS and not _varying_shape(graph)
+    """It computes in 32 bits, and the gate's rows may hold no id or timestamp that shows the harm."""
+    wide = any(value.dtype in _WIDE for value in graph.model.graph.inputs)
+    return float_seconds >= _FEWEST_SECONDS and not wide and not _varying_shape(graph)
 
 
 def _varying_shape(graph: FloatGraph) -> str:

@@ -58,10 +58,9 @@ class Recipe:
         return replace(self, options=self.options.model_copy(update=options))
 
     def execution(self) -> Execution:
-        if self.on_openvino:
-            return Execution(engine="OpenVINO")
         config = _UNFUSED if self.options.weight_type == "Float8" else {**EXACT_PRODUCTS, _DISABLED: _HARMFUL}
-        return Execution(session_config=config, independent_rows=self.static)
+        engine = self.options.engine or "ONNXRuntime"
+        return Execution(engine=engine, session_config=config, independent_rows=self.static)
 
     def as_written(self) -> dict[str, Any]:
         """The manifest's sections that give this recipe without a search."""

@@ -17,12 +17,10 @@ from quantfleet_runtime.models.fusions import fuse
 from quantfleet_runtime.quantization import sensitivity, space
 from quantfleet_runtime.quantization.graph import FloatGraph
 from quantfleet_runtime.quantization.recipe import Recipe
-from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
+from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, SAFE_ENOUGH, Trial, Trials
 
 log = logging.getLogger(__name__)
 
-_SAFE_ENOUGH = 0.9
-"""Beyond this chance of passing, accuracy is no longer bought with speed."""
 _REFINING_SHARE = 0.65
 """Of the time, unless something is safe enough by then. The rest is for keeping layers in float."""
 _REPORTED_LAYER_SECONDS = 0.5
@@ -47,7 +45,7 @@ def search(spec: BuildSpec, trials: Trials, starts: list[Recipe], *, float_allow
     if trials.best is None or not trials.has_time():
         return {}
     contenders = [trial for trial in refined if _could_win(trials, trial, float_allowed)]
-    if trials.best.chance < _SAFE_ENOUGH and contenders and space.may_keep_layers_in_float(spec):
+    if trials.best.chance < SAFE_ENOUGH and contenders and space.may_keep_layers_in_float(spec):
         base = reduce(lambda first, second: second if second.beats(first) else first, contenders)
         found = _keep_layers_in_float(trials, base, float_allowed)
     else:
@@ -82,9 +80,10 @@ def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
 
 
 def _is_settled(trials: Trials, start: Trial) -> bool:
-    """Whether the best is safe enough, and `start` no faster."""
-    best = trials.best
-    return best is not None and best.chance >= _SAFE_ENOUGH and start.latency * ABOUT_EQUAL > best.latency
+    """Whether `start` is no faster than a best that is good enough. One that was worse from the start will
+    hardly overtake it by the same steps, so then the best need only be likely to pass."""
+    best, enough = trials.best, 0.5 if start.dropped else SAFE_ENOUGH
+    return best is not None and best.chance >= enough and start.latency * ABOUT_EQUAL > best.latency
 
 
 def _refine(
@@ -92,16 +91,18 @@ def _refine(
 ) -> Trial:
     """A step that moved a static or a dynamic recipe away from float is not tried on the next of its kind."""
     for name, step in space.steps(spec, trials.graph, current.recipe, trials.subjects):
-        in_need = space.may_keep_layers_in_float(spec) and trials.best and trials.best.chance < _SAFE_ENOUGH
+        in_need = space.may_keep_layers_in_float(spec) and trials.best and trials.best.chance < SAFE_ENOUGH
         if current.safe or not trials.has_time() or (in_need and time.monotonic() > turning_point):
             break
         if (key := (current.recipe.static, name)) in useless:
             continue
         recipe = step(current.recipe)
         challenger = None if recipe == current.recipe else trials.run(recipe, rival=current)
-        if challenger and not current.harm and challenger.distance_over(current) >= 1:
+        if challenger is None or (challenger.was_glanced_at and challenger is not trials.best):
+            continue
+        if not current.harm and challenger.distance_over(current) >= 1:
             useless.add(key)
-        elif challenger and challenger.beats(current):
+        elif challenger.beats(current):
             spares = current.harm and not challenger.harm
             current = challenger if spares or challenger.distance_over(current) < 1 else current
     return current
@@ -116,7 +117,7 @@ def _keep_layers_in_float(trials: Trials, base: Trial, float_allowed: bool) -> d
     while count < len(ranked) and trials.has_time():
         trial = trials.run(base.recipe.but(exclude_nodes=ranked[:count]), rival=base)
         winner = count if trial and trial is trials.best else winner
-        if trial is None or trial.chance >= _SAFE_ENOUGH or not _could_win(trials, trial, float_allowed):
+        if trial is None or trial.chance >= SAFE_ENOUGH or not _could_win(trials, trial, float_allowed):
             break
         count *= 2
     if winner >= 4 and trials.has_time():

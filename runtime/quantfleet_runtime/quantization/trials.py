@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 ABOUT_EQUAL = 1.05
 """Timings closer than this are noise."""
+SAFE_ENOUGH = 0.9
+"""Beyond this chance of passing, accuracy is no longer bought with speed."""
 
 _LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0), (256, 1.0))
 """After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
@@ -68,11 +70,15 @@ class Trial:
         own, others = (np.sqrt(trial.distances[:rows]).sum() + 1e-9 for trial in (self, other))
         return float(own / others) ** 2
 
+    @property
+    def was_glanced_at(self) -> bool:
+        return len(self.distances) <= _GLANCE
+
     def is_outdone(self, rival: "Trial", tolerance: float) -> bool:
         """The first rows may hold none of what a rival ruins, so such a rival outdoes nothing."""
         slower = self.latency / rival.latency
-        # Milder on a slower one than `beats` is, since it may yet win by its chance of passing.
-        handicap = min(slower, slower**_DISTANCE_PER_LATENCY)
+        # While the rival may well fail, a slower one that comes a little closer can win by its chance.
+        handicap = min(slower if rival.chance >= SAFE_ENOUGH else 1, slower**_DISTANCE_PER_LATENCY)
         return not rival.harm and self.distance_over(rival) * handicap > tolerance
 
     def telling_rows(self, count: int) -> list[int]:
@@ -188,7 +194,7 @@ class Trials:
                 break
             if self.done and time.monotonic() > self.deadline:
                 break
-        if rival and len(answers) < len(rival.distances) and trial.is_outdone(rival, 1):
+        if rival and len(answers) < len(self.tuning) and trial.is_outdone(rival, 1):
             # Its rows may have been the easy ones.
             trial.dropped = True
             trial.chance, trial.safe = min(trial.chance, rival.chance), trial.safe and rival.safe

@@ -74,7 +74,10 @@ def _on_cpu(spec: BuildSpec, quantized: Quantized) -> Iterator[Advice]:
         options = sections.setdefault("quantization", {})
         options["excludeNodes"] = [*options.get("excludeNodes", ()), *culprits]
         yield paste(f"Keep the most sensitive layers in float: {', '.join(culprits)}.", **sections)
-    yield paste("Serve the float model, which is slower but loses nothing.", **_unpinned(spec, "None"))
+    exact = {"model": {"imagePreprocessing": "Exact"}} if spec.model.image_preprocessing == "Fast" else {}
+    yield paste(
+        "Serve the float model, which is slower but loses nothing.", **_unpinned(spec, "None"), **exact
+    )
 
 
 def _unpinned(spec: BuildSpec, approach: str) -> dict[str, Any]:

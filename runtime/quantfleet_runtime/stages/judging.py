@@ -18,6 +18,7 @@ from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.verdict import Verdict, judge
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized
 from quantfleet_runtime.report import changed_rows
+from quantfleet_runtime.report.advice import Advice, paste
 from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.document import BuildReport
 from quantfleet_runtime.report.next_steps import advise
@@ -38,6 +39,7 @@ class Judged:
     candidate: Scored
     verdict: Verdict
     warnings: Sequence[str] = ()
+    advice: Sequence[Advice] = ()
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ class Judging:
         exact = attempt(with_exact_pixels(first.task), "quantized model with exact pixels")
         if self.context.spec.model.image_preprocessing:
             hint = f"the model passes the gate with exact pixels; set {FIELD}: Exact"
-            return replace(first, warnings=[hint] if exact.verdict.passed else [])
+            advice = paste("Use the exact pixels, on which it passes.", model={"imagePreprocessing": "Exact"})
+            return replace(first, warnings=[hint], advice=[advice]) if exact.verdict.passed else first
         exact.task.settings.save(staged / TASK_FOLDER)
         note = (
             f"pictures are preprocessed exactly, which is slower, because the fast way failed the gate "
@@ -94,12 +97,12 @@ class Judging:
     def explain(
         self,
         report: BuildReport,
-        candidate: Scored,
+        judged: Judged,
         quantized: Quantized,
         blame: Callable[[Sequence[Sample]], list[LayerSensitivity]],
     ) -> BuildReport:
         """Adds to the report of a failed gate the rows that changed, the layers to blame, and advice."""
-        samples, shown = self.most_changed(report.gate, candidate)
+        samples, shown = self.most_changed(report.gate, judged.candidate)
         try:
             layers = blame(samples[:_BLAMED_ROWS]) if samples else []
         except Failure as failure:  # Not worth the verdict.
@@ -107,10 +110,11 @@ class Judging:
             layers = []
         if layers:
             quantized = replace(quantized, search=quantized.search.model_copy(update={"sensitivity": layers}))
+        advice = advise(self.context.spec, self.criterion, report.gate, quantized, self.headroom)
         explanation = {
             "search": quantized.search,
             "changed_rows": shown,
-            "advice": advise(self.context.spec, self.criterion, report.gate, quantized, self.headroom),
+            "advice": [*judged.advice, *advice],
         }
         return report.model_copy(update=explanation)
 

@@ -108,7 +108,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
     report = _report(context, target, task, prepared, quantized, staged, gate, warnings)
     if not verdict.passed:
         blame = partial(target.blame, context, prepared, calibrated, staged)
-        report = judging.explain(report, candidate, quantized, blame)
+        report = judging.explain(report, judged, quantized, blame)
     elif task.settings.detection:  # A point of mAP says little about what the boxes look like.
         report = report.model_copy(update={"changed_rows": judging.most_changed(verdict, candidate)[1]})
     for warning in report.warnings:
