@@ -21,6 +21,8 @@ from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, SAFE_ENOUGH, Tri
 
 log = logging.getLogger(__name__)
 
+_GOOD_ENOUGH = 0.8
+"""A chance of passing that a start which was worse to begin with will hardly overtake by the same steps."""
 _REFINING_SHARE = 0.65
 """Of the time, unless something is safe enough by then. The rest is for keeping layers in float."""
 _REPORTED_LAYER_SECONDS = 0.5
@@ -80,9 +82,8 @@ def _could_win(trials: Trials, trial: Trial, float_allowed: bool) -> bool:
 
 
 def _is_settled(trials: Trials, start: Trial) -> bool:
-    """Whether `start` is no faster than a best that is good enough. One that was worse from the start will
-    hardly overtake it by the same steps, so then the best need only be likely to pass."""
-    best, enough = trials.best, 0.5 if start.dropped else SAFE_ENOUGH
+    """Whether `start` is no faster than a best that is good enough."""
+    best, enough = trials.best, _GOOD_ENOUGH if start.dropped else SAFE_ENOUGH
     return best is not None and best.chance >= enough and start.latency * ABOUT_EQUAL > best.latency
 
 

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from quantfleet_runtime.calibration import Statistics
+from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.models.optimizer import save
 from quantfleet_runtime.quantization.graph import (
     FloatGraph,
@@ -81,11 +82,14 @@ def measure(
         return tuning.damage(probe, rows)
 
     screened = len(nodes) > 2 * _FINALISTS and len(rows) > _FINALISTS
+    reserved = _FINALISTS * len(rows) * tuning.float_seconds / cpu_limit() if screened else 0.0
     for name in (name for name in layers if name in nodes):
-        if len(found) >= _FEWEST_LAYERS and time.monotonic() > deadline:
+        if len(found) >= _FEWEST_LAYERS and time.monotonic() > deadline - reserved:
             break
         found[name] = damage(name, rows[::4] if screened else rows)
     for name in heapq.nlargest(_FINALISTS if screened else 0, found, key=found.__getitem__):
+        if time.monotonic() > deadline:
+            break
         found[name] = damage(name, rows)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
