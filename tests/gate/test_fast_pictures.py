@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 from quantfleet_runtime.stages.quantize import quantize
-from quantfleet_runtime.targets import load_target
+from quantfleet_runtime.targets import cpu, load_target
 from quantfleet_runtime.targets.serving_artifact import _same_float_model
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import is_fast, load_task
 from tests.support.preparing import run_prepare
-from tests.support.small_builds import context
+from tests.support.small_builds import context, prepared_colours
 
 BRIGHTEST_CHANNEL = """<ir_version: 8, opset_import: ["": 13]>
 colours (float[N, 3, 8, 8] x) => (float[N, 3] logits) { logits = ReduceMax<axes=[2, 3], keepdims=0>(x) }"""
@@ -82,3 +82,16 @@ def test_pinned_fast_pixels_that_the_gate_does_not_see_are_warned_of(build):
     way, _, warnings = build("Fast", suffix="png")
     assert way == "Fast"
     assert "applies to only 0 of the gate's" in warnings
+
+
+@pytest.mark.parametrize("pinned", [None, "Fast"])
+def test_the_search_aims_at_the_pixels_that_can_fail_the_build(tmp_path, monkeypatch, pinned):
+    prepared = prepared_colours(tmp_path / "prepared")
+    load_task(prepared.task_folder).settings.with_fast_pictures(True).save(prepared.task_folder)
+    model = {"uri": "model", "imagePreprocessing": pinned}
+    given = context(tmp_path / "scratch", model=model, quantization={"searchSeconds": 0})
+    tuned_on, tuning = [], cpu.Tuning
+    monkeypatch.setattr(cpu, "Tuning", lambda *given: tuned_on.append(is_fast(given[1])) or tuning(*given))
+    cpu.TARGET.calibrate(given, prepared, tmp_path / "calibrated")
+    cpu.TARGET.quantize(given, prepared, tmp_path / "calibrated", tmp_path / "artifact")
+    assert tuned_on == [bool(pinned)]

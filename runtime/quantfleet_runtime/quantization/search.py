@@ -103,6 +103,8 @@ def _refine(
             continue
         if not current.harm and challenger.distance_over(current) >= 1:
             useless.add(key)
+        elif current.dropped and challenger.latency > current.latency * ABOUT_EQUAL:
+            continue  # No speed is given up against a chance that was never measured.
         elif challenger.beats(current):
             spares = current.harm and not challenger.harm
             current = challenger if spares or challenger.distance_over(current) < 1 else current

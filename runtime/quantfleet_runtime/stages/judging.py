@@ -22,9 +22,9 @@ from quantfleet_runtime.report.advice import Advice, paste
 from quantfleet_runtime.report.changed_rows import ChangedRow
 from quantfleet_runtime.report.document import BuildReport
 from quantfleet_runtime.report.next_steps import advise
-from quantfleet_runtime.stages.pictures import FIELD, is_fast, with_exact_pixels
+from quantfleet_runtime.stages.pictures import FIELD
 from quantfleet_runtime.targets.context import Context
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import is_fast, load_task, with_exact_pixels
 from quantfleet_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)

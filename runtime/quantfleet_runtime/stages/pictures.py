@@ -1,7 +1,7 @@
 """Whether a build gives its model the fast pixels or the exact ones.
 
-The prepared task holds the choice, so calibration, the search and the artifact all follow it. Only the
-gate's float side always gets the exact pixels.
+The prepared task holds the choice, so calibration and the artifact follow it. The gate's float side always
+gets the exact pixels.
 """
 
 from pathlib import Path
@@ -10,8 +10,6 @@ from typing import Any
 from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.core.artifact import TASK_FOLDER
 from quantfleet_runtime.core.prepared import Prepared
-from quantfleet_runtime.tasks import create_task
-from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.fast_pixels import suited_jpeg
 from quantfleet_runtime.tasks.settings import TaskSettings
 
@@ -42,11 +40,3 @@ def recipe_of_pixels(artifact: Path) -> dict[str, Any]:
     """For the report, as a manifest spells it."""
     image = TaskSettings.load(artifact / TASK_FOLDER).image
     return {"model": {"imagePreprocessing": "Fast" if image.fast else "Exact"}} if image else {}
-
-
-def is_fast(task: Task) -> bool:
-    return bool(task.settings.image and task.settings.image.fast)
-
-
-def with_exact_pixels(task: Task) -> Task:
-    return create_task(task.settings.with_fast_pictures(False), task.folder) if is_fast(task) else task

@@ -36,11 +36,11 @@ from quantfleet_runtime.report.page import render_page
 from quantfleet_runtime.report.performance import measure_artifact, measure_simulated
 from quantfleet_runtime.report.summary import brief_advice, brief_recipe, brief_warnings
 from quantfleet_runtime.stages.judging import Judging
-from quantfleet_runtime.stages.pictures import recipe_of_pixels, with_exact_pixels
+from quantfleet_runtime.stages.pictures import recipe_of_pixels
 from quantfleet_runtime.targets import load_graph_target
 from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
-from quantfleet_runtime.tasks import distribution, load_task, self_check
+from quantfleet_runtime.tasks import distribution, load_task, self_check, with_exact_pixels
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.evaluation import run_rows
 

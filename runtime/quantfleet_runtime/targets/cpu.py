@@ -26,7 +26,7 @@ from quantfleet_runtime.quantization.trials import ABOUT_EQUAL, Trial, Trials
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
-from quantfleet_runtime.tasks import load_task
+from quantfleet_runtime.tasks import load_task, with_exact_pixels
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,9 @@ def _trials(
     labels = prepared.gate().labels
     criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
     seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
-    tuning = Tuning(prepared.model, task, prepared.tuning(), criterion.metric, seconds)
+    # Unless the fast pixels are pinned, a build fails only if it fails on the exact ones.
+    judged = task if spec.model.image_preprocessing else with_exact_pixels(task)
+    tuning = Tuning(prepared.model, judged, prepared.tuning(), criterion.metric, seconds)
     graph.infer_types()
     outlook = Outlook(spec.gate, criterion.within(context.headroom), len(labels))
     subjects = Subjects(graph, statistics, task, prepared.calibration(), context.scratch / "equalized")

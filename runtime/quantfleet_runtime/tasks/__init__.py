@@ -53,3 +53,11 @@ def load_task(folder: Path) -> "Task":
             f"the artifact's {folder.name} folder is damaged ({error}); build it again",
         ) from error
     return task
+
+
+def is_fast(task: "Task") -> bool:
+    return bool(task.settings.image and task.settings.image.fast)
+
+
+def with_exact_pixels(task: "Task") -> "Task":
+    return create_task(task.settings.with_fast_pictures(False), task.folder) if is_fast(task) else task
