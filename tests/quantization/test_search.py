@@ -9,7 +9,7 @@ import pytest
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.core.samples import write_samples
 from quantfleet_runtime.gate.criterion import Criterion
-from quantfleet_runtime.quantization import trials
+from quantfleet_runtime.quantization import search, space, trials
 from quantfleet_runtime.quantization.outlook import Outlook
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets import load_target
@@ -191,14 +191,14 @@ def measure(tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "open_engine", lambda path, *_, **__: engines[path])
     monkeypatch.setattr(Outlook, "harm", lambda self, rows: None)
     outlook = Outlook(Gate(), Criterion("agreement", None, 2.0), 1000)
-    search = trials.Trials(None, MagicMock(of=lambda _: (None, None)), tuning, outlook, tmp_path, math.inf)
+    real = trials.Trials(None, MagicMock(of=lambda _: (None, None)), tuning, outlook, tmp_path, math.inf)
 
     def run(latency, distance, rival=None):
         every = round(1 / distance)
         answers = [(float(row % every != every // 2), distance) for row in range(rows)]
-        return search.run(MagicMock(latency=latency, answers=answers, on_openvino=False), rival)
+        return real.run(MagicMock(latency=latency, answers=answers, on_openvino=False), rival)
 
-    run.search = search
+    run.search = real
     return run
 
 
@@ -214,3 +214,14 @@ def test_a_recipe_that_is_no_faster_and_no_closer_is_dropped_and_not_believed(me
     assert variant.dropped
     assert variant.chance <= second.chance <= first.chance
     assert measure.search.best is first
+
+
+def test_a_slower_step_that_only_looks_safer_is_not_built_upon(measure, monkeypatch):
+    start, given = measure(0.5, 0.021), []
+    lucky = replace(start, recipe=MagicMock(), latency=0.65, distances=[0.02] * 512, chance=0.99)
+    assert lucky.beats(start)
+    steps = [(name, lambda recipe: given.append(recipe) or lucky.recipe) for name in ("first", "second")]
+    monkeypatch.setattr(space, "steps", lambda *_: steps)
+    monkeypatch.setattr(measure.search, "run", lambda recipe, rival: lucky)
+    assert search._refine(MagicMock(), measure.search, start, math.inf, set()) is start
+    assert given == [start.recipe] * 2

@@ -103,11 +103,11 @@ def _refine(
             continue
         if not current.harm and challenger.distance_over(current) >= 1:
             useless.add(key)
-        elif current.dropped and challenger.latency > current.latency * ABOUT_EQUAL:
-            continue  # No speed is given up against a chance that was never measured.
         elif challenger.beats(current):
             spares = current.harm and not challenger.harm
-            current = challenger if spares or challenger.distance_over(current) < 1 else current
+            # Later steps keep what this one costs in speed, so a lucky chance must not decide.
+            slower = max(challenger.latency / current.latency, 1)
+            current = challenger if spares or challenger.distance_over(current) * slower < 1 else current
     return current
 
 
