@@ -13,6 +13,7 @@ from quantfleet_api.failures import Cause, Failure
 LAYER_TYPES = ("Conv", "MatMul", "Gemm", "Attention", "LSTM")
 TABLE_TYPES = ("Gather", "EmbedLayerNormalization")
 _QUANTIZED_TYPES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits")
+_SERVE_AS_IT_IS = "give the float model, or set quantization.approach: None to serve this one as it is"
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
@@ -37,7 +38,7 @@ class FloatGraph:
             is_layer(node) and operand(node, 1).dtype == ir.DataType.FLOAT16 for node in self.all_nodes
         )
 
-    def require_float(self, fix: str) -> None:
+    def require_float(self, fix: str = _SERVE_AS_IT_IS) -> None:
         if found := next((node for node in self.all_nodes if node.op_type in _QUANTIZED_TYPES), None):
             raise Failure(
                 Cause.UNSUPPORTED_MODEL,

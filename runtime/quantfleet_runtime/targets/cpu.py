@@ -50,9 +50,7 @@ class Cpu(GraphTarget):
         if not approaches(spec):
             return
         graph = FloatGraph(model)
-        graph.require_float(
-            "give the float model, or set quantization.approach: None to serve this one as it is"
-        )
+        graph.require_float()
         check_names(graph, spec.quantization)
         if asks_for_quantization(spec) and not space.starts(spec, graph):
             raise _nothing_to_quantize(graph)
