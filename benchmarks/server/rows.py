@@ -26,7 +26,7 @@ from benchmarks.server.servers import (
 from hack.host import run
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, read_info
 from quantfleet_runtime.core.engine import OnnxEngine
-from quantfleet_runtime.serving.grpc_messages import MESSAGES
+from quantfleet_runtime.serving.grpc.messages import MESSAGES
 from quantfleet_runtime.tasks import load_task
 
 _PEERS = ("KServe", "MLServer")
@@ -151,12 +151,7 @@ def binary_tensor(artifact: Path, quick: bool) -> Iterator[Row]:
     with _contenders(artifact, [*_PEERS, GRPC_ALONE], calls, steady=True) as contenders:
         rates = _in_turns(contenders, rounds)
     row = _compared("Trivial model, 150 KB over gRPC", rates, _PEERS, 2)
-    bound = rates[GRPC_ALONE].per_cpu_second / max(rates[name].per_cpu_second for name in _PEERS)
-    yield replace(
-        row,
-        others=f"{row.others}, {GRPC_ALONE} {rates[GRPC_ALONE]}",
-        result=f"{row.result} ({bound:.2f}x with no model or parsing)",
-    )
+    yield replace(row, others=f"{row.others}, {GRPC_ALONE} {rates[GRPC_ALONE]}")
 
 
 def json_on_two_cores(artifact: Path, quick: bool) -> Iterator[Row]:

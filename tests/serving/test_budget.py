@@ -13,8 +13,8 @@ from quantfleet_runtime.core.images import decode_image
 from quantfleet_runtime.core.memory import memory_limit
 from quantfleet_runtime.serving.budget import Budget, Holding
 from quantfleet_runtime.serving.errors import RequestError, Status
-from quantfleet_runtime.serving.grpc_messages import MESSAGES
-from quantfleet_runtime.serving.grpc_wire import parsed_bytes, split_raw
+from quantfleet_runtime.serving.grpc.messages import MESSAGES
+from quantfleet_runtime.serving.grpc.wire import parsed_bytes, split_raw
 from tests.serving.running import environment
 
 MIB = 1 << 20

@@ -11,7 +11,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from benchmarks.server.environments import python_of
 from hack.host import run
 from quantfleet_runtime.serving import codec
-from quantfleet_runtime.serving.grpc_messages import MESSAGES
+from quantfleet_runtime.serving.grpc.messages import MESSAGES
 from tests.serving.artifacts import extremes, picture
 
 pytestmark = pytest.mark.slow

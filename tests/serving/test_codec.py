@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from tritonclient.utils import serialize_byte_tensor
 
-from quantfleet_runtime.serving import codec, grpc_messages, plain
+from quantfleet_runtime.serving import codec, plain
 from quantfleet_runtime.serving.errors import RequestError
+from quantfleet_runtime.serving.grpc import messages as grpc_messages
 from quantfleet_runtime.serving.json_limits import MAX_DEPTH, check_json
 from quantfleet_runtime.serving.rest_messages import parse_request, read_inputs
 

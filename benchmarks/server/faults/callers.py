@@ -97,8 +97,8 @@ async def silent_grpc(port: int, message: bytes | None) -> None:
 class Service:
     """Stands in for a Kubernetes Service: a connection stays with the port that was current when it began."""
 
-    def __init__(self, port: int, source: str = "127.0.0.1") -> None:
-        self.current, self._source = port, source
+    def __init__(self, port: int) -> None:
+        self.current = port
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[int]:
@@ -116,8 +116,6 @@ class Service:
             finally:
                 sink.close()
 
-        back_reader, back_writer = await asyncio.open_connection(
-            "127.0.0.1", self.current, local_addr=(self._source, 0)
-        )
+        back_reader, back_writer = await asyncio.open_connection("127.0.0.1", self.current)
         with suppress(asyncio.CancelledError, OSError):  # Python 3.11 would print either.
             await asyncio.gather(copy(reader, back_writer), copy(back_reader, writer))

@@ -14,7 +14,7 @@ from quantfleet_runtime.core.artifact import INFO, MODEL, TASK_FOLDER, ArtifactI
 from quantfleet_runtime.core.engine import OnnxEngine
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.core.tensors import TensorSpec
-from quantfleet_runtime.serving.grpc_messages import MESSAGES
+from quantfleet_runtime.serving.grpc.messages import MESSAGES
 from quantfleet_runtime.tasks import load_task, self_check
 from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
 

@@ -29,8 +29,6 @@ from hack.host import ROOT, wait_for
 LIMIT_MIB = 512
 
 _Caller = Callable[[Started, Outcomes], Coroutine[Any, Any, None]]
-_OTHER_HOST = "30 MB by gRPC, from another host"
-"""Under every other load, the good callers have its address, as they would behind one proxy."""
 _SMALL = {"pictures": (1, *PIXELS), "wide": (1, 1)}
 
 
@@ -74,7 +72,6 @@ def _mixed(model: str) -> tuple[str, int, _Caller]:
 
 
 LOADS |= {"Pictures and large requests at once": _mixed("pictures"), "All that stall at once": _mixed("wide")}
-LOADS[_OTHER_HOST] = LOADS["30 MB by gRPC"]
 
 
 def memory(folder: Path, quick: bool) -> None:
@@ -91,7 +88,7 @@ def memory_row(name: str, folder: Path, seconds: float) -> str:
         ProcessPoolExecutor(1, get_context("spawn")) as other,
         _started(getattr(models, model)(folder / model)) as server,
     ):
-        behave = partial(_behave, server.port, server.grpc_port, _SMALL[model], name == _OTHER_HOST)
+        behave = partial(_behave, server.port, server.grpc_port, _SMALL[model])
         other.submit(behave, 0).result()
 
         async def apply() -> list[Outcomes]:
@@ -108,17 +105,16 @@ def memory_row(name: str, folder: Path, seconds: float) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def _behave(port: int, grpc_port: int, shape: tuple[int, ...], apart: bool, seconds: float) -> list[Outcomes]:
+def _behave(port: int, grpc_port: int, shape: tuple[int, ...], seconds: float) -> list[Outcomes]:
     """Up to twenty calls a second by each protocol, once the load has had a second to build up."""
     over_rest, over_grpc = Counter[str](), Counter[str]()
 
     async def call() -> None:
-        async with callers.Service(grpc_port, "127.0.0.2").listening() as elsewhere:
-            calls = [
-                callers.rest(lambda: port, models.over_rest(*shape), over_rest, 0.05),
-                callers.unary([elsewhere if apart else grpc_port], models.over_grpc(*shape), over_grpc, 0.05),
-            ]
-            await _for_a_while(calls, seconds)
+        calls = [
+            callers.rest(lambda: port, models.over_rest(*shape), over_rest, 0.05),
+            callers.unary([grpc_port], models.over_grpc(*shape), over_grpc, 0.05),
+        ]
+        await _for_a_while(calls, seconds)
 
     if seconds:
         time.sleep(1)

@@ -1,4 +1,4 @@
-"""grpc.aio alone, which QuantFleet and KServe both use: it takes a message, and does nothing with it."""
+"""grpc.aio alone, which KServe and MLServer use: it takes a message, and does nothing with it."""
 
 import gc
 import sys

@@ -13,6 +13,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import TLS_FOLDER, TLS_KEYS
 
 TLS_FOLDER_VARIABLE = "QUANTFLEET_TLS_FOLDER"
+FOR_REST, FOR_GRPC = "http/1.1", "h2"
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ _PEM_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFIC
 class Pair:
     chain: bytes
     key: bytes = field(repr=False)
-    context: ssl.SSLContext
+    contexts: dict[str, ssl.SSLContext]
+    """By the protocol that each offers."""
     expires: float
 
 
@@ -43,13 +45,13 @@ class Certificate:
                 f"set {TLS_FOLDER_VARIABLE} to a folder with tls.crt and tls.key)",
             ) from error
 
-    def context(self) -> ssl.SSLContext:
+    def context(self, protocol: str) -> ssl.SSLContext:
         """For a listener. Each handshake takes the newest pair, whether or not its caller names a host."""
 
         def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-            connection.context = self.pair.context
+            connection.context = self.pair.contexts[protocol]
 
-        context = _server_context()
+        context = _server_context(protocol)
         context.sni_callback = choose
         return context
 
@@ -77,12 +79,13 @@ class Certificate:
         leaf = _PEM_CERTIFICATE.search(chain)
         if not leaf:
             raise ValueError("tls.crt holds no whole certificate")
-        context = _server_context()
-        context.load_cert_chain(self._files[0], self._files[1], _refuse_password)
-        # ssl takes only paths and gRPC only bytes, and both must get the same pair.
+        contexts = {protocol: _server_context(protocol) for protocol in (FOR_REST, FOR_GRPC)}
+        for context in contexts.values():
+            context.load_cert_chain(self._files[0], self._files[1], _refuse_password)
+        # ssl takes only paths, and both protocols must get the same pair.
         if self._read() != [chain, key]:
             raise ValueError("they changed while they were read")
-        return Pair(chain, key, context, _shake_hands(context, leaf[0].decode()))
+        return Pair(chain, key, contexts, _shake_hands(contexts[FOR_REST], leaf[0].decode()))
 
     def _problem(self, error: Exception) -> str:
         reason = str(error)
@@ -93,10 +96,10 @@ class Certificate:
         return f"tls.crt and tls.key in {self._folder} cannot be used ({reason})"
 
 
-def _server_context() -> ssl.SSLContext:
+def _server_context(protocol: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols([protocol])
     return context
 
 

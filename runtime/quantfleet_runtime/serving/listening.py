@@ -42,8 +42,9 @@ _UNSENT_BYTES = 128 << 10
 _KEEP_ALIVE_SECONDS = 620
 """Longer than load balancers keep an idle connection, so that they close it rather than race with us."""
 _HANDSHAKE_SECONDS = 10
-_GOODBYE_SECONDS = 5
-"""For a TLS caller to read the end of its answer. One that is idle never replies, and would delay a stop."""
+GOODBYE_SECONDS = 5
+"""For a caller to read the end of its answer, and close. One that is idle may not, and would delay a stop."""
+_BACKLOG = 2048
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Ports:
     """One for REST and perhaps one for gRPC: both with TLS, or both without."""
 
     listener: socket.socket
-    grpc: int | None
+    grpc: socket.socket | None
     certificate: Certificate | None = None
 
 
@@ -64,9 +65,9 @@ def every_address() -> str:
     return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
 
 
-def url_of(listener: socket.socket, scheme: str = "http", port: int | None = None) -> str:
-    host, own_port = listener.getsockname()[:2]
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port or own_port}"
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
@@ -89,6 +90,19 @@ def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
     return listener
 
 
+async def accept(
+    protocol: Callable[[], asyncio.Protocol], listener: socket.socket, context: ssl.SSLContext | None
+) -> asyncio.Server:
+    return await asyncio.get_running_loop().create_server(
+        protocol,
+        sock=listener,
+        backlog=_BACKLOG,
+        ssl=context,
+        ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+        ssl_shutdown_timeout=GOODBYE_SECONDS if context else None,
+    )
+
+
 def _allow_every_file() -> None:
     """Container runtimes may give a soft limit of 1,024, which a burst of callers uses up."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -104,7 +118,6 @@ class HttpServer:
         announcement: str,
         finish_seconds: int,
         refusal: Refusal | None = None,
-        must_linger: Callable[[], bool] = lambda: False,
         group: Group = ALONE,
     ) -> None:
         config = uvicorn.Config(
@@ -126,13 +139,13 @@ class HttpServer:
         shared = (config.http_protocol_class, refusal, service.admission.budget, self._connections)
         config.http_protocol_class = partial(Connection, *shared)  # type: ignore[assignment]
         self._tls_protocol = partial(TlsConnection, *shared)
-        self._must_linger, self._group = must_linger, group
+        self._group = group
         _allow_every_file()
         self._server = uvicorn.Server(config)
         self._service = service
         self._announcement = announcement
         self._signalled_at = 0.0
-        self.listening, self.closing = asyncio.Event(), asyncio.Event()
+        self.listening, self.leaving, self.closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def serve(
         self, *listeners: socket.socket, secure: Sequence[tuple[socket.socket, ssl.SSLContext]] = ()
@@ -151,6 +164,8 @@ class HttpServer:
         while not (self._server.should_exit or self._is_drained() or serving.done()):
             await asyncio.wait([serving], timeout=_TICK_SECONDS)
             admission.budget.tick(_TICK_SECONDS)
+            if self._service.draining:
+                self.leaving.set()
         _log.info("Stopping, after %d pending requests", admission.pending)
         if not (self._server.should_exit or serving.done()):
             await self._stop_listening()
@@ -163,16 +178,8 @@ class HttpServer:
     async def _listen_with_tls(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         """uvicorn would use TLS on all of its sockets or on none, and has no timeouts for it."""
         server = self._server
-        server.servers.append(
-            await asyncio.get_running_loop().create_server(
-                partial(self._tls_protocol, config=server.config, server_state=server.server_state),
-                sock=listener,
-                backlog=server.config.backlog,
-                ssl=context,
-                ssl_handshake_timeout=_HANDSHAKE_SECONDS,
-                ssl_shutdown_timeout=_GOODBYE_SECONDS,
-            )
-        )
+        protocol = partial(self._tls_protocol, config=server.config, server_state=server.server_state)
+        server.servers.append(await accept(protocol, listener, context))
 
     async def _stop_listening(self) -> None:
         """A call that is on its way when a port closes is lost. Callers that are still here send their next
@@ -188,8 +195,7 @@ class HttpServer:
                 server.close()
             self.closing.set()
             await _until(lambda: not self._activity().listening)
-            # For grpc to tell its callers, and for connections that were just accepted to be set up.
-            await asyncio.sleep(_LULL_SECONDS if self._activity().must_linger else 0.01)
+            await asyncio.sleep(0.01)  # For connections that were just accepted to be set up.
         finally:
             admission.answering.set()
         await _until(lambda: not (self._connections.expected or self._connections.shaking_hands))
@@ -208,15 +214,11 @@ class HttpServer:
         self._group.pass_on(number)
 
     def _activity(self) -> Activity:
-        own = Activity(self._service.admission.last_arrival, self._must_linger(), not self.closing.is_set())
-        return self._group.activity(own)
+        return self._group.activity(Activity(self._service.admission.last_arrival, not self.closing.is_set()))
 
     def _is_drained(self) -> bool:
-        activity = self._activity()
-        quiet_since = max(self._signalled_at, activity.last_arrival)
-        deadline = self._signalled_at + LINGER_SECONDS
-        if not activity.must_linger:
-            deadline = min(quiet_since + _QUIET_SECONDS, deadline)
+        quiet_since = max(self._signalled_at, self._activity().last_arrival)
+        deadline = min(quiet_since + _QUIET_SECONDS, self._signalled_at + LINGER_SECONDS)
         return self._service.draining and time.monotonic() > deadline
 
 

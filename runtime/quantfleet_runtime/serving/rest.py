@@ -13,8 +13,6 @@ from quantfleet_runtime.serving.asgi import (
     Receive,
     Reply,
     Send,
-    decompress,
-    decompressing_bytes,
     error_reply,
     json_reply,
     read_body,
@@ -157,10 +155,7 @@ class RestApi:
         service.require_working_engine()
         body = await read_body(receive, headers, ticket, service.max_bytes)
         if encoding := headers.get(b"content-encoding"):
-            limit = service.max_bytes
-            needs = decompressing_bytes(body, limit)
-            body = await service.off_loop(ticket.memory, needs, decompress, body, encoding.lower(), limit)
-            ticket.hold(len(body))
+            return await service.decompress(body, encoding.lower(), ticket)
         return body
 
     async def _search(self, route: search.Route, headers: Headers, receive: Receive) -> Reply:

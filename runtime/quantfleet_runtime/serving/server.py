@@ -13,8 +13,10 @@ from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.serving.access_log import with_access_log
 from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.budget import Budget
-from quantfleet_runtime.serving.certificate import Certificate
+from quantfleet_runtime.serving.certificate import FOR_GRPC, FOR_REST, Certificate
 from quantfleet_runtime.serving.connection import Application, Refusal
+from quantfleet_runtime.serving.grpc.api import GrpcApi
+from quantfleet_runtime.serving.grpc.connections import GrpcServer
 from quantfleet_runtime.serving.health import Health
 from quantfleet_runtime.serving.listening import HttpServer, Ports, bind, url_of
 from quantfleet_runtime.serving.metrics import CERTIFICATE_METRIC
@@ -49,9 +51,9 @@ def serve(
     with ExitStack() as cleanup:
 
         def reserve(rest: int, grpc: int | None, certificate: Certificate | None = None) -> Ports:
-            if grpc is not None and processes != 1:  # grpc would share the port with any other server.
-                grpc = cleanup.enter_context(bind(host, grpc)).getsockname()[1]
-            return Ports(cleanup.enter_context(bind(host, rest)), grpc, certificate)
+            for_rest = cleanup.enter_context(bind(host, rest))
+            for_grpc = None if grpc is None else cleanup.enter_context(bind(host, grpc))
+            return Ports(for_rest, for_grpc, certificate)
 
         ports = [reserve(port, grpc_port, certificate)]
         if options.tls and plain_ports:
@@ -70,9 +72,6 @@ def serve(
                 await group.start()
             await listen(Service(model, health, token, settings, group), ports)
 
-        if grpc_port is not None:
-            # Slow to import, so only where it is wanted, and while the self-check runs.
-            import quantfleet_runtime.serving.grpc_api  # noqa: F401
         health.require_first_check()
         uvloop.run(run())
 
@@ -102,48 +101,54 @@ async def _follow(certificate: Certificate | None, service: Service) -> None:
 
 
 async def _listen(service: Service, ports: list[Ports], announcement: str | None) -> None:
-    urls, grpc_server = [], None
-    for pair in ports:
-        secure = "s" if pair.certificate else ""
-        urls.append(url_of(pair.listener, f"http{secure}"))
-        if pair.grpc is not None:
-            from quantfleet_runtime.serving import grpc_api
-
-            grpc_server = grpc_server or grpc_api.new_server(service)
-            bound = grpc_api.add_port(
-                grpc_server, pair.listener.getsockname()[0], pair.grpc, pair.certificate
-            )
-            urls.append(url_of(pair.listener, f"grpc{secure}", bound))
-    if grpc_server:
-        await grpc_server.start()
+    urls = [
+        url_of(listener, scheme + ("s" if pair.certificate else ""))
+        for pair in ports
+        for scheme, listener in (("http", pair.listener), ("grpc", pair.grpc))
+        if listener
+    ]
+    grpc = await _listen_for_grpc(service, ports)
     announcement, group = announcement or _announcement(service, urls), service.group
     application, refusal = _application(service)
-    http = HttpServer(
-        application, service, announcement, _FINISH_SECONDS, refusal, lambda: service.has_grpc_callers, group
-    )
+    http = HttpServer(application, service, announcement, _FINISH_SECONDS, refusal, group)
 
     async def attend() -> None:
         await http.listening.wait()
         await group.attend(service.metrics)
 
+    async def send_grpc_callers_away() -> None:
+        await http.leaving.wait()
+        grpc.send_callers_away()
+
     async def stop_grpc() -> None:
         await http.closing.wait()
-        if grpc_server:
-            await grpc_server.stop(_FINISH_SECONDS)
+        await grpc.stop(_FINISH_SECONDS)
 
     # What start-up made lives for good, and walking it in every full collection would stall requests.
     gc.freeze()
-    stopping, attending = asyncio.create_task(stop_grpc()), asyncio.create_task(attend())
+    stopping = asyncio.create_task(stop_grpc())
+    beside = [asyncio.create_task(attend()), asyncio.create_task(send_grpc_callers_away())]
     try:
         await http.serve(
             *(pair.listener for pair in ports if not pair.certificate),
-            secure=[(pair.listener, pair.certificate.context()) for pair in ports if pair.certificate],
+            secure=[
+                (pair.listener, pair.certificate.context(FOR_REST)) for pair in ports if pair.certificate
+            ],
         )
     finally:
         http.closing.set()
         await stopping
         await group.finish(_FINISH_SECONDS)
-        attending.cancel()
+        for task in beside:
+            task.cancel()
+
+
+async def _listen_for_grpc(service: Service, ports: list[Ports]) -> GrpcServer:
+    server = GrpcServer(GrpcApi(service), service.budget)
+    for pair in ports:
+        if pair.grpc:
+            await server.listen(pair.grpc, pair.certificate.context(FOR_GRPC) if pair.certificate else None)
+    return server
 
 
 def _announcement(service: Service, urls: list[str]) -> str:

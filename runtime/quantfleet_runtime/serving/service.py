@@ -8,7 +8,8 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from quantfleet_runtime.core.cpus import cpu_limit
-from quantfleet_runtime.serving.admission import Admission
+from quantfleet_runtime.serving.admission import Admission, Ticket
+from quantfleet_runtime.serving.asgi import decompress, decompressing_bytes
 from quantfleet_runtime.serving.auth import BearerToken
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.budget import Holding
@@ -48,7 +49,7 @@ class Service:
         self.only_tls = options.only_tls
         self.access_log = options.access_log
         self.max_bytes = options.max_request_bytes
-        self.draining = self.has_grpc_callers = False
+        self.draining = False
         self.metrics = Metrics(name, revision)
         self.metrics.healthy.set_function(self.live)
         self.admission = Admission(options, self.metrics, group)
@@ -105,6 +106,12 @@ class Service:
                 return function(*arguments)
 
         return asyncio.get_running_loop().run_in_executor(self._pool, run)
+
+    async def decompress(self, body: bytes, encoding: bytes, ticket: Ticket) -> bytes:
+        needs = decompressing_bytes(body, self.max_bytes)
+        body = await self.off_loop(ticket.memory, needs, decompress, body, encoding, self.max_bytes)
+        ticket.hold(len(body))
+        return body
 
     def server_metadata(self) -> dict[str, Any]:
         try:

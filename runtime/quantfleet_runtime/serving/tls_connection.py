@@ -18,6 +18,10 @@ _READ_FACTOR = 6
 _IDLE_SHARE = 0.25
 
 
+def tls_reading_bytes(largest_read: int) -> int:
+    return min(_READ_FACTOR * largest_read, _MOST_FOR_READING) if largest_read > _RECORD_BYTES else 0
+
+
 class TlsConnection(Connection):
     def __init__(
         self,
@@ -43,8 +47,7 @@ class TlsConnection(Connection):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        more = min(_READ_FACTOR * len(data), _MOST_FOR_READING) - self._for_reading.size
-        if len(data) > _RECORD_BYTES and more > 0:
+        if (more := tls_reading_bytes(len(data)) - self._for_reading.size) > 0:
             try:
                 self._for_reading.take(more)
             except RequestError:  # A refusal would have to read the rest, through those buffers.

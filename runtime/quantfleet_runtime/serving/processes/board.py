@@ -12,7 +12,7 @@ import numpy as np
 
 from quantfleet_runtime.serving.processes.group import Activity
 
-_PID, _HEALTHY_UNTIL, _LAST_ARRIVAL, _MUST_LINGER, _LISTENING = _COLUMNS = range(5)
+_PID, _HEALTHY_UNTIL, _LAST_ARRIVAL, _LISTENING = _COLUMNS = range(4)
 OWNER = 0
 
 
@@ -43,8 +43,8 @@ class Board:
 
     def activity(self, own: Activity) -> Activity:
         self._rows[self._place, _LAST_ARRIVAL:] = own
-        last_arrival, must_linger, listening = self._rows[:, _LAST_ARRIVAL:].max(axis=0)
-        return Activity(float(last_arrival), bool(must_linger), bool(listening))
+        last_arrival, listening = self._rows[:, _LAST_ARRIVAL:].max(axis=0)
+        return Activity(float(last_arrival), bool(listening))
 
     def resident_bytes(self) -> int:
         """Of all the processes. A front's libraries are pages that the owner has too."""

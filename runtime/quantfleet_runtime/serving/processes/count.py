@@ -14,7 +14,7 @@ _FRONT_BYTES = 80 << 20
 """About what an idle front adds."""
 _LEAST_FREE_BYTES = 64 << 20
 _LEAST_FREE_REQUESTS = 10
-"""Each process reads a few gRPC messages at once, and copies them, before the budget can count them."""
+"""A request must fit in one process's share of the budget, with the copies that parsing it makes."""
 
 
 def wanted_processes() -> Wanted:

@@ -127,13 +127,14 @@ def _serve(orders: Link) -> None:
     except Failure as failure:
         orders.send(failure)
         return
-    # Before the owner measures the memory that is left.
-    import quantfleet_runtime.serving.grpc_api  # noqa: F401
-
     orders.send(None)
     order: Listen = orders.receive()
     ports = [
-        Ports(bind(at.host, at.port, shared=True), at.grpc_port, certificate if at.secure else None)
+        Ports(
+            bind(at.host, at.port, shared=True),
+            bind(at.host, at.grpc_port, shared=True) if at.grpc_port else None,
+            certificate if at.secure else None,
+        )
         for at in order.addresses
     ]
     board = Board(prepare.board, prepare.place)

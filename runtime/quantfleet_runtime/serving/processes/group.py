@@ -14,7 +14,6 @@ class Activity(NamedTuple):
     """What decides when a stopping server closes its ports, which its processes must do together."""
 
     last_arrival: float
-    must_linger: bool
     listening: bool
 
 

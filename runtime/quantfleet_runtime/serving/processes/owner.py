@@ -89,7 +89,8 @@ class Owner(Group):
         addresses = []
         for pair in self._ports:
             host, port = pair.listener.getsockname()[:2]
-            addresses.append(Address(host, port, pair.grpc, pair.certificate is not None))
+            grpc_port = pair.grpc.getsockname()[1] if pair.grpc else None
+            addresses.append(Address(host, port, grpc_port, pair.certificate is not None))
         self._listen = Listen(addresses, budget.limit, budget.idle)
         return budget
 
@@ -116,7 +117,8 @@ class Owner(Group):
         )
         # Only now, so that another server on the same port is refused rather than given some of the callers.
         for pair in self._ports:
-            pair.listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            for listener in filter(None, (pair.listener, pair.grpc)):
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         await asyncio.gather(self._vouch(), *map(self._keep, range(1, self.size)))
 
     def pass_on(self, signal: int) -> None:

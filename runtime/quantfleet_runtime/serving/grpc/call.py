@@ -1,0 +1,164 @@
+"""One unary call as gRPC puts it on HTTP/2: a message after its length each way, and then a status."""
+
+import asyncio
+import io
+import re
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from string import punctuation
+from urllib.parse import quote
+
+from httpunk import H2Reason, HeaderMap, HTTPunkError
+from httpunk.h2.server import ServerRequest
+
+from quantfleet_runtime.serving.asgi import PIECE_BYTES
+from quantfleet_runtime.serving.budget import Budget, Holding
+from quantfleet_runtime.serving.errors import RequestError, Status, invalid
+from quantfleet_runtime.serving.grpc.socket_stream import SocketStream
+
+_PREFIX = struct.Struct(">?I")
+"""Whether a message is compressed, and its length."""
+_HEAD = (("content-type", "application/grpc"), ("grpc-accept-encoding", "identity,deflate,gzip"))
+_ANSWER_HEAD, _SUCCESS = HeaderMap(_HEAD), HeaderMap([("grpc-status", "0")])
+_CODES = {
+    "CANCELLED": 1,
+    "INVALID_ARGUMENT": 3,
+    "DEADLINE_EXCEEDED": 4,
+    "NOT_FOUND": 5,
+    "RESOURCE_EXHAUSTED": 8,
+    "UNIMPLEMENTED": 12,
+    "INTERNAL": 13,
+    "UNAVAILABLE": 14,
+    "UNAUTHENTICATED": 16,
+}
+_UNESCAPED = " " + punctuation.replace("%", "")
+_TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
+_SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_ONE_MESSAGE = "the call must have one whole message, and nothing after it"
+_CALL_BYTES = 32 << 10
+"""A call's objects, and the most that its headers take."""
+
+
+class Call:
+    """Made in the task that answers it."""
+
+    def __init__(self, request: ServerRequest, stream: SocketStream, budget: Budget) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task, self._request, self._stream = task, request, stream
+        self._chunks = request.aiter_bytes()
+        self._message = io.BytesIO()  # Joining a list of chunks would take twice the message.
+        self._watching: asyncio.Task[None] | None = None
+        self._too_slow = self._answered = False
+        self.path, self.peer = request.path, stream.peer
+        self.authorization = request.headers.get("authorization", b"")
+        self.memory = Holding(budget)
+        self.size = 0
+        """Of the message, once it has begun."""
+        self.encoding: bytes | None = None
+        """Its compression, if it has any."""
+
+    def timeout(self) -> float | None:
+        found = _TIMEOUT.fullmatch(self._request.headers.get("grpc-timeout", b""))
+        return int(found[1]) * _SECONDS[found[2]] if found else None
+
+    async def begin(self, limit: int) -> None:
+        """Reads as far as the message's size."""
+        headers, start = self._request.headers, b""
+        if not headers.get("content-type", b"").startswith(b"application/grpc"):
+            raise RequestError(Status.UNSUPPORTED_MEDIA, "this port is for gRPC; send REST to the other one")
+        self.memory.take(_CALL_BYTES)
+        with self.waiting_for_caller():
+            while len(start) < _PREFIX.size:
+                if (chunk := await anext(self._chunks, None)) is None:
+                    raise invalid("the call has no message")
+                start += chunk
+        compressed, self.size = _PREFIX.unpack_from(start)
+        if self.size > limit:  # With the status that gRPC's own servers give.
+            raise RequestError(
+                Status.OVERLOADED,
+                f"the message is over {limit} bytes (serving.server.maxRequestBytes); send less at a time",
+            )
+        self.encoding = headers.get("grpc-encoding", b"none") if compressed else None
+        if self.encoding not in (None, b"gzip", b"deflate"):
+            raise RequestError(Status.WRONG_METHOD, "a compressed message must be in gzip or deflate")
+        self._message.write(memoryview(start)[_PREFIX.size :])
+
+    async def read(self, hold: Callable[[int], None]) -> bytes:
+        """The message. `hold` is told of each part of it, and may refuse."""
+        with self._message as message:
+            hold(message.tell())
+            try:
+                async for chunk in self._chunks:
+                    if message.tell() + len(chunk) > self.size:
+                        raise invalid(_ONE_MESSAGE)
+                    hold(len(chunk))
+                    message.write(chunk)
+            except HTTPunkError:
+                raise _abandoned() from None
+            if message.tell() != self.size:
+                raise invalid(_ONE_MESSAGE)
+            return message.getvalue()
+
+    async def answer(self, message: bytes) -> None:
+        """It stays in the budget until the caller has read it."""
+        self.memory.resize(self.memory.size + len(message))
+        with self.waiting_for_caller():
+            await self._stream.writable.wait()
+            body = await self._request.send_response(200, headers=_ANSWER_HEAD)
+            await body.send_data(_PREFIX.pack(False, len(message)) + message[:PIECE_BYTES])
+            for start in range(PIECE_BYTES, len(message), PIECE_BYTES):
+                self.memory.moved(PIECE_BYTES)
+                await body.send_data(message[start : start + PIECE_BYTES])
+            await body.send_trailers(_SUCCESS)
+        self._answered = True
+
+    async def refuse(self, error: RequestError) -> None:
+        """What is left of the message is never sent."""
+        message = quote(error.message.strip(), _UNESCAPED, errors="replace")
+        status = {"grpc-status": str(_CODES[error.status.grpc]), "grpc-message": message}
+        # Any other client would take 200 for a success.
+        http = error.status.http if error.status is Status.UNSUPPORTED_MEDIA else 200
+        await self._request.respond(http, headers=[*_HEAD, *status.items()])
+        self._answered = True
+
+    @contextmanager
+    def waiting_for_caller(self) -> Iterator[None]:
+        self.memory.wait_for_caller(self._evict)
+        try:
+            yield
+        except HTTPunkError:
+            raise _abandoned() from None
+        except asyncio.CancelledError:
+            if not self._too_slow:
+                raise
+            if sys.version_info >= (3, 11):
+                self._task.uncancel()
+            raise RequestError(Status.CALLER_TIMED_OUT, "the message was too slow to arrive; retry") from None
+        finally:
+            self.memory.stop_waiting()
+
+    def _evict(self) -> None:
+        self._too_slow = True
+        self._task.cancel()
+
+    def end_when_caller_leaves(self) -> None:
+        async def watch() -> None:
+            with suppress(HTTPunkError):
+                await self._request.reset_received()
+            self._task.cancel()
+
+        self._watching = asyncio.create_task(watch())
+
+    async def close(self) -> None:
+        self.memory.release()
+        if self._watching:
+            self._watching.cancel()
+        if not self._answered:
+            await self._request.reset(int(H2Reason.CANCEL if self._too_slow else H2Reason.INTERNAL_ERROR))
+
+
+def _abandoned() -> RequestError:
+    return RequestError(Status.ABANDONED, "the caller ended the call")

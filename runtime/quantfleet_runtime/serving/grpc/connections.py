@@ -1,0 +1,120 @@
+"""HTTP/2 connections: each runs its calls in tasks, and is retired after a few seconds."""
+
+import asyncio
+import logging
+import random
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from httpunk import Backend, H2Server, HTTPunkError
+from httpunk.h2.server import ServerRequest
+
+from quantfleet_runtime.serving.budget import Budget
+from quantfleet_runtime.serving.grpc.call import Call
+from quantfleet_runtime.serving.grpc.socket_stream import SocketStream
+from quantfleet_runtime.serving.listening import GOODBYE_SECONDS, accept
+
+_log = logging.getLogger(__name__)
+
+Answer = Callable[[Call], Awaitable[None]]
+
+_AGE_SECONDS = (3.6, 4.4)
+"""A Service balances connections, not calls, so renewing them gives new pods and canaries their share."""
+_MOST_CALLS = 1 << 16
+"""On one connection. Past a limit its caller would queue them, and not hear that the server is full."""
+_UNWATCHED_SECONDS = 0.02
+"""Noticing that a caller gave up takes a second task, which a quick call is spared."""
+
+
+class GrpcServer:
+    def __init__(self, answer: Answer, budget: Budget) -> None:
+        self._answer, self._budget = answer, budget
+        self._ports: list[asyncio.Server] = []
+        self._connections: dict[asyncio.Task[None], _Connection] = {}
+        self._stopping = False
+
+    async def listen(self, listener: socket.socket, context: ssl.SSLContext | None) -> None:
+        self._ports.append(await accept(lambda: SocketStream(self._budget, self._add), listener, context))
+
+    def _add(self, stream: SocketStream) -> None:
+        connection = _Connection(stream, self._answer, self._budget)
+        if self._stopping:
+            connection.retiring.set()
+        self._connections[task := asyncio.create_task(connection.run())] = connection
+        task.add_done_callback(self._connections.pop)
+
+    def send_callers_away(self) -> None:
+        """Their calls are answered, those on their way too, and they connect anew for the next."""
+        for connection in self._connections.values():
+            connection.retiring.set()
+
+    async def stop(self, seconds: float) -> None:
+        self._stopping = True
+        for port in self._ports:
+            port.close()
+        self.send_callers_away()
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._until_all_have_left(), seconds)
+
+    async def _until_all_have_left(self) -> None:
+        while self._connections:
+            await asyncio.wait(self._connections)
+
+
+class _Connection:
+    def __init__(self, stream: SocketStream, answer: Answer, budget: Budget) -> None:
+        self._stream, self._answer, self._budget = stream, answer, budget
+        self._http = H2Server(
+            stream, backend=Backend.asyncio, max_concurrent_streams=_MOST_CALLS, auto_date_header=False
+        )
+        self._loop = asyncio.get_running_loop()
+        self._calls: set[asyncio.Task[None]] = set()
+        self._busy_at = self._loop.time()
+        self.retiring = asyncio.Event()
+
+    async def run(self) -> None:
+        aging = self._loop.call_later(random.uniform(*_AGE_SECONDS), self.retiring.set)
+        retiring = asyncio.create_task(self._retire())
+        try:
+            with suppress(HTTPunkError, OSError):  # The caller left, or does not speak HTTP/2.
+                await self._take_calls()
+            await self._stream.lost.wait()
+        finally:
+            aging.cancel()
+            retiring.cancel()
+            self._stream.abort()
+
+    async def _take_calls(self) -> None:
+        async with self._http:
+            try:
+                async for request in self._http:
+                    self._calls.add(task := self._loop.create_task(self._call(request)))
+                    task.add_done_callback(self._calls.discard)
+            finally:
+                for task in self._calls:
+                    task.cancel()
+
+    async def _retire(self) -> None:
+        await self.retiring.wait()
+        await self._http.graceful_shutdown()
+        self._busy_at = self._loop.time()
+        # A caller closes once it has its answers, unless it is stuck.
+        while self._calls or self._loop.time() < self._busy_at + GOODBYE_SECONDS:  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
+        self._stream.abort()
+
+    async def _call(self, request: ServerRequest) -> None:
+        call = Call(request, self._stream, self._budget)
+        watching = self._loop.call_later(_UNWATCHED_SECONDS, call.end_when_caller_leaves)
+        try:
+            await self._answer(call)
+        except HTTPunkError:  # The caller left before its answer.
+            pass
+        except Exception as error:
+            _log.error("%s in a gRPC call", type(error).__name__)  # Its message may quote the request.
+        finally:
+            watching.cancel()
+            self._busy_at = self._loop.time()
+            await call.close()
