@@ -100,8 +100,8 @@ def test_without_openvino_the_search_goes_on_and_a_pin_says_what_is_missing(visi
 def test_a_graph_that_openvino_cannot_load_leaves_the_other_engine(vision, speed, monkeypatch):
     quantize = trials.quantize
 
-    def spoiled(graph, recipe, statistics, path):
-        warnings = quantize(graph, recipe, statistics, path)
+    def spoiled(graph, recipe, statistics, path, learned):
+        warnings = quantize(graph, recipe, statistics, path, learned)
         if recipe.on_openvino:
             model = onnx.load(path)
             model.graph.node[-1].op_type = "Unheard"

@@ -9,7 +9,7 @@ from quantfleet_api.failures import Failure
 from quantfleet_runtime.calibration.limits import UNLIMITED, limits_of
 from quantfleet_runtime.quantization.channel_errors import correction
 from quantfleet_runtime.quantization.equalization import equalize, groups_of, plan
-from quantfleet_runtime.quantization.rounding import learned_steps
+from quantfleet_runtime.quantization.rounding import learned_steps, products_of
 from tests.support import graphs
 from tests.support.small_builds import graph, node
 from tests.support.uneven import draw, uneven_network
@@ -87,7 +87,7 @@ def test_learned_rounding_beats_the_nearest_step_on_new_rows_and_keeps_the_scale
     steps = 127 * weights / np.abs(weights).max(axis=1, keepdims=True)
     alike = random.normal(size=(groups, 2000, 2)) @ random.normal(size=(2, width))
     seen, new = np.split((alike + random.normal(0, 0.1, alike.shape)).astype(np.float32), 2, axis=1)
-    learned = learned_steps(steps, seen)
+    learned = learned_steps(steps, products_of(seen))
 
     def error(whole):
         return np.std(new @ (whole - steps).reshape(groups, -1, width).transpose(0, 2, 1))
@@ -126,10 +126,71 @@ def test_the_cpus_search_tries_equalization_and_a_recipe_can_name_it(tmp_path, k
     assert named.result.search.candidates[0].distance < plain.result.search.candidates[0].distance / 2
 
 
+@pytest.fixture(scope="module")
+def alike(tmp_path_factory):
+    """Two convolutions, on pictures whose neighboring pixels are nearly the same, as in a photo."""
+    random = np.random.default_rng(0)
+    weights = {"first.w": random.normal(size=(16, 3, 4, 4)), "second.w": random.normal(size=(8, 16, 3, 3))}
+    nodes = [
+        node("Conv", ["x", "first.w"], ["first"], strides=[2, 2]),
+        node("Conv", ["first", "second.w"], ["second"], name="second"),
+        node("GlobalAveragePool", ["second"], ["y"]),
+    ]
+    model = graph(nodes, {"x": ["batch", 3, 32, 32]}, {"y": ["batch", 8, 1, 1]}, weights)
+
+    def photo(random):
+        pixels = random.uniform(-1, 1, (1, 3, 1, 1)) + random.normal(0, 0.1, (1, 3, 32, 32))
+        return {"x": pixels.astype(np.float32)}
+
+    return graphs.prepare(tmp_path_factory.mktemp("alike"), model, photo, rows=(32, 32, 100))
+
+
+@pytest.mark.parametrize("engine", ["ONNXRuntime", "OpenVINO"])
+def test_learned_rounding_brings_the_cpus_convolutions_closer_on_new_rows(alike, engine):
+    pinned = {"engine": engine, "approach": "Static", "operatorTypes": ["Conv"], "searchSeconds": 0}
+    nearest, learned = (
+        graphs.build(alike, {"method": "MinMax"}, learnedRounding=each, **pinned) for each in (False, True)
+    )
+    assert learned.error() < nearest.error() / 2
+    assert np.array_equal(learned.array("second.w_scale"), nearest.array("second.w_scale"))
+    assert np.abs(learned.array("second.w_quantized")).max() == 64, "more would saturate without VNNI"
+
+
+def test_the_search_finds_learned_rounding_and_its_recipe_gives_the_same_model(alike):
+    searched = graphs.build(
+        alike,
+        gate={"minAgreementPercent": 99.9},
+        approach="Static",
+        engine="ONNXRuntime",
+        reduceRange=True,
+        operatorTypes=["Conv"],
+        excludeNodes=[],
+    )
+    recipe = searched.result.recipe
+    assert recipe["quantization"]["learnedRounding"] is True
+    again = graphs.build(alike, recipe["calibration"], **recipe["quantization"])
+    assert again.path.read_bytes() == searched.path.read_bytes()
+
+
+def test_a_layer_in_float_keeps_its_own_weights_beside_learned_ones(alike):
+    original = onnx.load(alike.model).graph
+    options = {"learnedRounding": True, "excludeNodes": ["second"], "searchSeconds": 0}
+    built = graphs.build(alike, {"method": "MinMax"}, **options)
+    assert np.array_equal(built.array("second.w"), onnx.numpy_helper.to_array(original.initializer[1]))
+
+
+def test_learned_rounding_is_refused_where_it_would_do_nothing(tmp_path):
+    prepared = graphs.prepare(tmp_path, graphs.perceptron(layers=1), graphs.vectors, rows=(2, 2, 2))
+    with pytest.raises(Failure, match="this model has none"):
+        graphs.build(prepared, learnedRounding=True)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"learnedRounding": True}, "learnedRounding: applies only with target: Warboy"),
+        ({"learnedRounding": True, "approach": "Dynamic"}, "learnedRounding: applies only to static"),
+        ({"learnedRounding": True, "perChannel": False}, "learnedRounding: takes only symmetric Int8"),
+        ({"learnedRounding": True, "weightType": "Int4"}, "learnedRounding: takes only symmetric Int8"),
         ({"tunedRanges": True}, "tunedRanges: applies only with target: Warboy"),
         ({"equalization": "Full", "overrides": [{"tensor": "first", "max": 1}]}, "equalization: rescales"),
     ],

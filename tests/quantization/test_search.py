@@ -7,10 +7,12 @@ from unittest.mock import MagicMock
 import pytest
 
 from quantfleet_api.spec.gate import Gate
+from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.core.samples import write_samples
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.quantization import search, space, trials
 from quantfleet_runtime.quantization.outlook import Outlook
+from quantfleet_runtime.quantization.recipe import Recipe
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets import load_target
 from tests.support import graphs, models
@@ -182,7 +184,7 @@ def measure(tmp_path, monkeypatch):
         lambda answers, part=part: [a[part] for a in answers] for part in (0, 1)
     )
 
-    def quantize(graph, recipe, statistics, path):
+    def quantize(graph, recipe, statistics, path, learned):
         path.parent.mkdir()
         engines[path] = recipe
         return []
@@ -193,10 +195,10 @@ def measure(tmp_path, monkeypatch):
     outlook = Outlook(Gate(), Criterion("agreement", None, 2.0), 1000)
     real = trials.Trials(None, MagicMock(of=lambda _: (None, None)), tuning, outlook, tmp_path, math.inf)
 
-    def run(latency, distance, rival=None):
+    def run(latency, distance, rival=None, fused=False):
         every = round(1 / distance)
         answers = [(float(row % every != every // 2), distance) for row in range(rows)]
-        return real.run(MagicMock(latency=latency, answers=answers, on_openvino=False), rival)
+        return real.run(MagicMock(latency=latency, answers=answers, on_openvino=False, fused=fused), rival)
 
     run.search = real
     return run
@@ -225,3 +227,27 @@ def test_a_slower_step_that_only_looks_safer_is_not_built_upon(measure, monkeypa
     monkeypatch.setattr(measure.search, "run", lambda recipe, rival: lucky)
     assert search._refine(MagicMock(), measure.search, start, math.inf, set()) is start
     assert given == [start.recipe] * 2
+
+
+def test_a_step_that_is_only_a_little_closer_is_dropped_however_lucky(measure):
+    first = measure(0.5, 0.02)
+    slightly, clearly = (measure(0.5, distance, rival=first) for distance in (0.0195, 0.01))
+    assert (len(slightly.distances), slightly.dropped) == (48, True)
+    assert (len(clearly.distances), measure.search.best) == (512, clearly)
+
+
+def test_a_fused_recipe_takes_its_rivals_verdict_only_if_it_answers_alike(measure):
+    first = measure(0.5, 0.012)
+    broken = measure(0.47, 0.1, rival=first, fused=True)
+    assert (broken.dropped, measure.search.best) == (True, first)
+    same = measure(0.47, 0.012, rival=first, fused=True)
+    assert (len(same.distances), same.chance, measure.search.best) == (48, first.chance, same)
+
+
+def test_of_one_recipe_on_two_engines_the_faster_is_refined_unless_it_is_far_worse():
+    recipe = Recipe(Quantization(approach="Static"))
+    ours = replace(trial(0.51, 0.023, 0.79), recipe=recipe)
+    other = replace(trial(0.5, 0.028, 0.72), recipe=recipe.but(engine="OpenVINO"))
+    assert search._most_promising([ours, other]) is other
+    assert search._most_promising([ours, replace(other, chance=0.3)]) is ours
+    assert search._most_promising([ours, replace(other, recipe=recipe.but(approach="Dynamic"))]) is ours

@@ -137,8 +137,8 @@ class Quantization(Section):
     rescales weights. Full reaches through SiLUs too, and adds a 1x1 depthwise Conv to each. Searched when
     unset."""
     learned_rounding: bool | None = None
-    """Whether weights are rounded so that each layer's results change least. Searched when unset. Warboy
-    only."""
+    """Whether weights are rounded so that each layer's results change least. Searched when unset. On the
+    CPU it covers convolutions, in static quantization."""
     tuned_ranges: bool | None = None
     """Whether the layers that do most harm get ranges of their own, chosen by their effect on the answers.
     Searched when unset. Warboy only."""

@@ -730,7 +730,7 @@ spec:
                   learnedRounding:
                     type: boolean
                     description: Whether weights are rounded so that each layer's results change least. Searched
-                      when unset. Warboy only.
+                      when unset. On the CPU it covers convolutions, in static quantization.
                   tunedRanges:
                     type: boolean
                     description: Whether the layers that do most harm get ranges of their own, chosen by their effect

@@ -42,12 +42,8 @@ def asks_for_quantization(spec: BuildSpec) -> bool:
 def approaches(spec: BuildSpec) -> list[str]:
     """Static, Dynamic, both or neither. Refuses options that leave no way to quantize."""
     options = spec.quantization
-    for name, is_set in (
-        ("learnedRounding", options.learned_rounding),
-        ("tunedRanges", options.tuned_ranges),
-    ):
-        if is_set:
-            raise _refusal(f"quantization.{name}: applies only with target: Warboy; remove it")
+    if options.tuned_ranges:
+        raise _refusal("quantization.tunedRanges: applies only with target: Warboy; remove it")
     if options.engine == "OpenVINO" and (obstacle := against_openvino(options)):
         raise _refusal(obstacle)
     if options.approach == "None":
@@ -72,6 +68,16 @@ def against_openvino(options: Quantization) -> str:
         if name in written and written[name] not in allowed:
             return f"quantization.{name}: {_SATURATION}; remove it, or use engine: ONNXRuntime"
     return ""
+
+
+def can_learn(options: Quantization) -> bool:
+    """Whether the weights have the grid that learned rounding knows: Int8, symmetric and by channel."""
+    return (
+        options.weight_type in (None, "Int8")
+        and options.activation_type != "Float8"
+        and False not in (options.per_channel, options.symmetric_weights)
+        and not (options.overrides or options.min_real_range)
+    )
 
 
 def _quantizing_options(options: Quantization) -> list[str]:
@@ -121,6 +127,11 @@ def _against_static(spec: BuildSpec) -> str:
             "equalization: rescales tensors and weights; remove it, or quantization.overrides",
         ),
         (
+            options.learned_rounding and not can_learn(options),
+            "learnedRounding: takes only symmetric Int8 weights per channel, with no overrides or "
+            "minRealRange; remove it, or those options",
+        ),
+        (
             options.smoothing and options.overrides,
             "smoothing: rescales tensors and gives them min-max ranges; remove it, or quantization.overrides",
         ),
@@ -129,7 +140,8 @@ def _against_static(spec: BuildSpec) -> str:
 
 def _against_dynamic(spec: BuildSpec) -> str:
     options = spec.quantization
-    written = [f"quantization.{name}" for name in options.cpu_options() if name in _STATIC_ONLY]
+    static_only = (*_STATIC_ONLY, *["learnedRounding"] * bool(options.learned_rounding))
+    written = [f"quantization.{name}" for name in options.cpu_options() if name in static_only]
     if unused := [*_calibration_choices(spec), *written]:
         return f"{unused[0]}: applies only to static quantization; remove it, or use approach: Static"
     blockwise = options.weight_type in FOUR_BITS

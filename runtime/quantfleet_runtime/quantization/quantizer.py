@@ -22,7 +22,8 @@ from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.methods import Range
 from quantfleet_runtime.models.optimizer import save
 from quantfleet_runtime.quantization import bias_correction, for_openvino, rewrites, stem
-from quantfleet_runtime.quantization.graph import FloatGraph, array_of, dims_of, name_of, tensors_of
+from quantfleet_runtime.quantization.graph import FloatGraph, array_of, dims_of, name_of, operand, tensors_of
+from quantfleet_runtime.quantization.learned_weights import Weights
 from quantfleet_runtime.quantization.overrides import channel_settings
 from quantfleet_runtime.quantization.recipe import Recipe
 from quantfleet_runtime.quantization.rewrites import Rewritten
@@ -63,9 +64,14 @@ def rewritten(graph: FloatGraph, recipe: Recipe, statistics: Statistics) -> Rewr
     return draft
 
 
-def quantize(graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Path) -> list[str]:
+def quantize(
+    graph: FloatGraph, recipe: Recipe, statistics: Statistics, path: Path, learned: Weights | None = None
+) -> list[str]:
     """Writes the quantized model, and returns warnings."""
     draft, options = rewritten(graph, recipe, statistics), recipe.options
+    for node in draft.nodes():
+        if learned and node.name in learned:
+            operand(node, 1).const_value = ir.tensor(learned[name_of(node)])
     overridden = [override.tensor for override in options.overrides or ()]
     if recipe.has_fast_convolutions:
         stem.fold_pixels(draft, spared=overridden)

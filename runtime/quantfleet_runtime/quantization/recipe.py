@@ -54,6 +54,12 @@ class Recipe:
             and options.symmetric_weights is not False
         )
 
+    @property
+    def kernels(self) -> object:
+        """Equal for recipes that differ only in their numbers, and so are equally fast."""
+        options = self.options.model_dump(exclude={"learned_rounding", "equalization"})
+        return options, self.options.equalization == "Full", self.symmetric
+
     def but(self, **options: Any) -> "Recipe":
         return replace(self, options=self.options.model_copy(update=options))
 
@@ -93,6 +99,7 @@ class Recipe:
             self.fused and "fused attention",
             options.smoothing and "smoothed",
             EQUALIZED.get(options.equalization or ""),
+            options.learned_rounding and "learned rounding",
             self.has_float_tail and "float tail",
             options.exclude_groups and f"float {'+'.join(options.exclude_groups)}",
             options.exclude_nodes and f"{len(options.exclude_nodes)} kept in float",

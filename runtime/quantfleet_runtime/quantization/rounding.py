@@ -1,8 +1,10 @@
 """Rounds weights so that a layer's results change least, which is not each weight to its nearest step."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 _DAMPING = 0.05
@@ -10,11 +12,39 @@ _DAMPING = 0.05
 _BLOCK = 64
 
 
-def learned_steps(steps: NDArray[Any], patches: NDArray[Any]) -> NDArray[Any]:
-    """Whole numbers for `steps`, the weights over their scale, with outputs first. `patches` are inputs: by
-    group, then by place, then by weight. Each output's largest weight stays, and so does its scale."""
-    groups, _, width = patches.shape
-    products = (patches.transpose(0, 2, 1) @ patches).astype(np.float64)
+def patches_of(
+    row: NDArray[Any],
+    kernel: Sequence[int],
+    dilations: Sequence[int] | None,
+    groups: int,
+    count: int,
+    random: np.random.Generator,
+) -> NDArray[Any]:
+    """What a layer's weights multiply at up to `count` places: by group, then by place, then by weight."""
+    dilations = dilations or [1] * len(kernel)
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    taps: tuple[Any, ...] = (..., *(slice(None, None, dilation) for dilation in dilations))
+    # Neighbors go together alike at every place, so the layer's own strides and padding matter little.
+    padded = np.pad(row, [(0, 0), (0, 0), *((span // 2, span // 2) for span in spans)])
+    windows = sliding_window_view(padded, spans, axis=tuple(range(2, row.ndim)))
+    windows = np.moveaxis(windows[taps], 1, row.ndim - 1)
+    places = windows.shape[: row.ndim - 1]
+    chosen = random.permutation(int(np.prod(places)))[:count]
+    found = windows[np.unravel_index(chosen, places)].reshape(len(chosen), groups, -1)
+    return np.ascontiguousarray(found.transpose(1, 0, 2))
+
+
+def products_of(patches: NDArray[Any]) -> NDArray[Any]:
+    """How each group's inputs go together. Those of several rows add up."""
+    found: NDArray[Any] = patches.transpose(0, 2, 1) @ patches
+    return found
+
+
+def learned_steps(steps: NDArray[Any], products: NDArray[Any]) -> NDArray[Any]:
+    """Whole numbers for `steps`, the weights over their scale, with outputs first. Each output's largest
+    weight stays, and so does its scale."""
+    groups, _, width = products.shape
+    products = products.astype(np.float64)
     power = np.diagonal(products, axis1=1, axis2=2)
     # The weights of the strongest inputs go first, while many others can still make up for them.
     order = np.argsort(-power.sum(axis=0), kind="stable")

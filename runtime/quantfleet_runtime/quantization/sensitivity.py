@@ -26,6 +26,7 @@ from quantfleet_runtime.quantization.graph import (
     name_of,
     operand,
 )
+from quantfleet_runtime.quantization.learned_weights import Weights
 from quantfleet_runtime.quantization.probe import Probe
 from quantfleet_runtime.quantization.quantizer import rewritten
 from quantfleet_runtime.quantization.recipe import FOUR_BITS, Recipe
@@ -60,6 +61,7 @@ def measure(
     tuning: Tuning,
     layers: list[str],
     *,
+    learned: Weights,
     rows: list[int],
     deadline: float,
     path: Path,
@@ -76,7 +78,9 @@ def measure(
 
     def damage(name: str, rows: list[int]) -> float:
         probe.switched = {
-            name_of(nodes[name].inputs[1]): _rounded(nodes[name], recipe),
+            name_of(nodes[name].inputs[1]): learned[name]
+            if name in learned
+            else _rounded(nodes[name], recipe),
             f"{name}_switch": np.array(recipe.options.activation_type in (None, "UInt8", "Int8", "Float8")),
         }
         return tuning.damage(probe, rows)

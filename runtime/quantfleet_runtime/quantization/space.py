@@ -16,10 +16,11 @@ from quantfleet_runtime.quantization.graph import (
     tensors_of,
 )
 from quantfleet_runtime.quantization.groups import group_members
-from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, against_openvino, approaches
+from quantfleet_runtime.quantization.learned_weights import learnable
+from quantfleet_runtime.quantization.options import DYNAMIC_TYPES, against_openvino, approaches, can_learn
 from quantfleet_runtime.quantization.recipe import EQUALIZED, FOUR_BITS, Recipe
 from quantfleet_runtime.quantization.selection import float_tail, included, select
-from quantfleet_runtime.quantization.subjects import Subjects, can_equalize
+from quantfleet_runtime.quantization.subjects import Subjects, fits_in_memory
 
 Step = Callable[[Recipe], Recipe]
 
@@ -95,16 +96,11 @@ def steps(
     options, calibration = spec.quantization, spec.calibration
     nodes = select(graph, start)
     method_is_open = start.static and calibration.method == "Auto"
-    if options.reduce_range is None and start.options.reduce_range and not start.on_openvino:
-        yield "full range", partial(Recipe.but, reduce_range=False)
-    if (
-        method_is_open
-        and not options.has("equalization", "overrides")
-        and _is_convolutional(graph)
-        and can_equalize(graph)
-    ):
-        for level in ("Weights", "Full"):
+    if method_is_open and _is_convolutional(graph) and fits_in_memory(graph):
+        for level in () if options.has("equalization", "overrides") else ("Weights", "Full"):
             yield EQUALIZED[level], partial(_equalized, level=level, subjects=subjects)
+        if options.learned_rounding is None and can_learn(start.options) and learnable(graph):
+            yield "learned rounding", partial(Recipe.but, learned_rounding=True)
     can_smooth = any(node.op_type in ("MatMul", "Attention") and is_layer(node) for node in nodes)
     if (
         options.smoothing is None
@@ -113,6 +109,9 @@ def steps(
         and not options.overrides
     ):
         yield "smoothed", partial(Recipe.but, smoothing=True)
+    if options.reduce_range is None and start.options.reduce_range and not start.on_openvino:
+        # Not first: it is slower without VNNI, and is only glanced at once another step has done enough.
+        yield "full range", partial(Recipe.but, reduce_range=False)
     if _chooses_operators(spec) and any(is_table(node) for node in nodes) and any(map(is_layer, nodes)):
         types = [name for name in start.options.operator_types or () if name not in TABLE_TYPES]
         yield "float tables", partial(Recipe.but, operator_types=types)
@@ -120,7 +119,7 @@ def steps(
         for method, percentile in _METHODS:
             yield f"{method} {percentile}", partial(_with_method, method=method, percentile=percentile)
     if options.per_channel is None and start.options.per_channel:
-        yield "per tensor", partial(Recipe.but, per_channel=False)
+        yield "per tensor", _per_tensor
     if start.static and calibration.symmetric is None:
         yield "symmetric", partial(replace, symmetric=True)
 
@@ -147,6 +146,10 @@ def may_fuse_attention(spec: BuildSpec, graph: FloatGraph, recipe: Recipe) -> bo
 
 def _equalized(recipe: Recipe, level: str, subjects: Subjects) -> Recipe:
     return recipe.but(equalization=level) if subjects.equalizer.adds_something(level) else recipe
+
+
+def _per_tensor(recipe: Recipe) -> Recipe:
+    return recipe if recipe.options.learned_rounding else recipe.but(per_channel=False)
 
 
 def _with_method(recipe: Recipe, method: str, percentile: float) -> Recipe:

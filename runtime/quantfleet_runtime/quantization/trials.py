@@ -27,13 +27,16 @@ ABOUT_EQUAL = 1.05
 SAFE_ENOUGH = 0.9
 """Beyond this chance of passing, accuracy is no longer bought with speed."""
 
-_LOOKS = ((16, 1.5), (48, 1.1), (128, 1.0), (256, 1.0))
-"""After how many rows a recipe is dropped if it is how many times as far from float as its rival."""
+_LOOKS = ((16, 1.5), (48, 0.95), (128, 0.9), (256, 0.9))
+"""After how many rows a recipe is dropped if it is how many times as far from float as its rival. One that
+is only a little closer could win by nothing but its luck with the other rows."""
+_SAME_ARITHMETIC = (48, 0.03)
+"""After how many rows, and within what share of its distance, a fused recipe is taken to equal its rival."""
 _GLANCE = 4
 """The rows for a recipe that is too slow to win, which only the report reads."""
 _HOPELESS = 0.02
 _INSURANCE = 1.12
-_LUCK = 0.25
+LUCK = 0.25
 """One or two borderline rows in a hundred move a chance this far. Distances are far steadier."""
 _DISTANCE_PER_LATENCY = 3
 """Between recipes that are otherwise level, 1% more time must buy this many percent less distance."""
@@ -81,6 +84,12 @@ class Trial:
         handicap = min(slower if rival.chance >= SAFE_ENOUGH else 1, slower**_DISTANCE_PER_LATENCY)
         return not rival.harm and self.distance_over(rival) * handicap > tolerance
 
+    def is_fusion_of(self, rival: "Trial") -> bool:
+        """Fusing keeps the arithmetic. Once the first rows bear that out, the others tell nothing new."""
+        rows, share = _SAME_ARITHMETIC
+        is_shown = len(self.distances) >= rows and abs(self.distance_over(rival) - 1) < share
+        return is_shown and self.recipe.fused
+
     def telling_rows(self, count: int) -> list[int]:
         """The first rows, or half of them and those that moved most, if the damage lies in a few others."""
         rows = range(len(self.distances))
@@ -96,7 +105,7 @@ class Trial:
         # The chances may be wrong, so halving an error that could matter is worth a little speed.
         insures = not 0.5 < ratio < 2 and not (other if ratio < 1 else self).safe
         slower = self.latency / other.latency
-        level = 1 / ABOUT_EQUAL <= slower <= ABOUT_EQUAL and abs(self.chance - other.chance) < _LUCK
+        level = 1 / ABOUT_EQUAL <= slower <= ABOUT_EQUAL and abs(self.chance - other.chance) < LUCK
         if max(self.chance, other.chance) <= _HOPELESS:
             return ratio < 1
         # A tie must not go to one that then loses to the float model, where the other would not.
@@ -131,7 +140,10 @@ class Trials:
         folder = self.scratch / f"candidate-{len(self.done) + len(self.failures)}"
         try:
             subject, statistics = self.subjects.of(recipe)
-            trial = Trial(recipe, folder, quantize(graph or subject, recipe, statistics, folder / MODEL))
+            learned = self.subjects.learned(recipe)
+            trial = Trial(
+                recipe, folder, quantize(graph or subject, recipe, statistics, folder / MODEL, learned)
+            )
             engine, answers = self._time(trial, rival)
             if rival is None and self.best and trial.latency * ABOUT_EQUAL > self.best.latency:
                 rival = self.best  # It is no faster, so it must come closer.
@@ -174,9 +186,7 @@ class Trials:
                 f'quantization: the CPU cannot run the recipe "{recipe.name}" ({failure.message}); change '
                 "the types or the operators",
             ) from failure
-        same_kernels = (
-            rival and rival.recipe.options == recipe.options and rival.recipe.symmetric == recipe.symmetric
-        )
+        same_kernels = rival and rival.recipe.kernels == recipe.kernels
         trial.latency = rival.latency if rival and same_kernels else self.tuning.relative_latency(engine)
         return engine, answers
 
@@ -186,15 +196,19 @@ class Trials:
         if trial.recipe.on_openvino and len(looks) > 1 and cpu_limit() > 1:
             # The timed one answers a row at a time.
             engine = open_engine(trial.folder / MODEL, trial.recipe.execution(), 1, workers=cpu_limit())
+        outdone = False
         for rows, tolerance in looks:
             answers += self.tuning.answers(engine, len(answers), rows)
             self._judge(trial, answers)
+            if rival and trial.is_fusion_of(rival):
+                trial.chance, trial.safe, trial.harm = rival.chance, rival.safe, rival.harm
+                return
             outdone = rival is not None and trial.is_outdone(rival, tolerance)
             if lag > ABOUT_EQUAL or outdone or self._is_hopeless(trial, answers):
                 break
             if self.done and time.monotonic() > self.deadline:
                 break
-        if rival and len(answers) < len(self.tuning) and trial.is_outdone(rival, 1):
+        if rival and len(answers) < len(self.tuning) and (outdone or trial.is_outdone(rival, 1)):
             # Its rows may have been the easy ones.
             trial.dropped = True
             trial.chance, trial.safe = min(trial.chance, rival.chance), trial.safe and rival.safe

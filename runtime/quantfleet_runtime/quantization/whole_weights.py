@@ -25,7 +25,7 @@ class IntegerQuantizer(onnx_quantizer.ONNXQuantizer):  # type: ignore[misc]
             return super().quantize_weight_per_channel_impl(
                 name, dtype, axis, reduce_range, keep_float_weight
             )
-        scales = _scales(weight, axis, self.reduce_range and reduce_range)
+        scales = channel_scales(weight, axis, self.reduce_range and reduce_range)
         self.model.initializer_extend(
             [
                 # Not as raw bytes, which the quantizer could not widen for a bias that would overflow.
@@ -47,7 +47,7 @@ class QdqQuantizer(qdq_quantizer.QDQQuantizer):  # type: ignore[misc]
             weight = _usual_weight(self, name, self.weight_qType) if is_weight else None
             if weight is not None and tensor.axis is not None:
                 axis = tensor.axis % weight.ndim
-                scales = _scales(weight, axis, self.reduce_range)
+                scales = channel_scales(weight, axis, self.reduce_range)
                 zeros = np.zeros(len(scales), np.int8)
                 found[name] = QuantizationParams(zero_point=zeros, scale=scales, quant_type=_INT8, axis=axis)
         self._whole = set(found)
@@ -88,7 +88,7 @@ def _usual_weight(quantizer: Any, name: str, dtype: int) -> NDArray[np.float32] 
     return values if values.size and np.isfinite(values).all() else None
 
 
-def _scales(weight: NDArray[np.float32], axis: int, reduce_range: bool) -> NDArray[np.float32]:
+def channel_scales(weight: NDArray[np.float32], axis: int, reduce_range: bool) -> NDArray[np.float32]:
     low, high = quant_utils.get_qmin_qmax_for_qType(_INT8, reduce_range, symmetric=True)
     others = tuple(each for each in range(weight.ndim) if each != axis % weight.ndim)
     steps = 2 * np.abs(weight).max(axis=others).astype(np.float64) / (int(high) - int(low))

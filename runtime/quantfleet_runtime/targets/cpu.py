@@ -16,6 +16,7 @@ from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.quantization import for_openvino, space
 from quantfleet_runtime.quantization.graph import FloatGraph, is_layer, is_table
+from quantfleet_runtime.quantization.learned_weights import require_learnable
 from quantfleet_runtime.quantization.options import approaches, asks_for_quantization
 from quantfleet_runtime.quantization.outcome import Candidate, LayerSensitivity, Quantized, Search
 from quantfleet_runtime.quantization.outlook import Outlook
@@ -52,6 +53,8 @@ class Cpu(GraphTarget):
         graph = FloatGraph(model)
         graph.require_float()
         check_names(graph, spec.quantization)
+        if spec.quantization.learned_rounding:
+            require_learnable(graph)
         if asks_for_quantization(spec) and not space.starts(spec, graph):
             raise _nothing_to_quantize(graph)
 

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from onnx import helper
 
@@ -26,7 +25,7 @@ from quantfleet_runtime.calibration.wiring import Wiring, attribute
 from quantfleet_runtime.core.engine import session_options
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.quantization.channel_errors import correction
-from quantfleet_runtime.quantization.rounding import learned_steps
+from quantfleet_runtime.quantization.rounding import learned_steps, patches_of, products_of
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import pure_inputs, shape_of
 from quantfleet_runtime.targets.warboy.simulation import channel_scales, grids_of
@@ -97,7 +96,7 @@ def _rounded_weights(layer: onnx.NodeProto, weight: NDArray[Any], inputs: Rows |
     scales = _along(channel_scales(weight, 0), weight.ndim)
     steps = weight / scales
     learns = 1 < weight[0].size <= _WIDEST_LEARNED
-    whole = learned_steps(steps, _patches(layer, weight, inputs)) if inputs and learns else np.rint(steps)
+    whole = learned_steps(steps, _products(layer, weight, inputs)) if inputs and learns else np.rint(steps)
     found: NDArray[Any] = whole * scales
     return found
 
@@ -160,20 +159,8 @@ def _passing(wiring: Wiring, layer: onnx.NodeProto, grids: Mapping[str, Grid]) -
     return (-grid.zero_point * grid.scale, (255 - grid.zero_point) * grid.scale) if grid else UNLIMITED
 
 
-def _patches(layer: onnx.NodeProto, weight: NDArray[Any], rows: Rows) -> NDArray[Any]:
-    """A sample of what the weights multiply: by group, then by place, then by weight."""
-    kernel, groups, width = weight.shape[2:], attribute(layer, "group", 1), weight[0].size
-    dilations = attribute(layer, "dilations", [1] * len(kernel))
-    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    each = max(min(_PATCHES, _MOST_PATCH_VALUES // (groups * width)) // len(rows), 1)
-    taps: tuple[Any, ...] = (..., *(slice(None, None, dilation) for dilation in dilations))
-    random, found = np.random.default_rng(0), []
-    for row in rows:
-        # Neighbors go together alike at every place, so the layer's own strides and padding matter little.
-        padded = np.pad(row, [(0, 0), (0, 0), *((span // 2, span // 2) for span in spans)])
-        windows = sliding_window_view(padded, spans, axis=tuple(range(2, row.ndim)))
-        windows = np.moveaxis(windows[taps], 1, row.ndim - 1)
-        places = windows.shape[: row.ndim - 1]
-        chosen = random.permutation(int(np.prod(places)))[:each]
-        found.append(windows[np.unravel_index(chosen, places)].reshape(len(chosen), groups, width))
-    return np.ascontiguousarray(np.concatenate(found).transpose(1, 0, 2))
+def _products(layer: onnx.NodeProto, weight: NDArray[Any], rows: Rows) -> NDArray[Any]:
+    groups, random = attribute(layer, "group", 1), np.random.default_rng(0)
+    each = max(min(_PATCHES, _MOST_PATCH_VALUES // (groups * weight[0].size)) // len(rows), 1)
+    shape = (weight.shape[2:], attribute(layer, "dilations", None), groups)
+    return products_of(np.concatenate([patches_of(row, *shape, each, random) for row in rows], axis=1))
