@@ -1,7 +1,6 @@
 """One unary call as gRPC puts it on HTTP/2: a message after its length each way, and then a status."""
 
 import asyncio
-import io
 import re
 import struct
 import sys
@@ -36,7 +35,8 @@ _CODES = {
 _UNESCAPED = " " + punctuation.replace("%", "")
 _TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
-_ONE_MESSAGE = "the call must have one whole message, and nothing after it"
+_LEAST_PART_BYTES = 1 << 10
+"""Smaller ones would take far more memory than they hold."""
 _CALL_BYTES = 32 << 10
 """A call's objects, and the most that its headers take."""
 
@@ -49,7 +49,7 @@ class Call:
         assert task is not None
         self._task, self._request, self._stream = task, request, stream
         self._chunks = request.aiter_bytes()
-        self._message = io.BytesIO()  # Joining a list of chunks would take twice the message.
+        self._start = b""
         self._watching: asyncio.Task[None] | None = None
         self._too_slow = self._answered = False
         self.path, self.peer = request.path, stream.peer
@@ -84,23 +84,28 @@ class Call:
         self.encoding = headers.get("grpc-encoding", b"none") if compressed else None
         if self.encoding not in (None, b"gzip", b"deflate"):
             raise RequestError(Status.WRONG_METHOD, "a compressed message must be in gzip or deflate")
-        self._message.write(memoryview(start)[_PREFIX.size :])
+        self._start = start[_PREFIX.size :]
 
     async def read(self, hold: Callable[[int], None]) -> bytes:
-        """The message. `hold` is told of each part of it, and may refuse."""
-        with self._message as message:
-            hold(message.tell())
-            try:
-                async for chunk in self._chunks:
-                    if message.tell() + len(chunk) > self.size:
-                        raise invalid(_ONE_MESSAGE)
-                    hold(len(chunk))
-                    message.write(chunk)
-            except HTTPunkError:
-                raise _abandoned() from None
-            if message.tell() != self.size:
-                raise invalid(_ONE_MESSAGE)
-            return message.getvalue()
+        """The message. `hold` is asked for room a piece ahead, and may refuse."""
+        parts, size, self._start = [self._start], len(self._start), b""
+        hold(held := min(self.size, PIECE_BYTES))
+        try:
+            async for chunk in self._chunks:
+                if (size := size + len(chunk)) > held:
+                    if size > self.size:
+                        break
+                    hold(more := min(self.size - held, PIECE_BYTES))
+                    held += more
+                if len(parts[-1]) < _LEAST_PART_BYTES:
+                    parts[-1] += chunk
+                else:
+                    parts.append(chunk)
+        except HTTPunkError:
+            raise _abandoned() from None
+        if size != self.size:
+            raise invalid("the call must have one whole message, and nothing after it")
+        return b"".join(parts)
 
     async def answer(self, message: bytes) -> None:
         """It stays in the budget until the caller has read it."""

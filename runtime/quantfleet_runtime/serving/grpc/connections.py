@@ -24,6 +24,8 @@ _AGE_SECONDS = (3.6, 4.4)
 """A Service balances connections, not calls, so renewing them gives new pods and canaries their share."""
 _MOST_CALLS = 1 << 16
 """On one connection. Past a limit its caller would queue them, and not hear that the server is full."""
+_WINDOW_BYTES = 16 << 20
+"""Wide, so that calls do not wait for each other. What arrives is at once held or refused."""
 _UNWATCHED_SECONDS = 0.02
 """Noticing that a caller gave up takes a second task, which a quick call is spared."""
 
@@ -66,8 +68,13 @@ class GrpcServer:
 class _Connection:
     def __init__(self, stream: SocketStream, answer: Answer, budget: Budget) -> None:
         self._stream, self._answer, self._budget = stream, answer, budget
+        # No larger frames: httpunk fails those that arrive in one read with the settings' acknowledgment.
         self._http = H2Server(
-            stream, backend=Backend.asyncio, max_concurrent_streams=_MOST_CALLS, auto_date_header=False
+            stream,
+            backend=Backend.asyncio,
+            max_concurrent_streams=_MOST_CALLS,
+            initial_connection_window_size=_WINDOW_BYTES,
+            auto_date_header=False,
         )
         self._loop = asyncio.get_running_loop()
         self._calls: set[asyncio.Task[None]] = set()
