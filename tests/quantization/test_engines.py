@@ -97,6 +97,16 @@ def test_without_openvino_the_search_goes_on_and_a_pin_says_what_is_missing(visi
     assert refused.value.cause is Cause.TOOL_MISSING
 
 
+def test_an_input_whose_name_openvino_would_lose_is_refused(tmp_path):
+    model = graphs.convnet()
+    model.graph.node[0].input[0] = "dropped"
+    model.graph.node.insert(0, onnx.helper.make_node("Dropout", ["image"], ["dropped"]))
+    prepared = graphs.prepare(tmp_path, model, graphs.images)
+    assert OpenVinoEngine(prepared.model).inputs[0].name != "image", "OpenVINO is mended: drop the refusal"
+    with pytest.raises(Failure, match='input "image", which a Dropout reads'):
+        graphs.build(prepared, **PINNED)
+
+
 def test_a_graph_that_openvino_cannot_load_leaves_the_other_engine(vision, speed, monkeypatch):
     quantize = trials.quantize
 

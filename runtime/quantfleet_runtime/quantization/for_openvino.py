@@ -21,6 +21,13 @@ def check_graph(graph: FloatGraph) -> None:
             f"quantization.engine: OpenVINO takes only models whose shapes are fixed but for the batch, and "
             f"{cause}; use engine: ONNXRuntime",
         )
+    for node in graph.nodes:
+        if node.op_type == "Dropout" and operand(node, 0).is_graph_input():
+            raise Failure(
+                Cause.UNSUPPORTED_OPTIONS,
+                f'quantization.engine: OpenVINO loses the name of the input "{operand(node, 0).name}", which '
+                "a Dropout reads; export the model without that node, or use engine: ONNXRuntime",
+            )
 
 
 def is_worth_trying(graph: FloatGraph, float_seconds: float) -> bool:
