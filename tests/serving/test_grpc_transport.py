@@ -1,6 +1,7 @@
 """gRPC on the wire: grpcio's client where it can be made to misbehave, and bare HTTP/2 where it cannot."""
 
 import asyncio
+import signal
 import socket
 import struct
 from collections import Counter
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from httpunk.asyncio import H2ClientProtocol
 
+from benchmarks.server.family import kibibytes
 from benchmarks.server.faults import callers, models
 from quantfleet_runtime.serving.grpc.messages import MESSAGES, SERVICE
 from tests.serving.running import eventually, running
@@ -69,6 +71,11 @@ async def outcome(connection, body, headers=GRPC, method=callers.MODEL_INFER):
     await response.read()
     status = response.trailers or response.headers
     return response.status, CODES[int(status["grpc-status"])], unquote(status.get("grpc-message", b""))
+
+
+async def stalling(start):
+    yield start
+    await asyncio.Future()
 
 
 def once(server, *arguments):
@@ -150,12 +157,84 @@ def test_a_caller_that_gives_up_frees_its_place_with_no_deadline(start, tmp_path
     assert server.outcomes() == {"abandoned": 3}
 
 
+def test_a_burst_of_refused_calls_spares_those_that_were_taken_on_its_connection(start, tmp_path):
+    server = start(models.pictures(tmp_path), maxPendingRequests=16, requestTimeoutMilliseconds=120_000)
+    message = models.over_grpc(1, *models.PIXELS)
+    with channel(server) as opened:
+        with server.engine("hang"):
+            calls = [opened.unary_unary(callers.MODEL_INFER).future(message) for _ in range(400)]
+            eventually(lambda: sum(call.done() for call in calls) >= 384)
+        assert Counter(call.code().name for call in calls) == {"OK": 16, "RESOURCE_EXHAUSTED": 384}
+
+
+def test_a_burst_of_cancelled_calls_spares_another_on_its_connection(start, tmp_path):
+    server = start(models.wide(tmp_path), requestTimeoutMilliseconds=120_000)
+    with channel(server) as opened:
+        infer = opened.unary_unary(callers.MODEL_INFER)
+        with server.engine("hang"):
+            patient = infer.future(SMALL)
+            server.wait_for_pending(1)
+            server.process.send_signal(signal.SIGSTOP)  # As a CPU limit stops it, so that all arrive at once.
+            ends = {call.code().name for call in [infer.future(SMALL, timeout=0.2) for _ in range(100)]}
+            server.process.send_signal(signal.SIGCONT)
+        assert (ends, patient.code().name) == ({"DEADLINE_EXCEEDED"}, "OK")
+
+
+def test_a_cancelled_calls_message_is_freed_at_once(start, tmp_path):
+    server = start(models.pictures(tmp_path), memoryLimit=1024 * MIB)
+    message, before = models.over_grpc(12, *models.PIXELS), kibibytes(server.process.pid, "VmRSS")
+    with channel(server) as opened:
+        for count in range(1, 31):
+            with server.engine("hang"):
+                call = opened.unary_unary(callers.MODEL_INFER).future(message)
+                eventually(lambda: server.metric("quantfleet_pending_request_bytes") == len(message))
+                call.cancel()
+                eventually(lambda count=count: server.outcomes() == {"abandoned": count})
+    assert 1024 * (kibibytes(server.process.pid, "VmHWM") - before) < 15 * len(message)
+
+
+def test_large_metadata_hides_no_token_after_it(start, tmp_path):
+    (tmp_path / "token").write_text("sesame")
+    files = {"QUANTFLEET_TOKEN_FILE": str(tmp_path / "token")}
+    server = start(models.wide(tmp_path / "model"), env=files, tokenSecretRef={"name": "token"})
+    metadata = [("baggage", "x" * 17_000), ("authorization", "Bearer sesame")]
+    with channel(server) as opened:
+        assert opened.unary_unary(callers.MODEL_INFER).future(SMALL, metadata=metadata).code().name == "OK"
+
+
+@pytest.mark.slow
+def test_answers_that_queue_on_a_slow_link_outlast_the_renewal_and_the_deadline(server):
+    class Slow(callers.Service):
+        async def copy(self, source, sink):
+            while data := await source.read(1 << 16):
+                sink.write(data)
+                await asyncio.sleep(len(data) / MIB)
+
+    async def scenario():
+        wide = (("grpc.http2.lookahead_bytes", 8 * MIB),)
+        async with Slow(port(server)).listening() as front, callers.channel(front, options=wide) as opened:
+            return await asyncio.gather(*(opened.unary_unary(callers.MODEL_INFER)(SMALL) for _ in range(120)))
+
+    assert {len(answer) >> 10 for answer in asyncio.run(scenario())} == {128}
+
+
+@pytest.mark.slow
+def test_a_stalled_call_is_still_timed_while_the_server_stops(start, tmp_path):
+    server = start(models.wide(tmp_path), requestTimeoutMilliseconds=5000)
+
+    async def scenario():
+        async with bare(server) as connection:
+            stalled = asyncio.create_task(outcome(connection, stalling(b"\0")))
+            assert await outcome(connection, framed(SMALL)) == (200, "OK", "")
+            server.process.terminate()
+            return await stalled
+
+    assert asyncio.run(scenario())[1] == "DEADLINE_EXCEEDED"
+    assert server.process.wait(30) == 0
+
+
 @pytest.mark.slow
 def test_stalled_calls_hold_up_nothing_on_their_own_connection_and_end_with_a_reason(server):
-    async def stalling(start):
-        yield start
-        await asyncio.Future()
-
     async def scenario():
         async with bare(server) as connection:
             starts = [b"\0", framed(bytes(MIB - 1), MIB), framed(b"", 7 * MIB)]

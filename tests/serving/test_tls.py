@@ -1,5 +1,7 @@
+import asyncio
 import os
 import re
+import socket
 import ssl
 import subprocess
 import sys
@@ -10,11 +12,15 @@ import numpy as np
 import pytest
 import requests
 import tritonclient.grpc as triton
+import uvloop
 from tritonclient.utils import InferenceServerException
 
 from quantfleet_api.failures import Failure
 from quantfleet_cli.cluster.predict import Served
-from quantfleet_runtime.serving.certificate import Certificate
+from quantfleet_runtime.serving import listening
+from quantfleet_runtime.serving.budget import Budget
+from quantfleet_runtime.serving.certificate import FOR_GRPC, Certificate
+from quantfleet_runtime.serving.grpc.connections import GrpcServer
 from tests.serving.mounted_secret import write_secret
 from tests.serving.running import eventually, tokens
 from tests.support.tls import server_context
@@ -151,6 +157,25 @@ def test_stopping_finishes_what_is_pending(secure, old):
             eventually(lambda: "Stopping" in server.log())
         assert (rest.result(), grpc.result()) == ("positive", "positive")
     assert (server.process.wait(30), "Traceback" in server.log()) == (0, False)
+
+
+def test_grpc_stops_only_after_a_handshake_that_had_begun(secret, old, monkeypatch):
+    monkeypatch.setattr(listening, "_LONGEST_PAUSE_SECONDS", 3600)
+
+    async def scenario():
+        server, listener = GrpcServer(None, Budget(60)), listening.bind("127.0.0.1", 0)
+        await server.listen(listener, Certificate().context(FOR_GRPC))
+        early = socket.create_connection(listener.getsockname())
+        await asyncio.sleep(0.1)
+        stopping = asyncio.create_task(server.stop(60))
+        await asyncio.sleep(0.1)
+        assert not stopping.done()
+        trusting = ssl.create_default_context(cafile=old.ca)
+        _, writer = await asyncio.open_connection(sock=early, ssl=trusting, server_hostname="127.0.0.1")
+        writer.close()
+        await asyncio.wait_for(stopping, 30)
+
+    uvloop.run(scenario())
 
 
 @pytest.mark.slow

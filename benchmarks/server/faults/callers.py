@@ -108,14 +108,14 @@ class Service:
         finally:
             server.close()
 
-    async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-            try:
-                while data := await source.read(1 << 16):
-                    sink.write(data)
-            finally:
-                sink.close()
+    async def copy(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+        try:
+            while data := await source.read(1 << 16):
+                sink.write(data)
+        finally:
+            sink.close()
 
+    async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         back_reader, back_writer = await asyncio.open_connection("127.0.0.1", self.current)
         with suppress(asyncio.CancelledError, OSError):  # Python 3.11 would print either.
-            await asyncio.gather(copy(reader, back_writer), copy(back_reader, writer))
+            await asyncio.gather(self.copy(reader, back_writer), self.copy(back_reader, writer))

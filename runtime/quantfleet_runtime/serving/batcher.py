@@ -106,6 +106,13 @@ class Batcher:
         rows = rows_of(tensors) if self._model.has_batch_axis else 1
         self._queue.append(_Work(tensors, rows, kind, length, decode, future, time.monotonic()))
 
+    def free_withdrawn(self) -> None:
+        """Their memory has left the budget, and a long run could let any number of them pile up."""
+        with self._lock:
+            for work in list(self._queue):
+                if work.future.done():
+                    work.tensors = {}
+
     def stop(self) -> None:
         self._stopped = True
         for _ in self._workers:

@@ -76,7 +76,7 @@ class Budget:
         return self.held - freed + self.working + size + left <= self.total
 
     def really_fits(self, size: int) -> bool:
-        """By measure, since the budget sees neither the engine's memory nor gRPC's before a message ends."""
+        """By measure, since the budget does not see the engine's memory."""
         if self.limit is None or size <= SMALL_BYTES:
             return True
         margin = min(self.total * _MARGIN, _MARGIN_FOR_LOAD * (self.held + self.working))

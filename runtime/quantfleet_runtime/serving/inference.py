@@ -61,10 +61,14 @@ class Inference:
         else:
             inputs = signature.checked_tensors(inputs)
         self._selection.check(wanted, rows_of(inputs) if for_task else 0, for_task=for_task)
-        if for_task:
-            answers = await self._answer_samples(inputs, memory, self._selection.options(wanted))
-            return self._selection.of_answers(answers, wanted)
-        outputs = await self._run_tensors(inputs, memory)
+        try:
+            if for_task:
+                answers = await self._answer_samples(inputs, memory, self._selection.options(wanted))
+                return self._selection.of_answers(answers, wanted)
+            outputs = await self._run_tensors(inputs, memory)
+        except asyncio.CancelledError:
+            self._batcher.free_withdrawn()
+            raise
         self._observer.see_tensors(inputs, outputs)
         return self._selection.of_tensors(outputs, wanted, has_batch_axis=self._model.has_batch_axis)
 

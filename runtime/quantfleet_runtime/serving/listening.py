@@ -19,6 +19,7 @@ import uvicorn
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LINGER_SECONDS
 from quantfleet_runtime.serving.admission import Admission
+from quantfleet_runtime.serving.budget import Budget
 from quantfleet_runtime.serving.certificate import Certificate
 from quantfleet_runtime.serving.connection import (
     Application,
@@ -170,10 +171,7 @@ class HttpServer:
         if not (self._server.should_exit or serving.done()):
             await self._stop_listening()
         self.stop()
-        while not serving.done():
-            await asyncio.wait([serving], timeout=_TICK_SECONDS)
-            admission.budget.tick(_TICK_SECONDS)
-        await serving
+        await ticking(serving, admission.budget)
 
     async def _listen_with_tls(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         """uvicorn would use TLS on all of its sockets or on none, and has no timeouts for it."""
@@ -188,17 +186,17 @@ class HttpServer:
         admission.answering.clear()
         try:
             if began - self._activity().last_arrival < _QUIET_SECONDS:
-                await _until(
+                await briefly_until(
                     lambda: time.monotonic() - max(began, self._activity().last_arrival) > _LULL_SECONDS
                 )
             for server in self._server.servers:
                 server.close()
             self.closing.set()
-            await _until(lambda: not self._activity().listening)
+            await briefly_until(lambda: not self._activity().listening)
             await asyncio.sleep(0.01)  # For connections that were just accepted to be set up.
         finally:
             admission.answering.set()
-        await _until(lambda: not (self._connections.expected or self._connections.shaking_hands))
+        await briefly_until(lambda: not (self._connections.expected or self._connections.shaking_hands))
 
     def stop(self) -> None:
         """Takes no more connections, and finishes what is pending."""
@@ -222,7 +220,15 @@ class HttpServer:
         return self._service.draining and time.monotonic() > deadline
 
 
-async def _until(happened: Callable[[], bool]) -> None:
+async def ticking(task: "asyncio.Task[None]", budget: Budget) -> None:
+    """Awaits `task`, while slow callers are still timed."""
+    while not task.done():
+        await asyncio.wait([task], timeout=_TICK_SECONDS)
+        budget.tick(_TICK_SECONDS)
+    await task
+
+
+async def briefly_until(happened: Callable[[], bool]) -> None:
     deadline = time.monotonic() + _LONGEST_PAUSE_SECONDS
     while not happened() and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.01)

@@ -18,7 +18,7 @@ from quantfleet_runtime.serving.connection import Application, Refusal
 from quantfleet_runtime.serving.grpc.api import GrpcApi
 from quantfleet_runtime.serving.grpc.connections import GrpcServer
 from quantfleet_runtime.serving.health import Health
-from quantfleet_runtime.serving.listening import HttpServer, Ports, bind, url_of
+from quantfleet_runtime.serving.listening import HttpServer, Ports, bind, ticking, url_of
 from quantfleet_runtime.serving.metrics import CERTIFICATE_METRIC
 from quantfleet_runtime.serving.model import open_model
 from quantfleet_runtime.serving.processes.count import Wanted, count_processes, wanted_processes
@@ -137,7 +137,7 @@ async def _listen(service: Service, ports: list[Ports], announcement: str | None
         )
     finally:
         http.closing.set()
-        await stopping
+        await ticking(stopping, service.budget)
         await group.finish(_FINISH_SECONDS)
         for task in beside:
             task.cancel()

@@ -37,8 +37,8 @@ _TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _LEAST_PART_BYTES = 1 << 10
 """Smaller ones would take far more memory than they hold."""
-_CALL_BYTES = 32 << 10
-"""A call's objects, and the most that its headers take."""
+_CALL_BYTES = 16 << 10
+"""A call's objects."""
 
 
 class Call:
@@ -69,7 +69,7 @@ class Call:
         headers, start = self._request.headers, b""
         if not headers.get("content-type", b"").startswith(b"application/grpc"):
             raise RequestError(Status.UNSUPPORTED_MEDIA, "this port is for gRPC; send REST to the other one")
-        self.memory.take(_CALL_BYTES)
+        self.memory.take(_CALL_BYTES + sum(map(len, headers.values())))
         with self.waiting_for_caller():
             while len(start) < _PREFIX.size:
                 if (chunk := await anext(self._chunks, None)) is None:
@@ -110,12 +110,12 @@ class Call:
     async def answer(self, message: bytes) -> None:
         """It stays in the budget until the caller has read it."""
         self.memory.resize(self.memory.size + len(message))
+        self._stream.answers.add(self.memory)
         with self.waiting_for_caller():
-            await self._stream.writable.wait()
+            await self._stream.caught_up.wait()
             body = await self._request.send_response(200, headers=_ANSWER_HEAD)
             await body.send_data(_PREFIX.pack(False, len(message)) + message[:PIECE_BYTES])
             for start in range(PIECE_BYTES, len(message), PIECE_BYTES):
-                self.memory.moved(PIECE_BYTES)
                 await body.send_data(message[start : start + PIECE_BYTES])
             await body.send_trailers(_SUCCESS)
         self._answered = True
@@ -159,6 +159,7 @@ class Call:
 
     async def close(self) -> None:
         self.memory.release()
+        self._stream.answers.discard(self.memory)
         if self._watching:
             self._watching.cancel()
         if not self._answered:

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from quantfleet_runtime.serving.asgi import PIECE_BYTES
 from quantfleet_runtime.serving.budget import Budget, Holding
 from quantfleet_runtime.serving.tls_connection import tls_reading_bytes
 
@@ -16,10 +17,15 @@ class SocketStream(asyncio.Protocol):
         self._budget, self._on_connected = budget, on_connected
         self._memory = Holding(budget)
         self._unread: deque[bytes] = deque()
-        self._unread_bytes = self._largest_read = 0
+        self._unread_bytes = self._largest_read = self._unsent_bytes = self._sent_bytes = 0
         self._ended = False
-        self._readable, self.writable, self.lost = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.writable.set()
+        self._readable, self._writable, self.lost = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._writable.set()
+        self.caught_up = asyncio.Event()
+        """Clear while the caller is behind with reading."""
+        self.caught_up.set()
+        self.answers: set[Holding] = set()
+        """Those on their way. They queue behind each other, so they move when the connection does."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport
@@ -30,7 +36,7 @@ class SocketStream(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.lost.set()
-        self.writable.set()
+        self._writable.set()
         self._end_reading()
         self._memory.release()
 
@@ -43,25 +49,31 @@ class SocketStream(asyncio.Protocol):
             self._account()
 
     def pause_writing(self) -> None:
-        self.writable.clear()
+        self._writable.clear()
+        self.caught_up.clear()
         self._memory.wait_for_caller(self.abort)
         self._account()
 
     def resume_writing(self) -> None:
-        self.writable.set()
+        self._writable.set()
         self._memory.stop_waiting()
-        self._account()
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        if not (self._unsent_bytes or self.caught_up.is_set()):
+            self.caught_up.set()
+            self._account()
 
     def _account(self) -> None:
         """A caller that does not read is not read either: each of its frames may need an answer."""
         transport = self._transport
         if transport.is_closing():
             return
-        buffers = self._unread_bytes + transport.get_write_buffer_size()
+        buffers = self._unread_bytes + self._unsent_bytes + transport.get_write_buffer_size()
         for_tls = tls_reading_bytes(self._largest_read) if self._secure else 0
         self._memory.resize(_CONNECTION_BYTES + buffers + for_tls)
         is_full = self._unread_bytes > (_MOST_UNREAD_BYTES if self._budget.fits(0) else 0)
-        if is_full or not self.writable.is_set():
+        if is_full or not self.caught_up.is_set():
             transport.pause_reading()
         else:
             transport.resume_reading()
@@ -86,10 +98,22 @@ class SocketStream(asyncio.Protocol):
         return data
 
     async def send_all(self, data: memoryview) -> None:
+        self._unsent_bytes = len(data)
+        try:
+            for start in range(0, len(data), PIECE_BYTES):
+                await self._send(bytes(data[start : start + PIECE_BYTES]))  # httpunk uses its buffer again.
+        finally:
+            self._unsent_bytes = 0
+            self._catch_up()
+
+    async def _send(self, piece: bytes) -> None:
         if self._transport.is_closing():
             raise BrokenPipeError
-        self._transport.write(bytes(data))  # httpunk uses its buffer again.
-        await self.writable.wait()
+        self._transport.write(piece)
+        await self._writable.wait()
+        pieces, self._sent_bytes = divmod(self._sent_bytes + len(piece), PIECE_BYTES)
+        for answer in self.answers if pieces else ():
+            answer.moved(PIECE_BYTES)
 
     def close(self) -> None:
         """Leaves the closing to the caller. Its next frame would reset a closed socket, and the end of the
