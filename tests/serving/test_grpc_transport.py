@@ -197,9 +197,10 @@ def test_large_metadata_hides_no_token_after_it(start, tmp_path):
     (tmp_path / "token").write_text("sesame")
     files = {"QUANTFLEET_TOKEN_FILE": str(tmp_path / "token")}
     server = start(models.wide(tmp_path / "model"), env=files, tokenSecretRef={"name": "token"})
-    metadata = [("baggage", "x" * 17_000), ("authorization", "Bearer sesame")]
-    with channel(server) as opened:
-        assert opened.unary_unary(callers.MODEL_INFER).future(SMALL, metadata=metadata).code().name == "OK"
+    for size in range(17_000, 60_000, 2_000):
+        metadata = [("baggage", "x" * size), ("authorization", "Bearer sesame")]
+        with channel(server) as opened:
+            assert opened.unary_unary(callers.MODEL_INFER).future(SMALL, 60, metadata).code().name == "OK"
 
 
 @pytest.mark.slow
