@@ -1,6 +1,7 @@
 """A good, slow model and a bad, fast one, behind a real Traefik. The tests run in order."""
 
 import json
+import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import requests
 
 from hack.client import condition
 from hack.host import Problem, wait_for
+from quantfleet_api.server import GRPC_PORT
 from tests.support import grpc_caller, models
 from tests.support.cluster import quantfleet, tiny_model
 from tests.support.gateway import ADDRESS, running_traefik
@@ -63,6 +65,22 @@ def answering(kube, url, count, *, kept_open=False):
 def answering_grpc(kube, count):
     """In a process of its own: gRPC connects from threads that stay in the network where it first ran."""
     return Counter(kube.run(sys.executable, grpc_caller.__file__, ADDRESS, NAME, SHORT, str(count)).split())
+
+
+@contextmanager
+def no_grpc_call_fails(kube, ends_with):
+    """On one channel to the Service, which must find its way to the revision `ends_with`."""
+    address = f"{kube.get('service', NAME)['spec']['clusterIP']}:{GRPC_PORT}"
+    command = [sys.executable, grpc_caller.__file__, address, NAME, LONG]
+    with kube.network():
+        caller = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with caller:
+        assert caller.stdout.readline() not in ("", f"{ends_with}\n")
+        yield
+        servers = f"quantfleet.dev/model={NAME},app.kubernetes.io/component=server"
+        wait_for("the old pods to end", lambda: len(kube.items("pods", servers)) == 2, 120, interval=1)
+        answered, _ = caller.communicate()
+    assert (caller.returncode, answered.split()[-1]) == (0, ends_with)
 
 
 @contextmanager
@@ -124,7 +142,7 @@ def test_once_approved_a_five_percent_step_on_two_replicas_gets_five_percent(kub
 
 
 def test_a_revert_ends_on_the_slower_model(kube):
-    with no_request_fails(kube, ends_with="positive"):
+    with no_request_fails(kube, ends_with="positive"), no_grpc_call_fails(kube, ends_with=kube.good["name"]):
         kube.apply(version("good", pauseSeconds=8, steps=[]))
         assert kube.wait_ready(NAME)["status"]["servingRevision"] == kube.good
 
