@@ -251,3 +251,11 @@ def test_of_one_recipe_on_two_engines_the_faster_is_refined_unless_it_is_far_wor
     assert search._most_promising([ours, other]) is other
     assert search._most_promising([ours, replace(other, chance=0.3)]) is ours
     assert search._most_promising([ours, replace(other, recipe=recipe.but(approach="Dynamic"))]) is ours
+
+
+def test_a_step_is_not_dropped_on_rows_that_miss_its_rivals_damage():
+    step = replace(trial(0.5, 0.004, 1), distances=[0.004] * 48)
+    rare = replace(step, distances=[0.004] * 98 + [0.9] * 2)
+    assert step.is_outdone(trial(0.5, 0.004, 0.3), 0.95)
+    assert not step.is_outdone(rare, 0.95)
+    assert replace(step, distances=[0.008] * 48).is_outdone(rare, 0.95)

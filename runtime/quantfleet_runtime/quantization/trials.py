@@ -78,7 +78,10 @@ class Trial:
         return len(self.distances) <= _GLANCE
 
     def is_outdone(self, rival: "Trial", tolerance: float) -> bool:
-        """The first rows may hold none of what a rival ruins, so such a rival outdoes nothing."""
+        """The first rows may hold none of what a rival ruins, so such a rival outdoes nothing. Nor can a
+        recipe show its gain on rows that miss most of the rival's damage: there it must be worse."""
+        if np.mean(rival.distances[: len(self.distances)]) < np.mean(rival.distances) / 2:
+            tolerance = max(tolerance, ABOUT_EQUAL)
         slower = self.latency / rival.latency
         # While the rival may well fail, a slower one that comes a little closer can win by its chance.
         handicap = min(slower if rival.chance >= SAFE_ENOUGH else 1, slower**_DISTANCE_PER_LATENCY)
