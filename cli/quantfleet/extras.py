@@ -12,7 +12,7 @@ _SERVE = ("numpy", "onnxruntime", "PIL", "simplejpeg", "msgspec", "tokenizers", 
 _MODULES = {
     "serve": _SERVE,
     "build": (*_SERVE, "onnx", "onnxscript", "pyarrow", "torch", "transformers"),
-    "operator": ("kubernetes", "msgspec", "uvloop"),
+    "operator": ("kubernetes", "msgspec", "uvloop", "kopf"),
 }
 
 

@@ -16,8 +16,9 @@ import msgspec
 
 from quantfleet_api import GROUP
 from quantfleet_operator.kube.drift import body_of
+from quantfleet_operator.kube.encoding import sorted_json
 from quantfleet_operator.kube.kinds import CONFIG_MAP, JOB, MODEL, NODE, POD, WORKLOADS, Kind
-from quantfleet_operator.kube.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label, sorted_json
+from quantfleet_operator.kube.naming import MODEL_LABEL, STAGE_LABEL, Key, model_label
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.builds.runs import slim_job, slim_job_pod, uneventful
 from quantfleet_operator.plan.ledger import LEDGER_KEY

@@ -6,7 +6,7 @@ from typing import Any
 from kubernetes.utils.quantity import parse_quantity
 
 from quantfleet_api import GROUP
-from quantfleet_operator.kube.naming import sorted_json
+from quantfleet_operator.kube.encoding import sorted_json
 from quantfleet_operator.kube.objects import KubeObject
 
 APPLIED_ANNOTATION = f"{GROUP}/applied"

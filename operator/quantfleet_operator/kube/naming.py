@@ -5,8 +5,6 @@ import json
 import re
 from typing import Any, NamedTuple
 
-import msgspec
-
 from quantfleet_api import API_VERSION, GROUP, KIND
 from quantfleet_api.resource import QuantizedModel
 
@@ -21,9 +19,6 @@ STAGE_LABEL = f"{GROUP}/stage"
 _LONGEST = 63
 _SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 _settled_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
-
-sorted_json = msgspec.json.Encoder(order="sorted").encode
-"""Ten times as fast as what `short_hash` uses. For text whose respelling would cost one write at most."""
 
 
 class Key(NamedTuple):

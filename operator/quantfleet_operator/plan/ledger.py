@@ -13,7 +13,8 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, Stage
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.schema import Record
-from quantfleet_operator.kube.naming import child_metadata, child_name, sorted_json
+from quantfleet_operator.kube.encoding import sorted_json
+from quantfleet_operator.kube.naming import child_metadata, child_name
 
 LEDGER_KEY = "ledger.json"
 LEDGER_SUFFIX = "ledger"

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.status import Status, Store
-from quantfleet_operator.kube.naming import sorted_json
+from quantfleet_operator.kube.encoding import sorted_json
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.builds.baseline import served
 from quantfleet_operator.plan.builds.job import build_id, simulated

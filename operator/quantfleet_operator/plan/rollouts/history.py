@@ -5,7 +5,7 @@ from quantfleet_api.jobs import GateFigures, Origin
 from quantfleet_api.spec.data import public_uri
 from quantfleet_api.status import Outcome
 from quantfleet_operator.kube.clock import timestamp_of
-from quantfleet_operator.kube.naming import sorted_json
+from quantfleet_operator.kube.encoding import sorted_json
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.memory import Memory, Term
 from quantfleet_operator.plan.rollouts.revisions import Revision, ban, pod_options_hash

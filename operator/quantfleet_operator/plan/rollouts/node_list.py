@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from quantfleet_operator.kube.naming import sorted_json
+from quantfleet_operator.kube.encoding import sorted_json
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.nodes import Eligibility, allocatable, eligibility, required_terms
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.server import HTTPS_PORT
 from quantfleet_api.spec.serving import count_of
+from quantfleet_operator.kube.encoding import sorted_json
 from quantfleet_operator.kube.naming import (
     child_metadata,
     child_name,
     service_name,
     serving_labels,
-    sorted_json,
 )
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.memory import (
