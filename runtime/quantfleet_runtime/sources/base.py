@@ -7,7 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
@@ -34,6 +34,9 @@ class Request:
     def address(self) -> str:
         """What follows the scheme."""
         return self.source.uri.partition("://")[2]
+
+    def pointing_at(self, uri: str) -> "Request":
+        return replace(self, source=self.source.model_copy(update={"uri": uri}))
 
     def failure(self, cause: Cause, message: str) -> Failure:
         return Failure(cause, f"{self.field}: {message}")
@@ -108,6 +111,16 @@ class Tree(ABC):
     @abstractmethod
     def download(self, name: str) -> Path:
         """Safe to call from several threads. Raises `Failure`, with SourceNotFound for a missing file."""
+
+
+@contextmanager
+def ignoring(*causes: Cause) -> Iterator[None]:
+    """As `contextlib.suppress`, for the failures that have one of these causes."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.cause not in causes:
+            raise
 
 
 def is_litter(name: str) -> bool:

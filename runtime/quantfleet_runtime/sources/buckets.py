@@ -16,7 +16,7 @@ from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.sources.base import Request, Tree, inside
+from quantfleet_runtime.sources.base import Request, Tree, ignoring, inside
 from quantfleet_runtime.sources.trust import untrusted
 
 RETRIES = 5
@@ -146,15 +146,11 @@ class BucketTree(Tree):
         return options
 
     def _is_file(self, key: str) -> bool:
-        try:
-            with self._translated(self._request.uri):
-                # An empty object is how consoles mark a folder.
-                return self._store.head(key)["size"] > 0
-        except Failure as failure:
-            # Without the right to list the whole bucket, S3 answers 403 for a key that does not exist.
-            if failure.cause in (Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
-                return False
-            raise
+        # Without the right to list the whole bucket, S3 answers 403 for a key that does not exist.
+        with ignoring(Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED), self._translated(self._request.uri):
+            # An empty object is how consoles mark a folder.
+            return self._store.head(key)["size"] > 0
+        return False
 
     def sizes(self) -> dict[str, int]:
         start = len(self._prefix) + bool(self._prefix)

@@ -3,8 +3,9 @@
 import importlib
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,8 +67,7 @@ class Files:
             version = self.tree.version or f"sha256:{self._digest(only)}"
             folder = archives.unpack(request, path)
             self._read.clear()
-            self._list(LocalTree(request, folder, folder))
-            self.tree.version = version
+            self._list(LocalTree(request, folder, folder, version))
 
     def _list(self, tree: Tree) -> None:
         self.tree = tree
@@ -125,6 +125,13 @@ class Files:
         return SourcePin(uri=self._uri, content=content)
 
 
+@contextmanager
+def fetching_from(request: Request) -> Iterator[None]:
+    """Trusts the source's CA, and explains the disk's errors."""
+    with request.disk_errors(), private_ca(request):
+        yield
+
+
 def open_tree(request: Request) -> Tree:
     scheme = scheme_of(request.source.uri)
     opener = _OPENERS.get(scheme)
@@ -142,7 +149,7 @@ def fetch(
 ) -> Fetched:
     """`select` picks from a folder's or an archive's relative file names; a single file is just fetched."""
     request = Request(source, field, access)
-    with request.disk_errors(), private_ca(request):
+    with fetching_from(request):
         files = Files(request)
         tree = files.tree
         if tree.file:

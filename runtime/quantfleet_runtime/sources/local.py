@@ -11,9 +11,11 @@ from quantfleet_runtime.sources.base import Request, Tree, is_litter
 
 
 class LocalTree(Tree):
-    def __init__(self, request: Request, path: Path, boundary: Path | None) -> None:
+    def __init__(
+        self, request: Request, path: Path, boundary: Path | None, version: str | None = None
+    ) -> None:
         """Links may lead anywhere within `boundary`, as those of ConfigMaps and model caches do."""
-        self._request = request
+        self._request, self.version = request, version
         self._boundary = boundary and boundary.resolve()
         self._confine(path)
         if not path.exists():

@@ -7,7 +7,6 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -58,7 +57,7 @@ class _Server(WebTree):
             fix = request.where_to_set("MLFLOW_TRACKING_URI")
             message = f"{request.uri} needs the http:// or https:// address of a tracking server; {fix}"
             raise request.failure(Cause.INVALID_SPEC, message)
-        super().__init__(_pointing_at(request, self._base))
+        super().__init__(request.pointing_at(self._base))
         self.file = None
         self._root, self._sizes = "", dict[str, int]()
 
@@ -95,7 +94,7 @@ class _Server(WebTree):
                 f"the files of {self._model.uri} lie in a store that cannot be reached from here "
                 f"({url.scheme or 'file'}:); log it to a bucket, or to a server with --serve-artifacts",
             )
-        return open_tree(_pointing_at(self._model, location))
+        return open_tree(self._model.pointing_at(location))
 
     def _walk(self, folder: str) -> Iterator[tuple[str, int]]:
         listing = self.ask("mlflow-artifacts/artifacts", path=posixpath.join(self._root, folder).rstrip("/"))
@@ -128,7 +127,3 @@ class _Server(WebTree):
         fix = self._model.where_to_set("MLFLOW_TRACKING_URI")
         message = f"{self._request.uri} does not answer as an MLflow tracking server; {fix}"
         return self._model.failure(Cause.SOURCE_NOT_FOUND, message)
-
-
-def _pointing_at(request: Request, uri: str) -> Request:
-    return replace(request, source=request.source.model_copy(update={"uri": uri}))

@@ -24,6 +24,4 @@ def open_artifact(request: Request) -> Tree:
         if "CERTIFICATE_VERIFY_FAILED" in failure.message:
             raise untrusted(request) from None
         raise request.failure(_CAUSES.get(failure.cause, failure.cause), failure.message) from None
-    tree = LocalTree(request, folder, folder)
-    tree.version = digest
-    return tree
+    return LocalTree(request, folder, folder, digest)

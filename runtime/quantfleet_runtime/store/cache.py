@@ -60,10 +60,8 @@ def tool_versions(*more: str) -> dict[str, str]:
 
 
 def cache_tag(step: str, inputs: Mapping[str, Any]) -> str:
-    if step in _FOREIGN:
-        return f"{step}-{hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()}"
-    described = json.dumps([inputs, tool_versions(), _code_digest()], sort_keys=True)
-    return f"{step}-{hashlib.sha256(described.encode()).hexdigest()}"
+    key = inputs if step in _FOREIGN else [inputs, tool_versions(), _code_digest()]
+    return f"{step}-{hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()}"
 
 
 @cache
