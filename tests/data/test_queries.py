@@ -164,3 +164,11 @@ def test_grades_and_negatives_that_are_not_read_are_named(read):
     assert (judged(advised), advised.warnings) == ({"who": {"an owl": 1, "a cat": 0}}, [])
     mined = read.dataset("query,positive,negative_1,negative_2\nwho,a,b,c\n", task="search", queries=True)
     assert "negative_1, negative_2 of data.csv are not read" in mined.warnings[0]
+
+
+@pytest.mark.parametrize("missing", [None, "", float("nan")])
+def test_a_row_with_no_negative_keeps_its_passage(read, missing):
+    rows = [{"query": "who", "positive": "an owl", "negative": "a cat"}]
+    rows += [{"query": "what", "positive": "a mouse", "negative": missing}]
+    data = read.dataset(lines(*rows), "a.jsonl", task="search", queries=True)
+    assert judged(data) == {"who": {"an owl": 1, "a cat": 0}, "what": {"a mouse": 1}}

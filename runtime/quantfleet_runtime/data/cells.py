@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from quantfleet_runtime.data.table import ABSENT, Unreadable
+from quantfleet_runtime.data.table import ABSENT, Unreadable, is_blank
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?P<mark>[.,' ])\d{3}((?P=mark)\d{3})*([.,]\d+)?", re.ASCII)
@@ -100,8 +100,7 @@ def passages(cell: Any) -> list[str]:
 
 
 def optional_passages(cell: Any) -> list[str]:
-    is_empty = cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip())
-    return [] if is_empty else passages(cell)
+    return [] if is_blank(cell) else passages(cell)
 
 
 def image(cell: Any) -> bytes | FileName:
