@@ -1,7 +1,5 @@
 """Tells the layouts of a detector's data apart. Tables and bare pictures are read as for any other task."""
 
-from dataclasses import dataclass
-
 from quantfleet_runtime.data import coco, yolo
 from quantfleet_runtime.data.surroundings import Surroundings
 from quantfleet_runtime.data.table import Reading, Table, listed
@@ -13,14 +11,8 @@ _WANTED = {
 }
 
 
-@dataclass(frozen=True)
-class Annotated:
-    tables: list[tuple[Table, bool]]
-    """Each with whether the split must still be picked by a column."""
-    pictures: list[str]
-
-
-def find(reading: Reading, files: Files) -> Annotated | None:
+def find(reading: Reading, files: Files) -> tuple[Table, list[str]] | None:
+    """The table of a detector's annotated pictures, and their names."""
     source = reading.source
     if not isinstance(files, Surroundings):
         if source.box_format:
@@ -31,10 +23,9 @@ def find(reading: Reading, files: Files) -> Annotated | None:
     if source.format in (None, "YOLO") and (folders := yolo.read(reading, files)):
         if source.box_format not in (None, "CXCYWH"):
             raise reading.invalid("YOLO's boxes are always CXCYWH; remove boxFormat")
-        return Annotated([(folders[0], False)], folders[1])
+        return folders
     if source.format in (None, "COCO") and (document := coco.read(reading, files)):
-        table, pictures, by_column = document
-        return Annotated([(table, by_column)], pictures)
+        return document
     if source.format in _WANTED:
         raise reading.invalid(
             f"{reading.request.uri} has no {_WANTED[source.format]} (it has: {listed(files.sizes, 5)}); "

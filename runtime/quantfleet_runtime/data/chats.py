@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from quantfleet_runtime.data import cells
@@ -119,12 +120,9 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, default=str)
 
 
-def _turns_as(role: str) -> Callable[[Any], str]:
-    def read(cell: Any) -> str:
-        turns = cell if is_chat(cells.structured(cell)) else [{"role": role, "content": cells.text(cell)}]
-        return _as_json(_messages(turns))
-
-    return read
+def _turns_as(role: str, cell: Any) -> str:
+    turns = cell if is_chat(cells.structured(cell)) else [{"role": role, "content": cells.text(cell)}]
+    return _as_json(_messages(turns))
 
 
 def _tools(cell: Any) -> str:
@@ -134,8 +132,8 @@ def _tools(cell: Any) -> str:
 
 BY_ROLE: dict[str, Callable[[Any], str]] = {
     "messages": lambda cell: _as_json(_messages(cell)),
-    "prompt": _turns_as("user"),
-    "completion": _turns_as("assistant"),
+    "prompt": partial(_turns_as, "user"),
+    "completion": partial(_turns_as, "assistant"),
     "system": _optional,
     "detail": _optional,
     "tools": _tools,

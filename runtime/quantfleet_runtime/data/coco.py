@@ -64,8 +64,8 @@ def _around(polygons: Any) -> list[float] | None:
         return None
 
 
-def read(reading: Reading, files: Surroundings) -> tuple[Table, list[str], bool] | None:
-    """With its pictures, and whether a column must pick the split. None where the source has no such file."""
+def read(reading: Reading, files: Surroundings) -> tuple[Table, list[str]] | None:
+    """With its pictures. None where the source has no such file."""
     quiet = replace(reading, warnings=[])
     names = _candidates(reading, files)
     chosen = layout.split_of_tables(quiet, names) if names else None
@@ -81,7 +81,8 @@ def read(reading: Reading, files: Surroundings) -> tuple[Table, list[str], bool]
             "in uri, or set split to a word in its name"
         )
     files.get([documents[0].name])
-    return *_table(reading, files, documents[0]), chosen is None
+    table, pictures = _table(reading, files, documents[0])
+    return replace(table, split_by_column=chosen is None), pictures
 
 
 def _candidates(reading: Reading, files: Surroundings) -> list[str]:
@@ -166,12 +167,13 @@ def _table(reading: Reading, files: Surroundings, document: _Document) -> tuple[
         reading.warn(f"{document.name} has no annotations, so its pictures are read as unlabelled")
     others = sorted({key for image in entries for key in image} - {"image", "objects"})
     columns = [*own, *slice_columns(reading, others).values(), *(key for key in others if key == "split")]
-    return Table("", list(dict.fromkeys(columns)), rows, categories=_categories(reading, document)), list(
-        paths.values()
-    )
+    table = Table("", list(dict.fromkeys(columns)), rows, categories=_categories(reading, document))
+    return table, list(paths.values())
 
 
 def _categories(reading: Reading, document: _Document) -> dict[int, str]:
+    if not reading.wants_labels:
+        return {}
     entries = [entry for entry in document.categories if isinstance(entry, dict)]
     used = {box.category for own in document.boxes.values() for box in own}
     parents = [entry.get("supercategory") for entry in entries[1:]]
@@ -182,11 +184,11 @@ def _categories(reading: Reading, document: _Document) -> dict[int, str]:
     ):
         entries = entries[1:]  # Roboflow lists the parent of all classes as the first of them.
     names = {_id(entry.get("id")): str(entry.get("name") or "").strip() for entry in entries}
-    if reading.wants_labels and not all(key.removeprefix("-").isdecimal() for key in names):
+    if not all(key.removeprefix("-").isdecimal() for key in names):
         raise reading.invalid(
             f"the categories of {document.name} have the IDs {listed(names, 5)}; number them"
         )
-    return {int(key): name for key, name in names.items()} if reading.wants_labels else {}
+    return {int(key): name for key, name in names.items()}
 
 
 def _locate(reading: Reading, files: Surroundings, document: str, names: Sequence[str]) -> dict[str, str]:

@@ -251,9 +251,8 @@ class _Finder:
         kind, table = self._reading.needs.label, self._table
         if kind is None or self._reading.source.ignore_labels:
             return None
-        if column := self._label or self._class_names() or self._by_name("label", _NAMES[kind].split()):
-            return column
-        if column := self._label_lists():
+        named = self._label or self._class_names() or self._by_name("label", _NAMES[kind].split())
+        if column := named or self._label_lists():
             return column
         free = [c for c in self._free() if not is_bookkeeping(c) and table.values(c)]
         if kind in ("class", "number"):

@@ -26,13 +26,12 @@ from quantfleet_runtime.data.formats import open_table
 from quantfleet_runtime.data.image_folders import ImageFinder, folder_table, tables_of_images
 from quantfleet_runtime.data.queries import as_samples
 from quantfleet_runtime.data.repeats import Copies, Settled
-from quantfleet_runtime.data.scan import Scan, Skipped, parts
+from quantfleet_runtime.data.scan import Part, Scan, Skipped, parts
 from quantfleet_runtime.data.slices import slice_columns
 from quantfleet_runtime.data.surroundings import Surroundings
 from quantfleet_runtime.data.table import Reading, Table, Unreadable, listed
 from quantfleet_runtime.sources.base import Request
-from quantfleet_runtime.sources.fetching import Files
-from quantfleet_runtime.sources.trust import private_ca
+from quantfleet_runtime.sources.fetching import Files, fetching_from
 
 log = logging.getLogger(__name__)
 
@@ -72,19 +71,17 @@ def read_dataset(
     With `queries`, or from BEIR's layout, each sample is a query with its passages.
     """
     reading = Reading(source, needs, Request(source, field, access, wants_data=True), slices=slices)
-    with reading.request.disk_errors(), private_ca(reading.request):
+    with fetching_from(reading.request):
         files = (Surroundings if needs.label == "objects" else Files)(reading.request)
         if needs.passages and (searched := _read_queries(reading, files, count, seed, from_rows=queries)):
             return searched
-        annotated = annotated_folders.find(reading, files)
-        images = ImageFinder(files, annotated.pictures if annotated else ())
-        scan = Scan(
-            reading,
-            lambda: parts(reading, annotated.tables if annotated else _tables(reading, files, seed)),
-            images,
-            seed=seed,
-            distinct=distinct,
-        )
+        annotated, pictures = annotated_folders.find(reading, files) or (None, ())
+        images = ImageFinder(files, pictures)
+
+        def each_part() -> Iterator[Part]:
+            return parts(reading, [annotated] if annotated else _tables(reading, files, seed))
+
+        scan = Scan(reading, each_part, images, seed=seed, distinct=distinct)
         sampler = _Sampler(reading, scan, images, distinct)
         kept = sampler.draw(count, labelled_from)
         pin = _pin(reading, files, scan.rows, scan.skipped + sampler.broken)
@@ -143,8 +140,7 @@ def _pin(reading: Reading, files: Files, rows: int, skipped: Skipped) -> SourceP
     return files.pin().model_copy(update={"rows": rows, "unreadable_rows": skipped.count})
 
 
-def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, bool]]:
-    """Each with whether the split must still be picked by a column."""
+def _tables(reading: Reading, files: Files, seed: int) -> Iterator[Table]:
     names, declared = layout.declared_files(reading, files)
     images = []
     if "image" in reading.needs.roles:
@@ -156,7 +152,7 @@ def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, 
         tables = metadata or tables_of_images(reading, files, tables)
         if not tables or reading.source.format == "ImageFolder":
             pictures = images if declared else layout.split_of_images(reading, images)
-            yield folder_table(reading, pictures), False
+            yield folder_table(reading, pictures)
             return
     if not tables or reading.source.format == "ImageFolder":
         raise reading.invalid(
@@ -169,7 +165,7 @@ def _tables(reading: Reading, files: Files, seed: int) -> Iterator[tuple[Table, 
     if chosen and not declared and not (images and metadata):
         layout.require_one_table(reading, chosen)
     for name, path in files.get(layout.shards(reading, chosen or tables, files.sizes, seed)).items():
-        yield open_table(reading, name, path), chosen is None
+        yield replace(open_table(reading, name, path), split_by_column=chosen is None)
 
 
 class _Sampler:

@@ -51,10 +51,8 @@ def as_tensors(reading: Reading, table: Table) -> Table:
         return {name: row.get(column) for name, column in kept.items()} | tensors
 
     names = {name: table.class_names[column] for name, column in kept.items() if column in table.class_names}
-    read = [*features, *kept.values()]
-    return replace(
-        table, columns=[*inputs, *kept], rows=lambda _: table.converted(with_tensors, read), class_names=names
-    )
+    converted = table.converted(with_tensors, [*features, *kept.values()])
+    return replace(converted, columns=[*inputs, *kept], class_names=names)
 
 
 def _column(reading: Reading, table: Table, field: str, name: str) -> str:

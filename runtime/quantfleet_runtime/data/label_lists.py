@@ -13,7 +13,7 @@ from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.data import cells
 from quantfleet_runtime.data.classes import NOT_AVAILABLE, UNLABELLED, ClassNames, spelled
 from quantfleet_runtime.data.labels import ClassLabels, Labels, NumberLabels
-from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, listed, simplified
+from quantfleet_runtime.data.table import ABSENT, Reading, Row, Table, Unreadable, listed, simplified
 
 _JOINED = "labels"
 _YES = ("1", "true", "yes", "y", "x")
@@ -61,13 +61,9 @@ def with_label_column(reading: Reading, table: Table) -> Table:
     def with_label(row: Row) -> Row:
         return {**row, _JOINED: _ByColumn({index: row.get(name) for name, index in joined.items()})}
 
-    def rows(columns: Collection[str]) -> Rows:
-        wanted = {*columns, *(joined if _JOINED in columns else ())}
-        return table.converted(with_label, [column for column in table.columns if column in wanted])
-
     slices = set(map(simplified, reading.slices))
     kept = [column for column in table.columns if column not in joined or simplified(column) in slices]
-    return replace(table, columns=[*kept, _JOINED], rows=rows)
+    return replace(table.converted(with_label, joined), columns=[*kept, _JOINED])
 
 
 def _by_index(reading: Reading, cell: Any) -> list[Any] | None:

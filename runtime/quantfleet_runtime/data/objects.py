@@ -1,6 +1,6 @@
 """The label of a picture for a detector, and Hugging Face's column of objects."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from quantfleet_runtime.data.boxes import Box, LabelFile, Notation, Objects, Siz
 from quantfleet_runtime.data.classes import spelled
 from quantfleet_runtime.data.labels import Labels
 from quantfleet_runtime.data.object_classes import ObjectClasses
-from quantfleet_runtime.data.table import Reading, Row, Rows, Table, Unreadable, first_named, is_blank, listed
+from quantfleet_runtime.data.table import Reading, Row, Table, Unreadable, first_named, is_blank, listed
 
 _BOX_KEYS = ("bbox", "bboxes", "box", "boxes")
 _CLASS_KEYS = (
@@ -41,10 +41,8 @@ def with_objects(table: Table, column: str) -> Table:
         size = boxes.size_of(*(row.get(side or "") for side in sides))
         return {**row, column: None if found is None else Objects(found, size=size)}
 
-    def rows(columns: Collection[str]) -> Rows:
-        return table.converted(convert, [c for c in table.columns if c in columns or c in sides])
-
-    return replace(table, rows=rows, categories=dict(enumerate(names[class_key])) if class_key else {})
+    categories = dict(enumerate(names[class_key])) if class_key else {}
+    return replace(table.converted(convert, sides), categories=categories)
 
 
 def _boxes(cell: Any, class_key: str | None) -> tuple[Box, ...] | None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from quantfleet_runtime.core.samples import PASSAGES, DataNeeds
@@ -30,14 +29,10 @@ def names_query_and_passage(columns: Sequence[str]) -> bool:
 
 
 def read_query_rows(
-    reading: Reading,
-    tables: Callable[[], Iterable[tuple[Table, bool]]],
-    images: ImageFinder,
-    count: int,
-    seed: int,
+    reading: Reading, tables: Callable[[], Iterable[Table]], images: ImageFinder, count: int, seed: int
 ) -> Queries:
     def parts() -> Iterator[Part]:
-        return (_part(reading, table, by_column) for table, by_column in tables() if not table.is_empty())
+        return (_part(reading, table) for table in tables() if not table.is_empty())
 
     # Without its grades, a passage that was judged wrong would pass for the right one.
     scan = Scan(reading.with_source(ignore_labels=False), parts, images, seed=seed, distinct=True)
@@ -74,7 +69,7 @@ def read_query_rows(
     )
 
 
-def _part(reading: Reading, table: Table, by_column: bool) -> Part:
+def _part(reading: Reading, table: Table) -> Part:
     written, free = reading.source.columns, list(table.columns)
 
     def take(field: str, given: str | None, names: Sequence[str]) -> str | None:
@@ -110,7 +105,7 @@ def _part(reading: Reading, table: Table, by_column: bool) -> Part:
             f"every passage of {table.name} is taken to answer its query; if one of its other columns "
             f"({listed(doubtful)}) says which do, set columns.label"
         )
-    return Part(_with_truths_as_grades(table, grade) if grade else table, by_column, inputs, grade)
+    return Part(_with_truths_as_grades(table, grade) if grade else table, inputs, grade)
 
 
 def _as_grade(cell: Any) -> Any:
@@ -126,4 +121,4 @@ def _with_truths_as_grades(table: Table, column: str) -> Table:
     def graded(row: Row) -> Row:
         return {**row, column: _as_grade(row[column])} if column in row else row
 
-    return replace(table, rows=lambda columns: table.converted(graded, columns))
+    return table.converted(graded)

@@ -1,7 +1,7 @@
 """One pass over a source's tables, which counts their rows and keeps a sample of them."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from quantfleet_runtime.data.image_folders import ImageFinder
 from quantfleet_runtime.data.repeats import Copies, Version, identity
 from quantfleet_runtime.data.sampling import Reservoir, sampling_key
 from quantfleet_runtime.data.slices import EMPTY, slice_columns, slice_value
-from quantfleet_runtime.data.table import ABSENT, Reading, Row, Rows, Table, Unreadable, simplified
+from quantfleet_runtime.data.table import ABSENT, Reading, Row, Table, Unreadable, simplified
 
 log = logging.getLogger(__name__)
 
@@ -28,35 +28,29 @@ _LABELS = labels.BY_KIND | {"objects": objects.ObjectLabels}
 @dataclass(frozen=True)
 class Part:
     table: Table
-    split_by_column: bool
     inputs: dict[str, str]
     """The columns, by role."""
     label: str | None
 
 
-def parts(reading: Reading, tables: Iterable[tuple[Table, bool]]) -> Iterator[Part]:
+def parts(reading: Reading, tables: Iterable[Table]) -> Iterator[Part]:
     """Shards find their columns together, so that it does not matter which rows lie in which."""
-    tables = ((label_lists.with_label_column(reading, table), by_column) for table, by_column in tables)
-    filled = (entry for entry in tables if not entry[0].is_empty())
+    tables = (label_lists.with_label_column(reading, table) for table in tables)
+    filled = (table for table in tables if not table.is_empty())
     if reading.needs.tensors is not None:  # One at a time, because each holds its arrays.
-        yield from (Part(table, by_column, *find_columns(reading, table)) for table, by_column in filled)
+        yield from (Part(table, *find_columns(reading, table)) for table in filled)
         return
-    groups: list[list[tuple[Table, bool]]] = []
-    for entry in sorted(filled, key=lambda entry: -len(entry[0].columns)):
-        if group := next((group for group in groups if _covers(group[0][0], entry[0])), None):
-            group.append(entry)
+    groups: list[list[Table]] = []
+    for table in sorted(filled, key=lambda table: -len(table.columns)):
+        if group := next((group for group in groups if _covers(group[0], table)), None):
+            group.append(table)
         else:
-            groups.append([entry])
+            groups.append([table])
+    has_objects = reading.needs.label == "objects"
     for group in groups:
-        inputs, label = find_columns(reading, _joined([table for table, _ in group]))
-        has_objects = reading.needs.label == "objects"
-        for table, by_column in group:
-            yield Part(
-                objects.with_objects(table, label) if label and has_objects else table,
-                by_column,
-                inputs,
-                label,
-            )
+        inputs, label = find_columns(reading, _joined(group))
+        for table in group:
+            yield Part(objects.with_objects(table, label) if label and has_objects else table, inputs, label)
 
 
 def _covers(widest: Table, table: Table) -> bool:
@@ -64,11 +58,7 @@ def _covers(widest: Table, table: Table) -> bool:
 
 
 def _joined(tables: list[Table]) -> Table:
-    return replace(tables[0], rows=lambda columns: chain.from_iterable(_rows(t, columns) for t in tables))
-
-
-def _rows(table: Table, columns: Collection[str | None]) -> Rows:
-    return table.rows([column for column in table.columns if column in columns])
+    return replace(tables[0], rows=lambda columns: chain.from_iterable(t.select(columns) for t in tables))
 
 
 @dataclass
@@ -190,8 +180,8 @@ class Scan:
         if self._labels and part.label:
             self._labels.start(table, part.label)
             self.label_column = part.label
-        split = self._split_column(part)
-        for place, row in _rows(table, {*part.inputs.values(), part.label, split, *slices}):
+        split = self._split_column(table)
+        for place, row in table.select({*part.inputs.values(), part.label, split, *slices}):
             if isinstance(row, Unreadable):
                 self.rows += 1
                 self.skipped.add(table.origin(place), str(row))
@@ -206,16 +196,16 @@ class Scan:
         if split and not self.rows:
             raise layout.no_such_split(reading, sorted(set(map(str, table.values(split)))))
 
-    def _split_column(self, part: Part) -> str | None:
-        columns = () if part.table.holds_arrays else part.table.columns
+    def _split_column(self, table: Table) -> str | None:
+        columns = () if table.holds_arrays else table.columns
         column = next((column for column in columns if simplified(column) == "split"), None)
-        if part.split_by_column and column is None:
+        if table.split_by_column and column is None:
             raise layout.no_such_split(self._reading, [])
         if column and self._reading.source.split is None:
             self._reading.warn(
-                f"{part.table.name} is read whole, whatever its split column says; set split to choose"
+                f"{table.name} is read whole, whatever its split column says; set split to choose"
             )
-        return column if part.split_by_column else None
+        return column if table.split_by_column else None
 
     def _parse(
         self, part: Part, readers: list[tuple[str, str, Callable[[Any], Any]]], place: int | str, row: Row

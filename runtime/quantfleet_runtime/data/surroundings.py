@@ -4,13 +4,12 @@ import copy
 import os
 import posixpath
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from quantfleet_api.failures import Cause, Failure
+from quantfleet_api.failures import Cause
 from quantfleet_api.spec.data import scheme_of
-from quantfleet_runtime.sources.base import Request, Tree, is_litter
+from quantfleet_runtime.sources.base import Request, Tree, ignoring, is_litter
 from quantfleet_runtime.sources.fetching import Files, open_tree
 from quantfleet_runtime.sources.local import LocalTree
 
@@ -50,7 +49,7 @@ class Surroundings(Files):
             uri = urlsplit(self.request.source.uri)._replace(path="/".join(["", *folders, "-"])).geturl()
         else:
             uri = "/".join([self._origin, *folders, ""])
-        return open_tree(replace(self.request, source=self.request.source.model_copy(update={"uri": uri})))
+        return open_tree(self.request.pointing_at(uri))
 
     def copy(self) -> "Surroundings":
         """To climb with, on trial."""
@@ -77,13 +76,9 @@ class Surroundings(Files):
         """The files in a folder, at any depth. Empty where it is missing, or on a web server."""
         prefix = "" if folder in ("", ".") else f"{folder}/"
         if not self.is_listed and self.can_list and not leads_out(folder):
-            try:
+            with ignoring(Cause.SOURCE_NOT_FOUND):
                 tree = self._open([*self.folders, *prefix.split("/")[:-1]])
                 found = {} if tree.file else tree.sizes()
-            except Failure as failure:
-                if failure.cause is not Cause.SOURCE_NOT_FOUND:
-                    raise
-            else:
                 self.sizes |= {prefix + name: size for name, size in found.items() if not is_litter(name)}
         return sorted(name for name in self.sizes if name.startswith(prefix))
 
@@ -100,14 +95,11 @@ class Surroundings(Files):
     def has(self, name: str) -> bool:
         if self.is_listed or name in self.sizes or leads_out(name):
             return name in self.sizes
-        try:
+        # Without the right to list, buckets and web servers deny what does not exist.
+        with ignoring(Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
             self.peek(name)
-        except Failure as failure:
-            # Without the right to list, buckets and web servers deny what does not exist.
-            if failure.cause not in (Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
-                raise
-            return False
-        return True
+            return True
+        return False
 
 
 def leads_out(name: str) -> bool:

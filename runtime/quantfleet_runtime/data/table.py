@@ -82,6 +82,8 @@ class Table:
     holds_arrays: bool = False
     categories: Mapping[int, str] | None = None
     """Where a column's cells are a picture's objects: the names of their classes, by ID."""
+    split_by_column: bool = False
+    """Whether a column must still pick the split, since no file's name did."""
 
     def origin(self, place: int | str) -> str:
         if isinstance(place, int):
@@ -91,13 +93,22 @@ class Table:
     def is_empty(self) -> bool:
         return next(self.rows(self.columns[:1]), None) is None
 
-    def converted(self, convert: Callable[[Row], Row], columns: Collection[str]) -> Rows:
-        """A pass over the rows as `convert` changes them. It may raise `Unreadable`."""
-        for place, row in self.rows(columns):
-            try:
-                yield place, row if isinstance(row, Unreadable) else convert(row)
-            except Unreadable as problem:
-                yield place, problem
+    def select(self, columns: Collection[str | None]) -> Rows:
+        """A pass that asks only for those of `columns` that the table has."""
+        wanted = set(columns)
+        return self.rows([column for column in self.columns if column in wanted])
+
+    def converted(self, convert: Callable[[Row], Row], reads: Collection[str | None] = ()) -> "Table":
+        """With its rows as `convert` changes them, which needs `reads` too and may raise `Unreadable`."""
+
+        def rows(columns: Collection[str]) -> Rows:
+            for place, row in self.select([*columns, *reads]):
+                try:
+                    yield place, row if isinstance(row, Unreadable) else convert(row)
+                except Unreadable as problem:
+                    yield place, problem
+
+        return replace(self, rows=rows)
 
     @cached_property
     def _preview(self) -> tuple[dict[str, list[Any]], Counter[str]]:

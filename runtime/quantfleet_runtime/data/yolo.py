@@ -20,7 +20,7 @@ from quantfleet_runtime.data.columns import is_image
 from quantfleet_runtime.data.formats.text_file import TextFile
 from quantfleet_runtime.data.surroundings import Surroundings, joined, leads_out, tails
 from quantfleet_runtime.data.table import Reading, Rows, Table, Unreadable, listed
-from quantfleet_runtime.sources.base import common_folder
+from quantfleet_runtime.sources.base import common_folder, ignoring
 
 _YAML = (".yaml", ".yml")
 _USUAL = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
@@ -64,9 +64,8 @@ def read(reading: Reading, files: Surroundings) -> tuple[Table, list[str]] | Non
     if not labels:
         return Table("", ["image"], rows), pictures
     names = _names(reading, described) if described else {}
-    return Table(
-        "", ["image", "objects"], rows, categories=names or _listed_names(reading, files, labels)
-    ), pictures
+    categories = names or _listed_names(reading, files, labels)
+    return Table("", ["image", "objects"], rows, categories=categories), pictures
 
 
 def _lines(reading: Reading, name: str, path: Path) -> list[str]:
@@ -154,12 +153,9 @@ def _levels_to(reading: Reading, files: Surroundings, place: str) -> int:
     if not files.named_file or not (levels := place.split("/").count("..")):
         return 0
     wider = files.copy()
-    try:
+    with ignoring(Cause.SOURCE_DENIED):
         return levels if _pictures(reading, wider, joined(wider.climb(levels), place)) else 0
-    except Failure as failure:
-        if failure.cause is not Cause.SOURCE_DENIED:
-            raise
-        return 0
+    return 0
 
 
 def _pictures(reading: Reading, files: Surroundings, place: str) -> list[str]:
