@@ -115,11 +115,7 @@ def _outputs(header: GraphHeader, source: ModelSource) -> list[TensorSpec]:
             Cause.UNSUPPORTED_MODEL, f"model: it was exported to {task}, not to detect; {_AS_TENSORS}"
         )
     if source.output:
-        if found := [output for output in header.outputs if output.name == source.output]:
-            return found
-        raise Failure(
-            Cause.INVALID_SPEC, f'model.output: the model has no output "{source.output}" (it has: {names})'
-        )
+        return [header.output_named(source.output)]
     if found := _detr_outputs(header):
         return found
     lists = [[o for o in header.outputs if any(w in o.name.lower() for w in words)] for words in _LIST_WORDS]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -123,6 +123,18 @@ class Exporter:
             return self._given_engine.run(as_declared(inputs, header.batch_axes))
         return self.original.run(inputs)
 
+    def _expected(self, probes: Sequence[Tensors]) -> list[Tensors]:
+        try:
+            return [self._run_given(probe) for probe in probes]
+        except (Failure, MemoryError):
+            raise
+        except Exception as error:  # torch and ONNX Runtime raise every kind.
+            raise Failure(
+                Cause.INVALID_MODEL,
+                f"model: it does not run on the calibration data ({brief(error)}); check that its tokenizer, "
+                "model.maxLength or model.image belong to it",
+            ) from error
+
     def _within_reach(
         self, run: parity.Run, settings: TaskSettings, folder: Path, graph: Path | None = None
     ) -> TaskSettings:
@@ -161,7 +173,7 @@ class Exporter:
             probes = [collate(parity.rows_for_batch(task, rows, declared), task.pad_values)]
         else:
             probes = parity.probes(task, rows)[: 2 if fixed or declared == 1 else 3]
-        expected = [batch_first(outputs, axes) for outputs in _run_original(self._run_given, probes)]
+        expected = [batch_first(outputs, axes) for outputs in self._expected(probes)]
         facts = {"exporter": "none", **self._finish(model, path, probes, expected)}
         return facts, settings.model_copy(update={"fixed_batch_size": fixed, "batch_axes": axes or None})
 
@@ -180,7 +192,7 @@ class Exporter:
             # The data's pictures may all have the example's shape, which a tracer may have kept.
             shape = (1, len(image.scale), image.height * 2 // 3, image.width + 17)
             probes.append({image.input: np.random.default_rng(0).standard_normal(shape, np.float32)})
-        expected = _run_original(self.original.run, probes)
+        expected = self._expected(probes)
         chosen = self.options.opset or self.max_opset
         # The tracer is several times as fast, names nodes after their layers, and gives the patterns that
         # ONNX Runtime fuses. torch.export handles what it cannot.
@@ -291,19 +303,6 @@ def _ignores_padding(run: parity.Run, task: Task, rows: Sequence[Tensors], max_l
     """On short texts, where padding lies nearest to every token."""
     short = [_made_up(task, "one"), *sorted(rows, key=_length)[:2]]
     return all(parity.ignores_padding(run, task, row, min(_length(row) + 16, max_length)) for row in short)
-
-
-def _run_original(run: Callable[[Tensors], Tensors], probes: Sequence[Tensors]) -> list[Tensors]:
-    try:
-        return [run(probe) for probe in probes]
-    except (Failure, MemoryError):
-        raise
-    except Exception as error:  # torch and ONNX Runtime raise every kind.
-        raise Failure(
-            Cause.INVALID_MODEL,
-            f"model: it does not run on the calibration data ({brief(error)}); check that its tokenizer, "
-            "model.maxLength or model.image belong to it",
-        ) from error
 
 
 def _check_outputs(outputs: Tensors, settings: TaskSettings, files: ModelFiles, source: ModelSource) -> None:

@@ -68,6 +68,10 @@ class ModelFiles:
         return read_json(path, "model", kind, name) if path else kind()
 
     @property
+    def processor_file(self) -> Path | None:
+        return self.find("preprocessor_config.json") or self.find("processor_config.json")
+
+    @property
     def sentence_config(self) -> Any:
         return self.read(next(filter(self.find, SENTENCE_CONFIGS), SENTENCE_CONFIGS[0]))
 
@@ -113,9 +117,8 @@ def _fetch_graph(listing: Listing, graph: str, source: ModelSource) -> tuple[Mod
             "there are none; if the model has any, grant access to them"
         )
     folder = _linked(paths, listing)
-    return ModelFiles(folder, folder / graph, header, warnings=warnings, estimator=estimator), _pin(
-        listing, above
-    )
+    files = ModelFiles(folder, folder / graph, header, warnings=warnings, estimator=estimator)
+    return files, _pin(listing, above)
 
 
 def _fetch_pytorch(listing: Listing, source: ModelSource) -> tuple[ModelFiles, SourcePin]:
@@ -126,9 +129,9 @@ def _fetch_pytorch(listing: Listing, source: ModelSource) -> tuple[ModelFiles, S
         adapter = lora.fetch_adapter(listing, allow_pickle=source.allow_pickle)
         # Below the top, where transformers would load it by itself.
         paths |= {f"adapter/{path.name}": path for path in adapter.folder.iterdir()}
-        if not _has_any_weights(names):
+        if not _weights_suffix(names):
             base = lora.open_base(listing, adapter)
-            if not _has_any_weights(base.names):
+            if not _weights_suffix(base.names):
                 raise adapter.refusal(f"needs the PyTorch weights of {base.request.uri}, which has none")
             found = _fetch_files(base, source.model_copy(update={"file": None}), graph=False)
             paths |= {name: found[name] for name in lora.inherited(found, paths)}
@@ -214,7 +217,13 @@ def select_files(names: list[str], source: ModelSource, *, weights: bool = True)
     """Those that their names alone call for."""
     graph = _graph(names, source)
     folders = {_TOP, *PurePosixPath(graph or "").parents}
-    suffix = _weights_suffix(names, source) if not graph and _has_any_weights(names) else None
+    suffix = None if graph else _weights_suffix(names)
+    if suffix == ".bin" and not source.allow_pickle:
+        raise Failure(
+            Cause.UNSUPPORTED_MODEL,
+            "model: its weights are a pickle (pytorch_model.bin), which can run code when it is read; save "
+            "them as safetensors, or set model.allowPickle: true if you trust them",
+        )
     own = {graph, *((f"{graph}.data", f"{graph}_data") if graph and weights else ())}
 
     def wanted(path: PurePosixPath) -> bool:
@@ -243,10 +252,8 @@ def _graph(names: list[str], source: ModelSource) -> str | None:
             Cause.SOURCE_NOT_FOUND,
             f"model.file: the source has no {source.file} (its ONNX files: {_some(graphs)})",
         )
-    if "config.json" in names and (
-        _has_weights(names, ".safetensors")
-        or (_has_weights(names, ".bin") and (source.allow_pickle or not graphs))
-    ):
+    suffix = _weights_suffix(names)
+    if suffix == ".safetensors" or (suffix and (source.allow_pickle or not graphs)):
         return None
     usual = [name for name in ("model.onnx", "onnx/model.onnx") if name in graphs]
     if usual or len(graphs) == 1:
@@ -264,24 +271,11 @@ def _graph(names: list[str], source: ModelSource) -> str | None:
     )
 
 
-def _has_any_weights(names: list[str]) -> bool:
-    return "config.json" in names and (_has_weights(names, ".safetensors") or _has_weights(names, ".bin"))
-
-
-def _has_weights(names: list[str], suffix: str) -> bool:
-    return any(path.parent == _TOP and _is_weights(path, suffix) for path in map(PurePosixPath, names))
-
-
-def _weights_suffix(names: list[str], source: ModelSource) -> str:
-    if _has_weights(names, ".safetensors"):
-        return ".safetensors"
-    if not source.allow_pickle:
-        raise Failure(
-            Cause.UNSUPPORTED_MODEL,
-            "model: its weights are a pickle (pytorch_model.bin), which can run code when it is read; save "
-            "them as safetensors, or set model.allowPickle: true if you trust them",
-        )
-    return ".bin"
+def _weights_suffix(names: list[str]) -> str | None:
+    """Of the PyTorch weights beside config.json, if there are any. Safetensors come before a pickle."""
+    top = [path for path in map(PurePosixPath, names) if path.parent == _TOP]
+    found = (suffix for suffix in (".safetensors", ".bin") if any(_is_weights(path, suffix) for path in top))
+    return next(found, None) if "config.json" in names else None
 
 
 def _is_weights(path: PurePosixPath, suffix: str) -> bool:

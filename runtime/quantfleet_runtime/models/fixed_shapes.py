@@ -83,13 +83,12 @@ def _observe(
     model: ir.Model, values: set[ir.Value], example: Tensors, batches: tuple[int, ...], scratch: Path
 ) -> list[Tensors]:
     outputs = model.graph.outputs
-    own = len(outputs)
+    own = list(outputs)
     outputs.extend(values - set(outputs))
     try:
         optimizer.save(model, scratch / "shapes.onnx")
     finally:
-        while len(outputs) > own:
-            outputs.pop()
+        outputs[:] = own
     engine = OnnxEngine(scratch / "shapes.onnx")
     return [
         engine.run({name: tensor[:1].repeat(size, axis=0) for name, tensor in example.items()})

@@ -1,14 +1,13 @@
 """Turning transformer blocks into ONNX Runtime's fused operators."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
-from numpy.typing import NDArray
 
 from quantfleet_api.spec.model import Fusion
+from quantfleet_runtime.models.graph_edits import constant_of
 from quantfleet_runtime.models.optimizer import save
 from quantfleet_runtime.models.padding_mask import simplify_padding_masks
 
@@ -64,18 +63,12 @@ def _attention_size(model: ir.Model) -> tuple[int, int]:
     """The heads and the hidden size, or zeros. transformers reshapes to [batch, length, -1, head size], from
     which ONNX Runtime cannot tell them."""
     for node in model.graph:
-        bias, shape = (
-            node.predecessors()
-            if node.op_type == "Reshape" and len(node.predecessors()) == 2
-            else (None, None)
-        )
-        if bias and shape and (bias.op_type, shape.op_type, len(shape.inputs)) == ("Add", "Concat", 4):
-            head, hidden = _constant(shape.inputs[3:]), _constant(bias.inputs)
+        if node.op_type != "Reshape" or len(node.predecessors()) != 2:
+            continue
+        bias, shape = node.predecessors()
+        if (bias.op_type, shape.op_type, len(shape.inputs)) == ("Add", "Concat", 4):
+            head = constant_of(shape.inputs[3])
+            hidden = next((values for values in map(constant_of, bias.inputs) if values is not None), None)
             if head is not None and hidden is not None and head.item() > 0 and hidden.size % head.item() == 0:
                 return hidden.size // head.item(), hidden.size
     return 0, 0
-
-
-def _constant(values: Iterable[ir.Value | None]) -> NDArray[Any] | None:
-    tensors = (ir.convenience.get_const_tensor(value) for value in values if value)
-    return next((tensor.numpy() for tensor in tensors if tensor is not None), None)

@@ -28,6 +28,14 @@ class GraphHeader:
     metadata: dict[str, str] = field(default_factory=dict)
     operators: frozenset[str] = frozenset()
 
+    def output_named(self, name: str) -> TensorSpec:
+        """The one that model.output asks for."""
+        by_name = {output.name: output for output in self.outputs}
+        if name not in by_name:
+            message = f'model.output: the model has no output "{name}" (it has: {", ".join(by_name)})'
+            raise Failure(Cause.INVALID_SPEC, message)
+        return by_name[name]
+
 
 def read_header(path: Path) -> GraphHeader:
     try:

@@ -25,11 +25,8 @@ def constant_before(node: ir.Node, values: Any, dtype: Any = np.int64) -> ir.Val
 
 def replace(node: ir.Node, *results: ir.Value) -> None:
     """`results` take the place and the names of its outputs. Any further output must be unused."""
-    graph, outputs = node.graph, node.outputs[: len(results)]
-    assert graph
-    for old, new in zip(outputs, results, strict=True):
-        new.name, new.type, new.shape = old.name, old.type, old.shape
-    ir.convenience.replace_all_uses_with(outputs, results, replace_graph_outputs=True)
-    graph.remove(node, safe=True)
+    assert node.graph
+    outputs = node.outputs[: len(results)]
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], [], outputs, results)
     if last := results[0].producer():
         last.name = node.name

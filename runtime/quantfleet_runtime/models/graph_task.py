@@ -37,7 +37,6 @@ def task_of_graph(
         return head
     names, rank = {output.name for output in outputs}, len(outputs[0].shape)
     has_tokenizer = any(files.find(name) for name in ("tokenizer.json", "tokenizer_config.json", "vocab.txt"))
-    has_processor = files.find("preprocessor_config.json") or files.find("processor_config.json")
     task: TaskName
     if has_tokenizer and all(spec.dtype.startswith("int") for spec in header.inputs):
         if {output.name for output in header.outputs} >= set(SPAN_OUTPUTS):
@@ -48,7 +47,7 @@ def task_of_graph(
         rank = len(next((o for o in outputs if _holds_scores(header, o)), outputs[0]).shape)
         task = "TokenClassification" if rank == 3 else "TextClassification"
     elif (
-        (source.has("image", "labels") or has_processor)
+        (source.has("image", "labels") or files.processor_file)
         and [len(spec.shape) for spec in header.inputs] == [4]
         and rank in (0, 2)
     ):

@@ -1,6 +1,5 @@
 """A model's image preprocessing, put in the few steps that a server can do without transformers."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,11 +67,8 @@ def _with_overrides(own: Steps, wanted: ImageInput, spec: TensorSpec) -> Steps:
         del steps["longest_edge"], steps["resize"]
     if wanted.height and wanted.width:
         # The model's own crop keeps its share of the picture.
-        resize, down, across = (
-            steps.get("resize"),
-            wanted.height / steps["height"],
-            wanted.width / steps["width"],
-        )
+        resize = steps.get("resize")
+        down, across = wanted.height / steps["height"], wanted.width / steps["width"]
         if isinstance(resize, int):
             steps["resize"] = int(resize * max(down, across))
         elif resize:
@@ -134,18 +130,14 @@ def _settings(steps: Steps, spec: TensorSpec) -> ImageSettings:
 
 
 def has_own_preprocessing(files: ModelFiles) -> bool:
-    return is_timm(files.read("config.json")) or _processor_file(files) is not None
-
-
-def _processor_file(files: ModelFiles) -> Path | None:
-    return files.find("preprocessor_config.json") or files.find("processor_config.json")
+    return is_timm(files.read("config.json")) or files.processor_file is not None
 
 
 def _own_steps(files: ModelFiles, source: ModelSource) -> Steps | None:
     config = files.read("config.json")
     if is_timm(config):
         return timm_preprocessing(config)
-    path = _processor_file(files)
+    path = files.processor_file
     if path is None:
         return None
     saved = files.read(path.name)

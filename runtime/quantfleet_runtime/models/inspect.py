@@ -30,17 +30,6 @@ _HEADS: dict[str, TaskName] = {
 _TASK_FIELDS = {field for name in get_args(TaskName) for field in task_class(name).model_fields}
 
 
-def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
-    """All of the task's settings but its preprocessing, which may take transformers to work out."""
-    with _reading_config():
-        return _describe(files, source)
-
-
-def task_of(files: ModelFiles, source: ModelSource) -> TaskName:
-    with _reading_config():
-        return _task(files, files.read("config.json"), source)
-
-
 @contextmanager
 def _reading_config() -> Iterator[None]:
     try:
@@ -51,7 +40,14 @@ def _reading_config() -> Iterator[None]:
         ) from error
 
 
-def _describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
+@_reading_config()
+def task_of(files: ModelFiles, source: ModelSource) -> TaskName:
+    return _task(files, files.read("config.json"), source)
+
+
+@_reading_config()
+def describe(files: ModelFiles, source: ModelSource) -> TaskSettings:
+    """All of the task's settings but its preprocessing, which may take transformers to work out."""
     config = files.read("config.json")
     task = _task(files, config, source)
     for field in source.as_written():
@@ -172,12 +168,7 @@ def _possible_classes(outputs: list[TensorSpec], source: ModelSource) -> list[st
 def _outputs(header: GraphHeader, task: TaskName, source: ModelSource) -> list[TensorSpec]:
     by_name = {output.name: output for output in header.outputs}
     if source.output:
-        if source.output not in by_name:
-            raise Failure(
-                Cause.INVALID_SPEC,
-                f'model.output: the model has no output "{source.output}" (it has: {", ".join(by_name)})',
-            )
-        return [by_name[source.output]]
+        return [header.output_named(source.output)]
     if task == "Tensors":
         return header.outputs
     if task == "QuestionAnswering":

@@ -1,8 +1,7 @@
 """A model's source, opened once, from which files are fetched as they turn out to be needed."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,8 @@ from quantfleet_api.spec.data import Source, scheme_of
 from quantfleet_runtime.core.access import Access
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.models.mlflow_folder import DESCRIPTOR, rearranged
-from quantfleet_runtime.sources.base import Request, common_folder
-from quantfleet_runtime.sources.fetching import Files
-from quantfleet_runtime.sources.trust import private_ca
+from quantfleet_runtime.sources.base import Request, common_folder, ignoring
+from quantfleet_runtime.sources.fetching import Files, fetching_from
 
 _BUCKETS = ("s3", "gs", "az")
 _ROOT_PARTS = {"hf": 2, "pvc": 1, "configmap": 1, **dict.fromkeys(_BUCKETS, 1)}
@@ -24,7 +22,7 @@ class Listing:
     def __init__(self, source: Source, field: str, access: Access) -> None:
         self.request = Request(source, field, access)
         self.scheme = scheme_of(source.uri)
-        with self._reading():
+        with fetching_from(self.request):
             self._files = Files(self.request)
         self.file = self._files.tree.file
         """The file that the URI names, if it names one. Its folder, maybe a whole volume, is not listed."""
@@ -40,11 +38,6 @@ class Listing:
             self.names = list(self._places)
         self.denied: list[str] = []
         """Files that a bucket would neither give nor say that it lacks."""
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with self.request.disk_errors(), private_ca(self.request):
-            yield
 
     def get(self, names: Iterable[str]) -> dict[str, Path]:
         """Those of these files that there are."""
@@ -65,7 +58,7 @@ class Listing:
 
     def _download(self, names: Iterable[str]) -> dict[str, Path]:
         places = {name: self._prefix + self._places.get(name, name) for name in names}
-        with self._reading():
+        with fetching_from(self.request):
             paths = self._files.get(places.values())
         return {name: paths[place] for name, place in places.items()}
 
@@ -94,12 +87,9 @@ class Listing:
         request = self.request
         for name in names:
             source = request.source.model_copy(update={"uri": f"{parent}/{name}", "sha256": None})
-            try:
+            with ignoring(Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
                 if (listing := Listing(source, request.field, request.access)).file:
                     return listing
-            except Failure as failure:
-                if failure.cause not in (Cause.SOURCE_NOT_FOUND, Cause.SOURCE_DENIED):
-                    raise
         return None
 
 

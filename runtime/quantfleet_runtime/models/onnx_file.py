@@ -79,7 +79,6 @@ def settle_batch_axis(
         for value in inner:
             value.shape = None
         _free(graph.inputs, declared)
-    scratch.mkdir()
     optimizer.save(model, scratch / "model.onnx")
     try:
         found = _batched_outputs(OnnxEngine(scratch / "model.onnx").run, rows)
