@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 from pydantic_core import PydanticCustomError
 
 LOCAL = {"local": True}
@@ -30,6 +30,19 @@ class Rule:
     cel: str
     holds: Callable[[Any], bool]
     cluster_only: bool = False
+
+
+def excludes(field: str, others: str, message: str, *, when: bool | None = None) -> Rule:
+    """Setting `field` rules out the `others`, which spaces separate. With `when`, only that value does."""
+    unless = {None: "", True: f" || !self.{field}", False: f" || self.{field}"}[when]
+    any_other = " || ".join(f"has(self.{other})" for other in others.split())
+    name, *rivals = map(to_snake, (field, *others.split()))
+    return Rule(
+        field=field,
+        message=message,
+        cel=f"!has(self.{field}){unless} || !({any_other})",
+        holds=lambda s: not (s.has(name) and when in (None, getattr(s, name)) and s.has(*rivals)),
+    )
 
 
 class _Document(BaseModel):

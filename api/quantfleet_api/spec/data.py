@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, WithJsonSchema, field_validator
 
-from quantfleet_api.schema import Rule, Section
+from quantfleet_api.schema import Rule, Section, excludes
 
 SCHEMES = ("hf", "s3", "gs", "az", "oci", "http", "https", "pvc", "configmap")
 MLFLOW = "models:/"
@@ -183,12 +183,11 @@ class DataSource(Source):
 
     rules = (
         *Source.rules,
-        Rule(
-            field="ignoreLabels",
-            message="cannot be combined with labelMap or firstClassIndex",
-            cel="!has(self.ignoreLabels) || !self.ignoreLabels"
-            " || !(has(self.labelMap) || has(self.firstClassIndex))",
-            holds=lambda s: not (s.ignore_labels and s.has("label_map", "first_class_index")),
+        excludes(
+            "ignoreLabels",
+            "labelMap firstClassIndex",
+            "cannot be combined with labelMap or firstClassIndex",
+            when=True,
         ),
     )
 

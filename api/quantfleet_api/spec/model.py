@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from quantfleet_api.schema import Rule, Section
+from quantfleet_api.schema import Rule, Section, excludes
 from quantfleet_api.spec.data import Source
 
 TaskName = Literal[
@@ -141,14 +141,12 @@ class Optimization(Section):
     Attention with it."""
 
     rules = (
-        Rule(
-            field="enabled",
-            message="false leaves the other options without effect; remove them (opset may stay)",
-            cel="!has(self.enabled) || self.enabled || !(has(self.inlineFunctions) || has(self.foldConstants)"
-            " || has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit) || has(self.rewrite)"
-            " || has(self.removeDeadCode) || has(self.deduplicateInitializers)"
-            " || has(self.eliminateCommonSubexpressions) || has(self.iterations) || has(self.fusions))",
-            holds=lambda o: o.enabled or o.model_fields_set <= {"enabled", "opset"},
+        excludes(
+            "enabled",
+            "inlineFunctions foldConstants foldInputSizeLimit foldOutputSizeLimit rewrite removeDeadCode "
+            "deduplicateInitializers eliminateCommonSubexpressions iterations fusions",
+            "false leaves the other options without effect; remove them (opset may stay)",
+            when=False,
         ),
         Rule(
             field="removeDeadCode",
@@ -156,11 +154,10 @@ class Optimization(Section):
             cel="!has(self.removeDeadCode) || self.removeDeadCode || (has(self.rewrite) && !self.rewrite)",
             holds=lambda o: o.remove_dead_code or not o.rewrite,
         ),
-        Rule(
-            field="foldConstants",
-            message="false leaves foldInputSizeLimit and foldOutputSizeLimit without effect; remove them",
-            cel="!has(self.foldConstants) || self.foldConstants"
-            " || !(has(self.foldInputSizeLimit) || has(self.foldOutputSizeLimit))",
-            holds=lambda o: o.fold_constants or not o.has("fold_input_size_limit", "fold_output_size_limit"),
+        excludes(
+            "foldConstants",
+            "foldInputSizeLimit foldOutputSizeLimit",
+            "false leaves foldInputSizeLimit and foldOutputSizeLimit without effect; remove them",
+            when=False,
         ),
     )

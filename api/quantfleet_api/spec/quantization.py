@@ -3,8 +3,9 @@
 from typing import Annotated, Literal
 
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 
-from quantfleet_api.schema import Rule, Section
+from quantfleet_api.schema import Rule, Section, excludes
 from quantfleet_api.spec.data import DataSource
 
 Method = Literal["Auto", "MinMax", "Entropy", "Percentile", "MSE", "SQNR", "MovingAverage"]
@@ -72,18 +73,8 @@ class TensorOverride(Section):
                 len(o.scale or ()) == len(o.zero_point or ()) and (o.has("axis") or len(o.scale or ()) <= 1)
             ),
         ),
-        Rule(
-            field="scale",
-            message="leaves symmetric, min and max without effect; remove them",
-            cel="!has(self.scale) || !(has(self.symmetric) || has(self.min) || has(self.max))",
-            holds=lambda o: not (o.has("scale") and o.has("symmetric", "min", "max")),
-        ),
-        Rule(
-            field="axis",
-            message="gives each channel a range of its own; remove min and max",
-            cel="!has(self.axis) || !(has(self.min) || has(self.max))",
-            holds=lambda o: not (o.has("axis") and o.has("min", "max")),
-        ),
+        excludes("scale", "symmetric min max", "leaves symmetric, min and max without effect; remove them"),
+        excludes("axis", "min max", "gives each channel a range of its own; remove min and max"),
         Rule(
             field="max",
             message="must be above min",
@@ -93,12 +84,12 @@ class TensorOverride(Section):
     )
 
 
-def _needs_approach(field: str, attribute: str, approach: str) -> Rule:
+def _needs_approach(field: str, approach: str) -> Rule:
     return Rule(
         field=field,
         message=f"applies only with approach: {approach} or Auto",
         cel=f"!has(self.{field}) || !has(self.approach) || self.approach in ['Auto', '{approach}']",
-        holds=lambda q: not q.has(attribute) or q.approach in ("Auto", approach),
+        holds=lambda q: not q.has(to_snake(field)) or q.approach in ("Auto", approach),
     )
 
 
@@ -162,12 +153,12 @@ class Quantization(Section):
     """Whether dynamic quantization reaches into the bodies of If, Loop and Scan. CPU only."""
 
     rules = (
-        _needs_approach("format", "format", "Static"),
-        _needs_approach("activationType", "activation_type", "Static"),
-        _needs_approach("overrides", "overrides", "Static"),
-        _needs_approach("equalization", "equalization", "Static"),
-        _needs_approach("forceQuantize", "force_quantize", "Static"),
-        _needs_approach("subgraphs", "subgraphs", "Dynamic"),
+        _needs_approach("format", "Static"),
+        _needs_approach("activationType", "Static"),
+        _needs_approach("overrides", "Static"),
+        _needs_approach("equalization", "Static"),
+        _needs_approach("forceQuantize", "Static"),
+        _needs_approach("subgraphs", "Dynamic"),
     )
 
     def cpu_options(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from quantfleet_api.schema import Rule, Section
+from quantfleet_api.schema import Rule, Section, excludes
 from quantfleet_api.spec.data import Source
 
 
@@ -32,14 +32,11 @@ class Rngd(Section):
     Nothing scores the model: it has no gate, and its status, report and signature say so."""
 
     rules = (
-        Rule(
-            field="asPublished",
-            message="converts and compiles nothing; remove precision, optimizationLevel, allowNearestEntry",
-            cel="!has(self.asPublished) || !self.asPublished"
-            " || !(has(self.precision) || has(self.optimizationLevel) || has(self.allowNearestEntry))",
-            holds=lambda r: (
-                not (r.as_published and r.has("precision", "optimization_level", "allow_nearest_entry"))
-            ),
+        excludes(
+            "asPublished",
+            "precision optimizationLevel allowNearestEntry",
+            "converts and compiles nothing; remove precision, optimizationLevel, allowNearestEntry",
+            when=True,
         ),
     )
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from quantfleet_api.schema import STORED_DEFAULT, Rule, Section
+from quantfleet_api.schema import STORED_DEFAULT, Rule, Section, excludes
 from quantfleet_api.spec.data import SecretRef, Source
 from quantfleet_api.spec.gate import Gate
 from quantfleet_api.spec.jobs import Jobs
@@ -96,11 +96,10 @@ class Spec(Section):
             cel="has(self.artifact) || has(self.calibration) || self.target == 'RNGD'",
             holds=lambda s: s.has("artifact", "calibration") or s.target == "RNGD",
         ),
-        Rule(
-            field="artifact",
-            message=f"replaces the build sections; remove {', '.join(_BUILD_SECTIONS)}",
-            cel=f"!has(self.artifact) || !({' || '.join(f'has(self.{s})' for s in _BUILD_SECTIONS)})",
-            holds=lambda s: not (s.has("artifact") and s.has(*_BUILD_SECTIONS)),
+        excludes(
+            "artifact",
+            " ".join(_BUILD_SECTIONS),
+            f"replaces the build sections; remove {', '.join(_BUILD_SECTIONS)}",
         ),
         Rule(
             field="warboy",
