@@ -1,6 +1,5 @@
 """`quantfleet retry`, `rebuild`, `undo` and `approve`. Each sets an annotation, as a manifest in git can."""
 
-import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
@@ -25,11 +24,11 @@ def retry(args: Namespace) -> None:
     if holds(kubectl.model(args.name), "Ready"):
         print(f"{args.name} is ready; there is nothing to retry")
         return
-    _request(kubectl, args.name, RETRY_ANNOTATION, "retry")
+    _start_again(kubectl, args.name, RETRY_ANNOTATION, "retry")
 
 
 def rebuild(args: Namespace) -> None:
-    _request(Kubectl(args), args.name, REBUILD_ANNOTATION, "rebuild")
+    _start_again(Kubectl(args), args.name, REBUILD_ANNOTATION, "rebuild")
 
 
 def undo(args: Namespace) -> None:
@@ -52,8 +51,8 @@ def undo(args: Namespace) -> None:
         going = [entry for entry in _history(now) if not entry.ended_at]
         return bool(going) and going[0].revision == target.revision
 
-    _annotate(kubectl, name, UNDO_ANNOTATION, f"{target.revision} {_now()}")
-    _require(kubectl, name, begun, f"the undo to revision {target.revision}")
+    if not _request(kubectl, name, UNDO_ANNOTATION, f"{target.revision} {_now()}", begun):
+        raise _not_started(name, f"the undo to revision {target.revision}")
     verb = "staying with" if target.outcome == "Serving" else "going back to"
     print(
         f"{name}: {verb} revision {target.revision}, until the spec asks for another; "
@@ -108,8 +107,8 @@ def approve(args: Namespace) -> None:
         raise Failure(
             Cause.INVALID_SPEC, f"it is revision {waiting} that awaits approval, not {args.revision}"
         )
-    _annotate(kubectl, name, APPROVE_ANNOTATION, waiting)
-    _require(kubectl, name, lambda now: _waiting(now) != waiting, f"the rollout of revision {waiting}")
+    if not _request(kubectl, name, APPROVE_ANNOTATION, waiting, lambda now: _waiting(now) != waiting):
+        raise _not_started(name, f"the rollout of revision {waiting}")
     print(f"{name}: revision {waiting} approved; follow it with `quantfleet status {name} --watch`")
 
 
@@ -133,33 +132,25 @@ def _now() -> str:
     return datetime.now(timezone.utc).isoformat()
 
 
-def _annotate(kubectl: Kubectl, name: str, annotation: str, value: str) -> None:
-    kubectl.run("annotate", "--overwrite", _FIELD_MANAGER, MODELS, name, f"{annotation}={value}")
-
-
-def _noticed(kubectl: Kubectl, name: str, begun: Callable[[Model], bool]) -> bool:
+def _request(
+    kubectl: Kubectl, name: str, annotation: str, value: str, begun: Callable[[Model], bool]
+) -> bool:
     """An annotation makes no new generation, so a `kubectl wait` that came too soon would see old news."""
-    deadline = time.monotonic() + _NOTICE_SECONDS
-    while not begun(kubectl.model(name)):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.3)
-    return True
+    kubectl.run("annotate", "--overwrite", _FIELD_MANAGER, MODELS, name, f"{annotation}={value}")
+    return kubectl.wait_for(name, begun, _NOTICE_SECONDS) is not None
 
 
-def _require(kubectl: Kubectl, name: str, begun: Callable[[Model], bool], what: str) -> None:
-    if not _noticed(kubectl, name, begun):
-        raise Failure(
-            Cause.SOURCE_UNAVAILABLE,
-            f"{what} is requested, but has not started; check that the operator runs, and read the Events "
-            f"in `kubectl describe qm {name}`",
-        )
+def _not_started(name: str, what: str) -> Failure:
+    return Failure(
+        Cause.SOURCE_UNAVAILABLE,
+        f"{what} is requested, but has not started; check that the operator runs, and read the Events "
+        f"in `kubectl describe qm {name}`",
+    )
 
 
-def _request(kubectl: Kubectl, name: str, annotation: str, action: str) -> None:
+def _start_again(kubectl: Kubectl, name: str, annotation: str, action: str) -> None:
     before = kubectl.model(name).get("status")
-    _annotate(kubectl, name, annotation, _now())
-    if _noticed(kubectl, name, lambda now: now.get("status") != before):
+    if _request(kubectl, name, annotation, _now(), lambda now: now.get("status") != before):
         print(f"{name}: {action} started; follow it with `quantfleet status {name} --watch`")
     else:
         print(f"{name}: {action} requested, but not started; is it suspended, or the operator down?")

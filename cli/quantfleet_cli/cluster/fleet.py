@@ -3,15 +3,13 @@
 from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_cli.cluster.kubectl import Kubectl, is_ready
 from quantfleet_cli.cluster.npus import NPU_NAMES, claimed_devices, read_slices, with_slices
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_operator.kube.naming import MODEL_LABEL
-
-KubeObject = dict[str, Any]
+from quantfleet_operator.kube.objects import KubeObject
 
 
 def fleet(args: Namespace) -> None:

@@ -9,19 +9,6 @@ from quantfleet_cli.cluster.kubectl import Kubectl
 from quantfleet_cli.cluster.printing import print_data, print_table
 from quantfleet_cli.cluster.status import status_of
 
-_HEADINGS = (
-    "REVISION",
-    "OUTCOME",
-    "STARTED",
-    "STABLE",
-    "ENDED",
-    "METRIC",
-    "FLOAT",
-    "QUANTIZED",
-    "ARTIFACT",
-    "SOURCE",
-    "COMMIT",
-)
 _DIGITS = 12
 
 
@@ -32,7 +19,8 @@ def history(args: Namespace) -> None:
     elif not entries:
         print(f"{args.name} has had no revision yet; see `quantfleet status {args.name}`")
     else:
-        print_table([_HEADINGS, *map(_row, entries)])
+        rows = [_row(entry) for entry in entries]
+        print_table([list(rows[0]), *([cell or "-" for cell in row.values()] for row in rows)])
         notes = [f"{entry.revision} {note}" for entry in entries for note in _notes(entry)]
         if kept := [entry.revision for entry in entries if entry.undoable and entry.ended_at]:
             notes.append(f"`quantfleet undo {args.name} --to` takes: {', '.join(kept)}")
@@ -52,20 +40,21 @@ def find(entries: Sequence[HistoryEntry], revision: str, model: str) -> HistoryE
     )
 
 
-def _row(entry: HistoryEntry) -> list[str]:
+def _row(entry: HistoryEntry) -> dict[str, str | None]:
     gate, source = entry.gate, entry.source
-    cells = (
-        entry.revision,
-        entry.outcome,
-        entry.started_at,
-        entry.stable_at,
-        entry.ended_at,
-        *((gate.metric, f"{gate.float_score:.2f}", f"{gate.quantized:.2f}") if gate else (None,) * 3),
-        _short(entry.artifact),
-        source.uri if source else None,
-        _short(source.commit) if source and source.commit else None,
-    )
-    return [cell or "-" for cell in cells]
+    return {
+        "REVISION": entry.revision,
+        "OUTCOME": entry.outcome,
+        "STARTED": entry.started_at,
+        "STABLE": entry.stable_at,
+        "ENDED": entry.ended_at,
+        "METRIC": gate.metric if gate else None,
+        "FLOAT": f"{gate.float_score:.2f}" if gate else None,
+        "QUANTIZED": f"{gate.quantized:.2f}" if gate else None,
+        "ARTIFACT": _short(entry.artifact),
+        "SOURCE": source.uri if source else None,
+        "COMMIT": _short(source.commit) if source and source.commit else None,
+    }
 
 
 def _short(digest: str) -> str:

@@ -5,8 +5,9 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -40,6 +41,17 @@ class Kubectl:
 
     def model(self, name: str) -> dict[str, Any]:
         return self.get(MODELS, "--", name)
+
+    def wait_for(
+        self, name: str, done: Callable[[dict[str, Any]], object], seconds: float
+    ) -> dict[str, Any] | None:
+        """The model as soon as it is `done`, or None after that long."""
+        deadline = time.monotonic() + seconds
+        while not done(model := self.model(name)):
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(0.3)
+        return model
 
     def watch_model(self, name: str) -> Iterator[dict[str, Any]]:
         while True:  # The API server ends every watch sooner or later.

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from quantfleet_api.devices import (
     DRA_DRIVER,
@@ -15,9 +14,8 @@ from quantfleet_api.devices import (
 )
 from quantfleet_api.failures import Failure
 from quantfleet_cli.cluster.kubectl import Kubectl
+from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.claims import CLAIMED, offered_devices, stock_of, stocked
-
-KubeObject = dict[str, Any]
 
 NPU_NAMES = (*NPU_RESOURCES, *CLAIMED.values())
 

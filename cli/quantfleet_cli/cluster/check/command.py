@@ -31,9 +31,8 @@ _SIMULATION_NOTICE = (
 
 
 def check(args: Namespace) -> int:
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # Unwinds, so the model is removed.
+    # Unwinds, so the model is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     kubectl = Kubectl(args)
     findings = Findings(kubectl)
     try:
@@ -115,7 +114,13 @@ class _Check:
         return True
 
     def _prove(self, created: dict[str, Any]) -> None:
-        self.simulated = "Simulated" in (status_of(self._await_operator()).target or "")
+        seen = self._kubectl.wait_for(self._name, lambda m: current_condition(m, "Ready"), _OPERATOR_SECONDS)
+        if seen is None:
+            raise Failure(
+                Cause.SOURCE_UNAVAILABLE,
+                f"no operator has answered in {_OPERATOR_SECONDS} s; does one watch this namespace?",
+            )
+        self.simulated = "Simulated" in (status_of(seen).target or "")
         self._passed("the operator runs")
         if self.simulated:
             self._note(_SIMULATION_NOTICE)
@@ -178,17 +183,6 @@ class _Check:
         return dict(
             json.loads(self._kubectl.run("create", "-f", "-", "--output=json", stdin=json.dumps(manifest)))
         )
-
-    def _await_operator(self) -> dict[str, Any]:
-        deadline = time.monotonic() + _OPERATOR_SECONDS
-        while not current_condition(model := self._kubectl.model(self._name), "Ready"):
-            if time.monotonic() > deadline:
-                raise Failure(
-                    Cause.SOURCE_UNAVAILABLE,
-                    f"no operator has answered in {_OPERATOR_SECONDS} s; does one watch this namespace?",
-                )
-            time.sleep(0.5)
-        return model
 
     def _await_ready(self) -> dict[str, Any]:
         shown, gated = None, False
