@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from quantfleet_api import API_VERSION, GROUP, KIND
+from quantfleet_api import GROUP
 from quantfleet_api.resource import QuantizedModel
 
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
@@ -71,20 +71,3 @@ def owned_labels(model: QuantizedModel) -> dict[str, str]:
 def serving_labels(model: QuantizedModel) -> dict[str, str]:
     """Selects the serving pods of every revision, and no Job's pod."""
     return {**owned_labels(model), COMPONENT_LABEL: "server"}
-
-
-def child_metadata(model: QuantizedModel, name: str) -> dict[str, Any]:
-    owner = {
-        "apiVersion": API_VERSION,
-        "kind": KIND,
-        "name": model.metadata.name,
-        "uid": model.metadata.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-    return {
-        "name": name,
-        "namespace": model.metadata.namespace,
-        "labels": owned_labels(model),
-        "ownerReferences": [owner],
-    }

@@ -3,15 +3,11 @@
 from typing import Any
 
 USER_ID = 65532
+IDENTITY = {"runAsNonRoot": True, "runAsUser": USER_ID, "runAsGroup": USER_ID}
 
 
 def pod_security_context() -> dict[str, Any]:
-    return {
-        "runAsNonRoot": True,
-        "runAsUser": USER_ID,
-        "runAsGroup": USER_ID,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
+    return {**IDENTITY, "seccompProfile": {"type": "RuntimeDefault"}}
 
 
 def container_security_context() -> dict[str, Any]:

@@ -14,7 +14,9 @@ from quantfleet_api.jobs import ArtifactSummary, Stage
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.schema import Record
 from quantfleet_operator.kube.encoding import sorted_json
-from quantfleet_operator.kube.naming import child_metadata, child_name
+from quantfleet_operator.kube.kinds import CONFIG_MAP
+from quantfleet_operator.kube.naming import child_name
+from quantfleet_operator.kube.objects import KubeObject, child
 
 LEDGER_KEY = "ledger.json"
 LEDGER_SUFFIX = "ledger"
@@ -82,10 +84,6 @@ def read_ledger(text: str | None) -> Ledger:
     )
 
 
-def ledger_text(ledger: Ledger) -> str:
-    return sorted_json(ledger.as_dict()).decode()
-
-
-def ledger_object(model: QuantizedModel, text: str) -> dict[str, Any]:
-    metadata = child_metadata(model, child_name(model, LEDGER_SUFFIX))
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {LEDGER_KEY: text}}
+def ledger_object(model: QuantizedModel, ledger: Ledger) -> KubeObject:
+    text = sorted_json(ledger.as_dict()).decode()
+    return child(model, CONFIG_MAP, child_name(model, LEDGER_SUFFIX), data={LEDGER_KEY: text})

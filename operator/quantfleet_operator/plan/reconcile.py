@@ -16,7 +16,7 @@ from quantfleet_operator.plan.builds.baseline import served
 from quantfleet_operator.plan.builds.job import build_id, simulated
 from quantfleet_operator.plan.builds.plan import BuildInputs, BuildPlan, gated_artifact, plan_build
 from quantfleet_operator.plan.conditions import Standing, stalled
-from quantfleet_operator.plan.ledger import Build, Ledger, ledger_object, ledger_text, read_ledger
+from quantfleet_operator.plan.ledger import Build, Ledger, ledger_object, read_ledger
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.contract import ServingInputs, ServingPlan
 from quantfleet_operator.plan.rollouts.fleet import live_pods
@@ -75,7 +75,7 @@ def reconcile(observed: Observed, settings: Settings) -> Desired:
     return Desired(
         verdict=_suspended(verdict) if model.spec.suspend else verdict,
         facts=_facts(model, builds, observed.jobs, serving, settings),
-        ledger=ledger_object(model, ledger_text(Ledger(builds=builds, serving=dict(serving.memory)))),
+        ledger=ledger_object(model, Ledger(builds=builds, serving=dict(serving.memory))),
         build=build,
         delete_jobs=[
             job["name"] for job in observed.jobs if not model.spec.suspend and _superseded(job, build)

@@ -12,12 +12,12 @@ from quantfleet_api.schema import Record
 from quantfleet_operator.kube.clock import seconds_of
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.reasons import Reason
+from quantfleet_operator.plan.rollouts.health import IMAGE_FIX, IMAGE_WAITS
 
 POD_LAG_SECONDS = 15
 """Jobs and pods come through separate watches, so a Job may be seen to end before its pod is."""
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
-_IMAGE_PROBLEMS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _KILLED = (137, 143)
 
 
@@ -78,12 +78,9 @@ def blocker_of(
             f"no node can run the {stage} Job: {why} See jobs.resources, nodeSelector and tolerations",
         )
     waiting = pod.get("waiting", {})
-    if waiting.get("reason") in _IMAGE_PROBLEMS:
-        return Problem(
-            Reason.JOB_IMAGE_UNAVAILABLE,
-            f"the {stage} Job cannot pull {pod.get('image')}; "
-            "check the chart's image values, and imagePullSecrets in this namespace",
-        )
+    if waiting.get("reason") in IMAGE_WAITS:
+        message = f"the {stage} Job cannot pull {pod.get('image')}; {IMAGE_FIX}"
+        return Problem(Reason.JOB_IMAGE_UNAVAILABLE, message)
     if waiting.get("reason") in ("CreateContainerConfigError", "CreateContainerError"):
         detail = waiting.get("message", waiting["reason"])
         return Problem(Reason.JOB_CONFIG_INVALID, f"the {stage} Job cannot start: {detail}; see jobs.env")

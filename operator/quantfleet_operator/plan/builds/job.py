@@ -1,39 +1,34 @@
 """The Job that runs one stage of a build."""
 
 from quantfleet_api import GROUP, REBUILD_ANNOTATION
-from quantfleet_api.jobs import (
-    CPUS_VARIABLE,
-    JOB_COMMAND,
-    MOUNT_ROOT,
-    REQUEST_VARIABLE,
-    JobRequest,
-    Stage,
-)
+from quantfleet_api.jobs import CPUS_VARIABLE, JOB_COMMAND, MOUNT_ROOT, REQUEST_VARIABLE, JobRequest, Stage
 from quantfleet_api.profiles import image_of
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.data import mounted
 from quantfleet_api.spec.root import Spec
+from quantfleet_operator.kube.kinds import JOB
 from quantfleet_operator.kube.naming import (
     BUILD_LABEL,
     COMPONENT_LABEL,
     STAGE_LABEL,
-    child_metadata,
     child_name,
     owned_labels,
     short_hash,
 )
-from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.kube.objects import KubeObject, child
 from quantfleet_operator.plan.builds.baseline import Served
-from quantfleet_operator.plan.containers import (
-    container_security_context,
-    literal_env,
-    pod_security_context,
-    without_our_ids,
-)
+from quantfleet_operator.plan.containers import literal_env, without_our_ids
 from quantfleet_operator.plan.ledger import Build
 from quantfleet_operator.plan.memo import remembered
-from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, apply_pod_options, mount_volumes
-from quantfleet_operator.plan.store_access import STORE_MOUNT, store_env, store_volume
+from quantfleet_operator.plan.rollouts.pods import (
+    apply_pod_options,
+    base_container,
+    base_pod,
+    merged_env,
+    mount_volumes,
+    volume_source,
+)
+from quantfleet_operator.plan.store_access import store_env
 from quantfleet_operator.settings import Settings
 
 OPTIONS_ANNOTATION = f"{GROUP}/options"
@@ -100,26 +95,17 @@ def stage_job(
         "ttlSecondsAfterFinished": model.spec.jobs.ttl_seconds_after_finished,
         "template": template,
     }
-    metadata = child_metadata(model, job_name(model, build, stage)) | {
-        # A queue, such as Kueue's, reads its label from the Job.
-        "labels": template["metadata"]["labels"],
-        "annotations": {
-            OPTIONS_ANNOTATION: options_hash(model.spec),
-            TEMPLATE_ANNOTATION: short_hash(spec),
-            **({BASELINE_ANNOTATION: against.now} if judges else {}),
-        },
-    }
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+    annotations = {OPTIONS_ANNOTATION: options_hash(model.spec), TEMPLATE_ANNOTATION: short_hash(spec)}
+    if judges:
+        annotations[BASELINE_ANNOTATION] = against.now
+    # A queue, such as Kueue's, reads its label from the Job.
+    labels = template["metadata"]["labels"]
+    return child(model, JOB, job_name(model, build, stage), labels, annotations, spec=spec)
 
 
 def _deadline(spec: Spec) -> int:
     usual = spec.target != "RNGD" or spec.jobs.has("active_deadline_seconds")
     return spec.jobs.active_deadline_seconds if usual else _RNGD_DEADLINE_SECONDS
-
-
-def _image(spec: Spec, stage: Stage, settings: Settings) -> str:
-    images = settings.images
-    return {"build": images.build, "warboy": images.warboy, "rngd": images.rngd}[image_of(spec, stage)]
 
 
 def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
@@ -129,43 +115,25 @@ def _resources(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
 
 
 def _environment(settings: Settings, chosen: list[KubeObject], request: JobRequest) -> list[KubeObject]:
-    """Of two variables with one name, the later wins."""
     scratch = [{"name": name, "value": "/tmp"} for name in ("HOME", "TMPDIR")]
     ours = (*store_env(settings), literal_env(REQUEST_VARIABLE, request.as_json()))
-    variables = (*scratch, *settings.job_env, *chosen, *ours)
-    return list({variable["name"]: variable for variable in variables}.values())
+    return merged_env(*scratch, *settings.job_env, *chosen, *ours)
 
 
 def _template(spec: Spec, stage: Stage, settings: Settings) -> KubeObject:
-    volumes = [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=True)]
-    mounts: list[KubeObject] = [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)]
-    signing = [("secret", settings.signing_secret)] if stage == "sign" and settings.signing_secret else []
-    for index, (kind, name) in enumerate(signing or mounted_objects(spec, stage)):
-        volume = f"{kind}-{index}"
-        volumes.append({"name": volume, **_volume_source(kind, name)})
-        mounts.append({"name": volume, "mountPath": f"{MOUNT_ROOT}/{kind}/{name}", "readOnly": True})
-    container = {
-        "name": stage,
-        "image": _image(spec, stage, settings),
-        "imagePullPolicy": settings.images.pull_policy,
-        "command": list(JOB_COMMAND),
-        "resources": _resources(spec, stage, settings),
-        "volumeMounts": mounts,
-        "securityContext": container_security_context(),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }
+    container = base_container(stage, getattr(settings.images, image_of(spec, stage)), JOB_COMMAND, settings)
+    container["resources"] = _resources(spec, stage, settings)
     if (spec.target, stage) == ("RNGD", "quantize"):
         requested = {"resourceFieldRef": {"resource": "requests.cpu"}}
         container["env"] = [{"name": CPUS_VARIABLE, "valueFrom": requested}]
-    pod = {
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "securityContext": pod_security_context(),
-        "imagePullSecrets": [{"name": name} for name in settings.images.pull_secrets],
-        "containers": [container],
-        "volumes": volumes,
-    }
+    pod = base_pod(container, settings, writes_store=True)
+    pod["restartPolicy"] = "Never"
+    pod["imagePullSecrets"] = [{"name": name} for name in settings.images.pull_secrets]
+    signing = [("secret", settings.signing_secret)] if stage == "sign" and settings.signing_secret else []
+    for index, (kind, name) in enumerate(signing or mounted_objects(spec, stage)):
+        volume, folder = f"{kind}-{index}", f"{MOUNT_ROOT}/{kind}/{name}"
+        pod["volumes"].append({"name": volume, **volume_source(kind, name)})
+        container["volumeMounts"].append({"name": volume, "mountPath": folder, "readOnly": True})
     return {"metadata": {}, "spec": pod}
 
 
@@ -176,9 +144,3 @@ def mounted_objects(spec: Spec, stage: Stage) -> list[tuple[str, str]]:
     sources = spec.sources() if stage == "prepare" else []
     found: set[tuple[str, str]] = {volume for source in sources if (volume := mounted(source))}
     return sorted(found | {("secret", source.secret_ref.name) for source in sources if source.secret_ref})
-
-
-def _volume_source(kind: str, name: str) -> KubeObject:
-    if kind == "pvc":
-        return {"persistentVolumeClaim": {"claimName": name, "readOnly": True}}
-    return {"configMap": {"name": name}} if kind == "configmap" else {"secret": {"secretName": name}}

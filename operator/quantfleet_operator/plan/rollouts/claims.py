@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from quantfleet_api.devices import DRA_ARCHITECTURES, DRA_DRIVER
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_operator.kube.kinds import CLAIM_TEMPLATE
-from quantfleet_operator.kube.naming import child_metadata, child_name, short_hash
-from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.kube.naming import child_name, short_hash
+from quantfleet_operator.kube.objects import KubeObject, child
 
 CLAIMED = {target: f"{DRA_DRIVER}:{arch}" for target, arch in DRA_ARCHITECTURES.items()}
 """The name of each target's device."""
@@ -73,12 +73,7 @@ def template_name(pod: KubeObject) -> str | None:
 
 
 def claim_template(model: QuantizedModel, name: str, claim: KubeObject) -> KubeObject:
-    return {
-        "apiVersion": CLAIM_TEMPLATE.api_version,
-        "kind": CLAIM_TEMPLATE.name,
-        "metadata": child_metadata(model, name),
-        "spec": {"spec": claim},
-    }
+    return child(model, CLAIM_TEMPLATE, name, spec={"spec": claim})
 
 
 def as_request(pod: KubeObject, device: str, claim: KubeObject) -> KubeObject:

@@ -7,13 +7,15 @@ from pydantic import ValidationError
 from quantfleet_api.jobs import StageResult
 from quantfleet_operator.kube.clock import seconds_of
 from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.plan.conditions import condition
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts.moves import State
 
 _CRASH_LOOP = 2
 """One exit may be the node's doing."""
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
-_IMAGE_WAITS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+IMAGE_WAITS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+IMAGE_FIX = "check the chart's image values, and imagePullSecrets in this namespace"
 
 
 @dataclass(frozen=True)
@@ -24,33 +26,28 @@ class Trouble:
     """Whether waiting is no use."""
 
 
-def _condition(pod: KubeObject, kind: str) -> KubeObject:
-    return next((c for c in pod["status"]["conditions"] if c["type"] == kind), {})
-
-
 def finished(pod: KubeObject) -> bool:
     return pod["status"].get("phase") in ("Failed", "Succeeded")
 
 
 def state_of(pod: KubeObject) -> State:
     if pod["spec"].get("nodeName"):
-        return State.READY if _condition(pod, "Ready").get("status") == "True" else State.STARTING
-    return State.WAITING if _condition(pod, "PodScheduled").get("reason") == "Unschedulable" else State.ABSENT
+        return State.READY if condition(pod["status"], "Ready").get("status") == "True" else State.STARTING
+    unschedulable = condition(pod["status"], "PodScheduled").get("reason") == "Unschedulable"
+    return State.WAITING if unschedulable else State.ABSENT
 
 
 def unready_since(pod: KubeObject) -> float:
-    return seconds_of(
-        _condition(pod, "Ready").get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-    )
+    changed = condition(pod["status"], "Ready").get("lastTransitionTime")
+    return seconds_of(changed or pod["metadata"]["creationTimestamp"])
 
 
 def trouble_of(pod: KubeObject) -> Trouble | None:
-    name, state = pod["metadata"]["name"], state_of(pod)
+    name, status, state = pod["metadata"]["name"], pod["status"], state_of(pod)
     if state is State.WAITING:
-        why = _condition(pod, "PodScheduled").get("message", "").partition(" preemption:")[0]
+        why = condition(status, "PodScheduled").get("message", "").partition(" preemption:")[0]
         return Trouble(Reason.UNSCHEDULABLE, f"pod {name} has no room: {why.rstrip('. ')}")
     where = f"pod {name} on {pod['spec'].get('nodeName')}"
-    status = pod["status"]
     troubles = [
         trouble
         for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
@@ -80,10 +77,9 @@ def _waiting(container: KubeObject, where: str) -> Trouble | None:
     if reason is None or reason in _ORDINARY_WAITS:
         return None
     message = f"{where} cannot start: {waiting.get('message', reason)}"
-    if reason not in _IMAGE_WAITS:
+    if reason not in IMAGE_WAITS:
         return Trouble(Reason.CONTAINER_NOT_STARTED, message)
-    fix = "check the chart's image values, and imagePullSecrets in this namespace"
-    return Trouble(Reason.IMAGE_UNAVAILABLE, f"{message}; {fix}", fatal=reason == "InvalidImageName")
+    return Trouble(Reason.IMAGE_UNAVAILABLE, f"{message}; {IMAGE_FIX}", fatal=reason == "InvalidImageName")
 
 
 def _exit(container: KubeObject, where: str, *, ready: bool) -> Trouble | None:

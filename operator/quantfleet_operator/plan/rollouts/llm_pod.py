@@ -5,9 +5,16 @@ from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.spec.serving import Serving
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.plan.containers import USER_ID, container_security_context, literal_env
+from quantfleet_operator.plan.containers import IDENTITY, container_security_context, literal_env
 from quantfleet_operator.plan.rollouts.llm_release import engine_image
-from quantfleet_operator.plan.rollouts.pods import SCRATCH_VOLUME, UNROUTE_SECONDS, probe, stop_after
+from quantfleet_operator.plan.rollouts.pods import (
+    SCRATCH_VOLUME,
+    UNROUTE_SECONDS,
+    base_container,
+    merged_env,
+    probe,
+    stop_after,
+)
 from quantfleet_operator.plan.rollouts.targets import devices_per_copy, devices_per_replica
 from quantfleet_operator.settings import Settings
 
@@ -47,9 +54,7 @@ def with_engine(pod: KubeObject, model: QuantizedModel, summary: ArtifactSummary
     pod["terminationGracePeriodSeconds"] = _ENGINE_WAITS_SECONDS + llm_server.drain_seconds(options) + 5
     if not settings.simulate_npus:
         # Furiosa's image keeps its own user, as in Furiosa's manifests. Ours keep theirs.
-        identity = {
-            key: pod["securityContext"].pop(key) for key in ("runAsNonRoot", "runAsUser", "runAsGroup")
-        }
+        identity = {key: pod["securityContext"].pop(key) for key in IDENTITY}
         for container in pod["initContainers"]:
             container["securityContext"] = identity | container["securityContext"]
 
@@ -58,17 +63,15 @@ def with_sidecar(pod: KubeObject, ours: KubeObject, serving: Serving) -> None:
     """After the user's options, whose resources are the engine's. `ours` is the server that it replaces."""
     pull = pod["initContainers"][-1]
     # Such as a proxy or a certificate authority on the way to the store.
-    variables = (*serving.as_written().get("env", ()), *pull["env"])
-    pull["env"] = list({entry["name"]: entry for entry in variables}.values())
+    pull["env"] = merged_env(*serving.as_written().get("env", ()), *pull["env"])
     token = [mount for mount in ours["volumeMounts"] if mount["name"] == "server-token"]
-    identity = {"runAsNonRoot": True, "runAsUser": USER_ID, "runAsGroup": USER_ID}
     sidecar = {
         **ours,
         "name": "sidecar",
         "command": list(llm_server.SIDECAR_COMMAND),
         "ports": [port for port in ours["ports"] if port["name"] == "http"],
         "resources": _sidecar_resources(serving),
-        "securityContext": identity | ours["securityContext"],
+        "securityContext": IDENTITY | ours["securityContext"],
         "volumeMounts": [{**_ARTIFACT_MOUNT, "readOnly": True}, *token],
     }
     pod["containers"].append(sidecar)
@@ -99,11 +102,7 @@ def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings)
         }
         if not model.spec.serving.scratch:
             requests["ephemeral-storage"] = f"{2048 + weights}Mi"
-    return {
-        "name": "engine",
-        "image": image,
-        "imagePullPolicy": settings.images.pull_policy,
-        "command": list(command),
+    return base_container("engine", image, command, settings) | {
         "args": llm_server.engine_arguments(
             llm_server.ARTIFACT_FOLDER, model.metadata.name, summary, options, copies=copies
         ),
@@ -113,7 +112,6 @@ def _engine(model: QuantizedModel, summary: ArtifactSummary, settings: Settings)
         "startupProbe": probe(llm_server.CHECKED_PATH, 2, _START_SECONDS // 2, server.HTTP_PORT) | _SOON,
         "livenessProbe": probe(llm_server.CHECKED_PATH, 10, 12, server.HTTP_PORT) | _SOON,
         "lifecycle": stop_after(_ENGINE_WAITS_SECONDS),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": security,
         "volumeMounts": [
             {**_ARTIFACT_MOUNT, "readOnly": True},

@@ -5,7 +5,7 @@ import re
 from quantfleet_api.devices import DRIVER_LABEL
 from quantfleet_api.jobs import ArtifactSummary
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.plan.rollouts.nodes import required_terms, with_required_terms
+from quantfleet_operator.plan.rollouts.nodes import requiring_one_of
 from quantfleet_operator.settings import Settings
 
 _FIRST_RELEASE = "2026.4.0"
@@ -50,9 +50,4 @@ def avoid_old_drivers(pod: KubeObject, summary: ArtifactSummary, settings: Setti
         [{"key": major, "operator": "Gt", "values": [str(least[0])]}],
         [this_year, late_enough] if least[1] else [this_year],
     ]
-    terms = [
-        {**term, "matchExpressions": [*term.get("matchExpressions", ()), *way]}
-        for term in required_terms(pod) or [{}]
-        for way in ways
-    ]
-    return with_required_terms(pod, terms)
+    return requiring_one_of(pod, ways)

@@ -89,6 +89,16 @@ def with_required_terms(pod: KubeObject, terms: list[KubeObject]) -> KubeObject:
     return {**pod, "affinity": {**affinity, "nodeAffinity": node_affinity}}
 
 
+def requiring_one_of(pod: KubeObject, ways: Sequence[Sequence[KubeObject]]) -> KubeObject:
+    """Besides what the pod requires already, its node must match all expressions of one of the ways."""
+    terms = [
+        {**term, "matchExpressions": [*term.get("matchExpressions", ()), *way]}
+        for term in required_terms(pod) or [{}]
+        for way in ways
+    ]
+    return with_required_terms(pod, terms)
+
+
 def _selected(pod: KubeObject, node: KubeObject) -> bool:
     labels = node["metadata"].get("labels") or {}
     if any(labels.get(key) != value for key, value in pod.get("nodeSelector", {}).items()):

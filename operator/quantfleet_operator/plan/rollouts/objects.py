@@ -6,13 +6,13 @@ from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.server import HTTPS_PORT
 from quantfleet_api.spec.serving import count_of
 from quantfleet_operator.kube.encoding import sorted_json
+from quantfleet_operator.kube.kinds import BUDGET, DAEMON_SET, DEPLOYMENT, SERVICE
 from quantfleet_operator.kube.naming import (
-    child_metadata,
     child_name,
     service_name,
     serving_labels,
 )
-from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.kube.objects import KubeObject, child
 from quantfleet_operator.plan.rollouts.memory import (
     HOLD_ANNOTATION,
     NO_NODE,
@@ -37,13 +37,10 @@ def url(model: QuantizedModel, revision: Revision, service: str | None = None) -
 
 def service(model: QuantizedModel, revisions: Sequence[Revision]) -> KubeObject:
     options = model.spec.serving.service
-    metadata = child_metadata(model, service_name(model))
-    metadata["labels"] = {**options.labels, **serving_labels(model)}
-    if options.annotations:
-        metadata["annotations"] = dict(options.annotations)
+    labels = options.labels | serving_labels(model)
     exposed = ports(revisions, options.port, options.grpc_port)
     spec = {"type": options.type, "selector": serving_labels(model), "ports": exposed}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+    return child(model, SERVICE, service_name(model), labels, options.annotations, spec=spec)
 
 
 def disruption_budget(model: QuantizedModel, allotted: int, written_off: int) -> KubeObject:
@@ -58,8 +55,7 @@ def disruption_budget(model: QuantizedModel, allotted: int, written_off: int) ->
         "maxUnavailable": most,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
-    metadata = child_metadata(model, service_name(model))
-    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+    return child(model, BUDGET, service_name(model), spec=spec)
 
 
 def workload(model: QuantizedModel, allotment: Allotment, memory: Memory) -> KubeObject:
@@ -72,14 +68,10 @@ def workload(model: QuantizedModel, allotment: Allotment, memory: Memory) -> Kub
             annotations[VERDICT_ANNOTATION] = memory.verdict.as_json()
     if memory.hold and revision.name == memory.hold.revision:
         annotations[HOLD_ANNOTATION] = memory.hold.as_json()
-    metadata = {**child_metadata(model, child_name(model, revision.name)), "labels": labels}
-    spec = _daemon_set(allotment) if revision.every_node else _deployment(model, allotment)
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet" if revision.every_node else "Deployment",
-        "metadata": {**metadata, "annotations": annotations},
-        "spec": {"selector": {"matchLabels": labels}, "revisionHistoryLimit": 1, **spec},
-    }
+    spec = {"selector": {"matchLabels": labels}, "revisionHistoryLimit": 1}
+    spec |= _daemon_set(allotment) if revision.every_node else _deployment(model, allotment)
+    kind = DAEMON_SET if revision.every_node else DEPLOYMENT
+    return child(model, kind, child_name(model, revision.name), labels, annotations, spec=spec)
 
 
 def _deployment(model: QuantizedModel, allotment: Allotment) -> KubeObject:

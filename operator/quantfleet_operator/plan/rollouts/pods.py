@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from quantfleet_api import GROUP
 from quantfleet_api.spec.pods import PodOptions, Resources, Scratch, Volume
 from quantfleet_operator.kube.objects import KubeObject
-from quantfleet_operator.plan.containers import USER_ID
+from quantfleet_operator.plan.containers import USER_ID, container_security_context, pod_security_context
+from quantfleet_operator.plan.store_access import STORE_MOUNT, store_volume
+from quantfleet_operator.settings import Settings
 
 SCRATCH_VOLUME = "tmp"
 UNROUTE_SECONDS = 5
@@ -22,6 +24,28 @@ _SET_BY_CONTROLLERS = (
 )
 _REPLACED = ("affinity", "priorityClassName", "serviceAccountName")
 _APPENDED = ("tolerations", "imagePullSecrets")
+
+
+def base_container(name: str, image: str, command: Sequence[str], settings: Settings) -> KubeObject:
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": settings.images.pull_policy,
+        "command": list(command),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": container_security_context(),
+        "volumeMounts": [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)],
+    }
+
+
+def base_pod(container: KubeObject, settings: Settings, *, writes_store: bool) -> KubeObject:
+    return {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": pod_security_context(),
+        "containers": [container],
+        "volumes": [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=writes_store)],
+    }
 
 
 def probe(path: str, period: int, failures: int, port: int | str = "http") -> KubeObject:
@@ -61,16 +85,20 @@ def apply_pod_options(template: KubeObject, options: PodOptions) -> KubeObject:
             for container in spec[kind]
         ]
     container = spec["containers"][0]
-    # Server-side apply refuses a name that appears twice.
-    variables = {entry["name"]: entry for entry in (*written.get("env", ()), *container.get("env", ()))}
-    if variables:
-        container["env"] = list(variables.values())
+    if variables := merged_env(*written.get("env", ()), *container.get("env", ())):
+        container["env"] = variables
     return {**template, "metadata": metadata, "spec": spec}
+
+
+def merged_env(*variables: KubeObject) -> list[KubeObject]:
+    """Of two with one name, the later wins. Server-side apply refuses a name that appears twice."""
+    return list({variable["name"]: variable for variable in variables}.values())
 
 
 def mount_volumes(pod: KubeObject, container: KubeObject, volumes: Sequence[Volume]) -> None:
     for volume in volumes:
-        source = _source_of(volume)
+        names = {"pvc": volume.claim_name, "secret": volume.secret_name, "configmap": volume.config_map_name}
+        source = next(volume_source(kind, name) for kind, name in names.items() if name)
         # The kubelet may wait for ever for a claim that a pod names twice.
         name = next((known["name"] for known in pod["volumes"] if source.items() <= known.items()), None)
         if name is None:
@@ -80,12 +108,10 @@ def mount_volumes(pod: KubeObject, container: KubeObject, volumes: Sequence[Volu
         container["volumeMounts"] = [*container["volumeMounts"], mount]
 
 
-def _source_of(volume: Volume) -> KubeObject:
-    if volume.claim_name:
-        return {"persistentVolumeClaim": {"claimName": volume.claim_name, "readOnly": True}}
-    if volume.secret_name:
-        return {"secret": {"secretName": volume.secret_name}}
-    return {"configMap": {"name": volume.config_map_name}}
+def volume_source(kind: str, name: str) -> KubeObject:
+    if kind == "pvc":
+        return {"persistentVolumeClaim": {"claimName": name, "readOnly": True}}
+    return {"configMap": {"name": name}} if kind == "configmap" else {"secret": {"secretName": name}}
 
 
 def _claim_scratch(pod: KubeObject, scratch: Scratch) -> None:

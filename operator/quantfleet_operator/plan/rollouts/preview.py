@@ -6,8 +6,9 @@ Its labels match neither the model's Service nor a route's, so no order of write
 from quantfleet_api import APPROVE_ANNOTATION
 from quantfleet_api.devices import REVISION_LABEL
 from quantfleet_api.resource import QuantizedModel
-from quantfleet_operator.kube.naming import COMPONENT_LABEL, child_metadata, child_name, owned_labels
-from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.kube.kinds import DEPLOYMENT, SERVICE
+from quantfleet_operator.kube.naming import COMPONENT_LABEL, child_name, owned_labels
+from quantfleet_operator.kube.objects import KubeObject, child
 from quantfleet_operator.plan.reasons import Reason
 from quantfleet_operator.plan.rollouts import objects
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
@@ -68,18 +69,8 @@ def objects_of(model: QuantizedModel, preview: Allotment) -> list[KubeObject]:
         "template": template,
     }
     return [
-        {
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": child_metadata(model, child_name(model, PREVIEW)),
-            "spec": service,
-        },
-        {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "metadata": {**child_metadata(model, child_name(model, name)), "labels": labels},
-            "spec": deployment,
-        },
+        child(model, SERVICE, child_name(model, PREVIEW), spec=service),
+        child(model, DEPLOYMENT, child_name(model, name), labels, spec=deployment),
     ]
 
 

@@ -7,9 +7,9 @@ from quantfleet_api.resource import QuantizedModel
 from quantfleet_api.server import GRPC_PORT, HTTP_PORT
 from quantfleet_api.spec.route import Route
 from quantfleet_operator.kube.clock import seconds_of
-from quantfleet_operator.kube.kinds import GRPC_ROUTE, HTTP_ROUTE, Kind
-from quantfleet_operator.kube.naming import child_metadata, child_name, service_name
-from quantfleet_operator.kube.objects import KubeObject
+from quantfleet_operator.kube.kinds import GRPC_ROUTE, HTTP_ROUTE, SERVICE, Kind
+from quantfleet_operator.kube.naming import child_name, service_name
+from quantfleet_operator.kube.objects import KubeObject, child
 from quantfleet_operator.plan.rollouts.contract import ServingInputs
 from quantfleet_operator.plan.rollouts.ports import ports
 from quantfleet_operator.plan.rollouts.revisions import Revision
@@ -33,13 +33,11 @@ def live_weights(inputs: ServingInputs) -> dict[str, int] | None:
 
 def backend(model: QuantizedModel, revision: Revision) -> KubeObject:
     """Its ports are fixed, so that an edit of `serving.service` cannot break a route."""
-    metadata = child_metadata(model, child_name(model, revision.name))
-    metadata["labels"][REVISION_LABEL] = revision.name
     spec = {
         "selector": revision_labels(model, revision.name),
         "ports": ports([revision], HTTP_PORT, GRPC_PORT),
     }
-    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+    return child(model, SERVICE, child_name(model, revision.name), {REVISION_LABEL: revision.name}, spec=spec)
 
 
 def routes(
@@ -49,8 +47,7 @@ def routes(
         spec: KubeObject = {"parentRefs": [ref.as_written() for ref in options.parent_refs], "rules": [rule]}
         if hostnames:
             spec["hostnames"] = list(hostnames)
-        metadata = child_metadata(model, service_name(model))
-        return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
+        return child(model, kind, service_name(model), spec=spec)
 
     backends: dict[str, list[KubeObject]] = {"http": [], "grpc": []}
     for revision in (revision for revision in revisions if revision.name in weights):

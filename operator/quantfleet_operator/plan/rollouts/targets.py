@@ -15,7 +15,7 @@ from quantfleet_api.spec.root import Spec, TargetName
 from quantfleet_api.spec.serving import Rollout
 from quantfleet_operator.kube.objects import KubeObject
 from quantfleet_operator.plan.rollouts.claims import CLAIMED
-from quantfleet_operator.plan.rollouts.nodes import required_terms, with_required_terms
+from quantfleet_operator.plan.rollouts.nodes import requiring_one_of
 from quantfleet_operator.settings import Images
 
 
@@ -48,12 +48,9 @@ TARGETS: dict[TargetName, Target] = {
 }
 
 
-def least_devices(summary: ArtifactSummary) -> int:
-    return summary.language_model.devices if summary.language_model else 1
-
-
 def devices_per_copy(spec: Spec, summary: ArtifactSummary) -> int:
-    return least_devices(summary) * spec.serving.server.pipeline_parallel_size
+    least = summary.language_model.devices if summary.language_model else 1
+    return least * spec.serving.server.pipeline_parallel_size
 
 
 def devices_per_replica(spec: Spec, summary: ArtifactSummary) -> int:
@@ -83,9 +80,4 @@ def avoid_other_families(
         ways = [[{"key": key, "operator": "In", "values": list(rngd_family)}] for key in FAMILY_LABELS]
     else:
         ways = [[{"key": key, "operator": "NotIn", "values": list(rngd_family)} for key in FAMILY_LABELS]]
-    terms = [
-        {**term, "matchExpressions": [*term.get("matchExpressions", ()), *way]}
-        for term in required_terms(pod) or [{}]
-        for way in ways
-    ]
-    return with_required_terms(pod, terms)
+    return requiring_one_of(pod, ways)

@@ -12,7 +12,6 @@ from quantfleet_operator.plan.containers import (
     USER_ID,
     container_security_context,
     literal_env,
-    pod_security_context,
     without_our_ids,
 )
 from quantfleet_operator.plan.rollouts.claims import add_claim, claim_of
@@ -20,9 +19,10 @@ from quantfleet_operator.plan.rollouts.contract import GatedArtifact
 from quantfleet_operator.plan.rollouts.llm_pod import with_engine, with_sidecar
 from quantfleet_operator.plan.rollouts.llm_release import avoid_old_drivers
 from quantfleet_operator.plan.rollouts.pods import (
-    SCRATCH_VOLUME,
     UNROUTE_SECONDS,
     apply_pod_options,
+    base_container,
+    base_pod,
     mount_volumes,
     probe,
     stop_after,
@@ -33,7 +33,7 @@ from quantfleet_operator.plan.rollouts.targets import (
     devices_per_replica,
     usable_devices,
 )
-from quantfleet_operator.plan.store_access import STORE_MOUNT, store_env, store_volume
+from quantfleet_operator.plan.store_access import store_env
 from quantfleet_operator.settings import Settings
 
 _START_SECONDS = 1800
@@ -63,14 +63,8 @@ def pod_template(
     devices = devices_per_replica(model.spec, artifact.summary)
     usable = devices if for_name else usable_devices(model.spec, artifact.summary, device)
     container = _container(model, artifact, settings, device, revision, usable)
-    pod: KubeObject = {
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "securityContext": pod_security_context(),
-        "terminationGracePeriodSeconds": UNROUTE_SECONDS + server.DRAIN_SECONDS + 5,
-        "containers": [container],
-        "volumes": [{"name": SCRATCH_VOLUME, "emptyDir": {}}, store_volume(settings, write=False)],
-    }
+    pod = base_pod(container, settings, writes_store=False)
+    pod["terminationGracePeriodSeconds"] = UNROUTE_SECONDS + server.DRAIN_SECONDS + 5
     if settings.images.pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in settings.images.pull_secrets]
     if device and settings.serving_priority_class:
@@ -162,11 +156,8 @@ def _container(
         ports |= {"https": server.HTTPS_PORT, "grpcs": server.GRPCS_PORT}
     # The interpreter and its libraries, and the weights twice: loading holds the file and the copy.
     memory_mib = 192 + 2 * artifact.summary.size_bytes // 2**20
-    return {
-        "name": "server",
-        "image": TARGETS[model.spec.target].image(settings.images),
-        "imagePullPolicy": settings.images.pull_policy,
-        "command": list(server.SERVER_COMMAND),
+    image = TARGETS[model.spec.target].image(settings.images)
+    return base_container("server", image, server.SERVER_COMMAND, settings) | {
         "env": [
             literal_env(server.CONFIG_VARIABLE, config.as_json()),
             literal_env("HOME", "/tmp"),
@@ -179,9 +170,6 @@ def _container(
         "readinessProbe": probe(server.READY_PATH, period=3, failures=3, port=plain),
         "livenessProbe": probe(server.LIVE_PATH, period=10, failures=6, port=plain),
         "lifecycle": stop_after(UNROUTE_SECONDS),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": container_security_context(),
-        "volumeMounts": [{"name": SCRATCH_VOLUME, "mountPath": "/tmp"}, dict(STORE_MOUNT)],
     }
 
 
