@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from contextlib import nullcontext
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
@@ -30,20 +31,13 @@ _RESPONSE_HEADERS = (
 )
 
 
+@dataclass
 class Proxy:
-    def __init__(
-        self,
-        disk: RegistryDisk,
-        callers: Callers,
-        pushes: Pushes,
-        quota: Quota,
-        session: aiohttp.ClientSession,
-    ) -> None:
-        self._disk = disk
-        self._callers = callers
-        self._pushes = pushes
-        self._quota = quota
-        self._session = session
+    disk: RegistryDisk
+    callers: Callers
+    pushes: Pushes
+    quota: Quota
+    session: aiohttp.ClientSession
 
     def application(self) -> web.Application:
         application = web.Application()
@@ -53,7 +47,7 @@ class Proxy:
 
     async def _health(self, _: web.Request) -> web.Response:
         try:
-            async with self._session.get(f"{self._disk.url}/v2/") as answer:
+            async with self.session.get(f"{self.disk.url}/v2/") as answer:
                 return web.Response(status=answer.status)
         except aiohttp.ClientError:
             return _error(503, "UNAVAILABLE", "the registry is not running")
@@ -61,7 +55,7 @@ class Proxy:
     async def _admit(self, request: web.Request) -> web.StreamResponse:
         token = request.headers.get(STORE_TOKEN_HEADER) or request.headers.get("Authorization", "")
         try:
-            caller = await self._callers.identify(token.removeprefix("Bearer ")) if token else None
+            caller = await self.callers.identify(token.removeprefix("Bearer ")) if token else None
         except ConnectionError as error:
             return _error(503, "UNAVAILABLE", f"cannot check the token: {error}")
         if caller is None:
@@ -74,14 +68,14 @@ class Proxy:
         if request.method not in _READS + (_WRITES if caller.may_write else ()):
             return _error(403, "DENIED", f"this token does not allow {request.method}")
         # A writer's reads count too: it skips a blob that it has just seen.
-        async with self._pushes.request() if caller.may_write else nullcontext():
+        async with self.pushes.request() if caller.may_write else nullcontext():
             if request.method in _READS:
                 return await self._forward(request, caller.namespace, route["blob"])
             return await self._write(request, caller.namespace)
 
     async def _write(self, request: web.Request, repository: str) -> web.StreamResponse:
         try:
-            async with self._quota.room_for(repository, request.content_length if request.body_exists else 0):
+            async with self.quota.room_for(repository, request.content_length if request.body_exists else 0):
                 return await self._forward(request, repository, None)
         except OverQuota as refusal:
             # A client that is cut off while it sends would never read why.
@@ -92,9 +86,9 @@ class Proxy:
         # A POST's query or form could mount a blob from another namespace's repository.
         bare = request.method == "POST"
         try:
-            answer = await self._session.request(
+            answer = await self.session.request(
                 request.method,
-                self._disk.url + request.rel_url.raw_path,
+                self.disk.url + request.rel_url.raw_path,
                 params=None if bare else request.query,
                 headers=[(h, v) for h in _REQUEST_HEADERS if not bare for v in request.headers.getall(h, ())],
                 data=request.content if request.body_exists and not bare else None,
@@ -104,7 +98,7 @@ class Proxy:
             return _error(503, "UNAVAILABLE", f"the registry did not answer: {type(error).__name__}")
         async with answer:
             if "/manifests/" in request.path and answer.ok:
-                self._disk.mark_needed(repository, answer.headers.get("Docker-Content-Digest", ""))
+                self.disk.mark_needed(repository, answer.headers.get("Docker-Content-Digest", ""))
             headers = {name: answer.headers[name] for name in _RESPONSE_HEADERS if name in answer.headers}
             response = web.StreamResponse(status=answer.status, headers=headers)
             await response.prepare(request)
@@ -118,7 +112,7 @@ class Proxy:
             and blob != f"sha256:{hasher.hexdigest()}"
         ):
             log.error("Discarding the corrupt blob %s", blob)
-            self._disk.discard_blob(blob)
+            self.disk.discard_blob(blob)
         return response
 
 
