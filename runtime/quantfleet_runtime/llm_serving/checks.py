@@ -5,9 +5,9 @@ so its probes catch only an engine that gives no answer, or one that ignores its
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -22,15 +22,14 @@ _PROBED_TOKENS = 4
 _BROKEN = "check the node and the kernels"
 
 
-class Check(Protocol):
+@dataclass(frozen=True)
+class Check:
     path: str
+    request: dict[str, Any]
+    fault: Callable[[bytes], str | None]
+    """Of an answer. Raises `msgspec.DecodeError` for what is no answer at all."""
     progress_metric: str
     """Grows while the engine does such work for anyone."""
-
-    def request(self) -> dict[str, Any]: ...
-
-    def fault(self, answer: bytes) -> str | None:
-        """Raises `msgspec.DecodeError` for what is no answer at all."""
 
 
 class _Choice(msgspec.Struct):
@@ -41,8 +40,8 @@ class _Completion(msgspec.Struct):
     choices: tuple[_Choice]
 
 
-def _greedy(prompt: str | list[int], tokens: int) -> dict[str, Any]:
-    return {
+def _greedy(prompt: str | list[int], tokens: int, fault: Callable[[bytes], str | None]) -> Check:
+    request = {
         "prompt": prompt,
         "max_tokens": tokens,
         "temperature": 0,
@@ -53,42 +52,29 @@ def _greedy(prompt: str | list[int], tokens: int) -> dict[str, Any]:
         "stop": [],
         "stop_token_ids": [],
     }
+    return Check("/v1/completions", request, fault, GENERATED_TOKENS_METRIC)
 
 
 def _tokens(answer: bytes) -> list[int]:
     return msgspec.json.decode(answer, type=_Completion).choices[0].token_ids
 
 
-@dataclass
-class Recorded:
-    prompt: Prompt
-    tolerance: float
-    path = "/v1/completions"
-    progress_metric = GENERATED_TOKENS_METRIC
-
-    def request(self) -> dict[str, Any]:
-        return _greedy(self.prompt.tokens, len(self.prompt.steps))
-
-    def fault(self, answer: bytes) -> str | None:
-        if (distance := self.prompt.distance(_tokens(answer))) <= self.tolerance:
+def recorded(prompt: Prompt, tolerance: float) -> Check:
+    def fault(answer: bytes) -> str | None:
+        if (distance := prompt.distance(_tokens(answer))) <= tolerance:
             return None
         return (
             f"is {distance:.3f} away from the tokens recorded at build time, and "
-            f"serving.selfCheck.tolerance is {self.tolerance:g}: this device does not "
+            f"serving.selfCheck.tolerance is {tolerance:g}: this device does not "
             "compute what the gate scored. Check the node and the kernels, or raise the tolerance "
             "if the difference is acceptable"
         )
 
+    return _greedy(prompt.tokens, len(prompt.steps), fault)
 
-class _Generates:
-    path = "/v1/completions"
-    progress_metric = GENERATED_TOKENS_METRIC
 
-    def request(self) -> dict[str, Any]:
-        return _greedy(_QUESTION, _PROBED_TOKENS)
-
-    def fault(self, answer: bytes) -> str | None:
-        return None if _tokens(answer) else f"was answered with no tokens; {_BROKEN}"
+def _generation_fault(answer: bytes) -> str | None:
+    return None if _tokens(answer) else f"was answered with no tokens; {_BROKEN}"
 
 
 class _Vector(msgspec.Struct):
@@ -99,16 +85,9 @@ class _Vectors(msgspec.Struct):
     data: tuple[_Vector, _Vector, _Vector]
 
 
-class _Embeds:
-    path = "/v1/embeddings"
-    progress_metric = _READ_TOKENS_METRIC
-
-    def request(self) -> dict[str, Any]:
-        return {"input": [_QUESTION, _RELATED, _UNRELATED], "encoding_format": "float"}
-
-    def fault(self, answer: bytes) -> str | None:
-        question, *texts = (vector.embedding for vector in msgspec.json.decode(answer, type=_Vectors).data)
-        return _misranked(*(_cosine(question, text) for text in texts))
+def _embedding_fault(answer: bytes) -> str | None:
+    question, *texts = (vector.embedding for vector in msgspec.json.decode(answer, type=_Vectors).data)
+    return _misranked(*(_cosine(question, text) for text in texts))
 
 
 def _cosine(a: Sequence[float], b: Sequence[float]) -> float:
@@ -126,15 +105,8 @@ class _Scores(msgspec.Struct):
     data: tuple[_Score, _Score]
 
 
-class _Reranks:
-    path = "/v1/score"
-    progress_metric = _READ_TOKENS_METRIC
-
-    def request(self) -> dict[str, Any]:
-        return {"text_1": _QUESTION, "text_2": [_RELATED, _UNRELATED]}
-
-    def fault(self, answer: bytes) -> str | None:
-        return _misranked(*(pair.score for pair in msgspec.json.decode(answer, type=_Scores).data))
+def _reranking_fault(answer: bytes) -> str | None:
+    return _misranked(*(pair.score for pair in msgspec.json.decode(answer, type=_Scores).data))
 
 
 def _misranked(related: float, unrelated: float) -> str | None:
@@ -143,5 +115,12 @@ def _misranked(related: float, unrelated: float) -> str | None:
     return f"rates a question's answer {related:.3f}, and an unrelated sentence {unrelated:.3f}; {_BROKEN}"
 
 
-PROBES: dict[str, Check] = {"TextGeneration": _Generates(), "Embedding": _Embeds(), "Reranking": _Reranks()}
+_TEXTS = {"input": [_QUESTION, _RELATED, _UNRELATED], "encoding_format": "float"}
+_PAIRS = {"text_1": _QUESTION, "text_2": [_RELATED, _UNRELATED]}
+
+PROBES = {
+    "TextGeneration": _greedy(_QUESTION, _PROBED_TOKENS, _generation_fault),
+    "Embedding": Check("/v1/embeddings", _TEXTS, _embedding_fault, _READ_TOKENS_METRIC),
+    "Reranking": Check("/v1/score", _PAIRS, _reranking_fault, _READ_TOKENS_METRIC),
+}
 """By task."""

@@ -15,7 +15,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.server import LIVE_PATH, METRICS_PATH, READY_PATH
 from quantfleet_api.spec.server import SelfCheck
 from quantfleet_runtime.core.artifact import KERNELS, read_info, require_servable
-from quantfleet_runtime.llm_serving.checks import PROBES, Check, Recorded
+from quantfleet_runtime.llm_serving.checks import PROBES, Check, recorded
 from quantfleet_runtime.llm_serving.engine import Engine, Header
 from quantfleet_runtime.llm_serving.relay import Relay
 from quantfleet_runtime.llm_serving.watch import Watch
@@ -56,7 +56,7 @@ def require_language_model(artifact: Path, *, simulate: bool) -> None:
 def _checks(artifact: Path, options: SelfCheck) -> list[Check]:
     summary = read_info(artifact).summary
     if not summary.unscored:
-        return [Recorded(prompt, options.tolerance) for prompt in read_prompts(artifact)]
+        return [recorded(prompt, options.tolerance) for prompt in read_prompts(artifact)]
     if summary.task not in PROBES:
         raise Failure(Cause.UNKNOWN_FORMAT, f"this release cannot probe {summary.task}; upgrade QuantFleet")
     return [PROBES[summary.task]]

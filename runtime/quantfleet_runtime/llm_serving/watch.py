@@ -120,7 +120,7 @@ class Watch:
     async def _ask(self, check: Check) -> tuple[int, bytes]:
         """A prompt may queue behind traffic for long. Only an engine that generates nothing is hung."""
         generated = await self._generated(check, _PATIENCE_SECONDS)
-        asking = asyncio.create_task(self._engine.post(check.path, {"model": self._name, **check.request()}))
+        asking = asyncio.create_task(self._engine.post(check.path, {"model": self._name, **check.request}))
         try:
             while not (await asyncio.wait([asking], timeout=self._options.timeout_seconds))[0]:
                 # furiosa-llm tokenizes on its event loop, so under load even its metrics come late.
