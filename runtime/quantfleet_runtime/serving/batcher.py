@@ -111,7 +111,7 @@ class Batcher:
         with self._lock:
             for work in list(self._queue):
                 if work.future.done():
-                    work.tensors = {}
+                    work.tensors, work.decode = {}, None
 
     def stop(self) -> None:
         self._stopped = True

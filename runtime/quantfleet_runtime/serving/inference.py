@@ -61,10 +61,10 @@ class Inference:
         else:
             inputs = signature.checked_tensors(inputs)
         self._selection.check(wanted, rows_of(inputs) if for_task else 0, for_task=for_task)
+        if for_task:
+            answers = await self._answer_samples(inputs, memory, self._selection.options(wanted))
+            return self._selection.of_answers(answers, wanted)
         try:
-            if for_task:
-                answers = await self._answer_samples(inputs, memory, self._selection.options(wanted))
-                return self._selection.of_answers(answers, wanted)
             outputs = await self._run_tensors(inputs, memory)
         except asyncio.CancelledError:
             self._batcher.free_withdrawn()
@@ -120,8 +120,13 @@ class Inference:
             sample = {name: column[index] for name, column in columns.items()} | options
             where = f"element {index}: " if count > 1 else ""
             decode = self._observer.decode if index == observed else self._model.task.decode
-            async with self._prepared:
-                found = await self._preprocessor.answer(sample, where, decode)
+            try:
+                async with self._prepared:
+                    found = await self._preprocessor.answer(sample, where, decode)
+            except asyncio.CancelledError:
+                sample.clear()  # It may still wait for the preprocessor, or be with the batcher.
+                self._batcher.free_withdrawn()
+                raise
             if self._limited:
                 # The first answer stands for all. Detections and entities may make a later one larger.
                 size = 2 * bytes_of(found.outputs) + getattr(found.detail, "nbytes", 0) + _ANSWER_BYTES
