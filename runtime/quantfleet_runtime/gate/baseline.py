@@ -77,7 +77,7 @@ def _compare(
             return _with_parts(gate, criterion, shared, found)
         if not baseline.same_float_model:
             return _bounded(gate, criterion, Answered(task, serving.answers, both.answers), baseline)
-        old, new = (Paired.by_agreement(task, reference.answers, s.answers) for s in (serving, both))
+        old, new = (Answered(task, reference.answers, s.answers).agreement() for s in (serving, both))
         return _decide(gate, baseline, replace(new, before=old.after), count)
     except Incomparable as why:
         return not_compared(gate, baseline.digest, why)

@@ -8,13 +8,11 @@ Without labels, the float model's answers stand in for them.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from quantfleet_runtime.core.samples import Label
-from quantfleet_runtime.gate.paired import Paired
+from quantfleet_runtime.gate.paired import Answered, Paired
 from quantfleet_runtime.gate.part import ROUNDING, SUSPICIOUS, Part, Result, Scores
 from quantfleet_runtime.gate.significance import NONE, Evidence, binomial_test, corrected, sign_test
-from quantfleet_runtime.tasks.base import Answer, Task
 
 _ALL = "all objects"
 _NOTABLE_POINTS = 10.0
@@ -68,74 +66,59 @@ class _Measure:
         return binomial_test(self.lost, self.out_of, SOUND_CHURN if limit is None else limit / 100)
 
 
-def judge_classes(
-    task: Task,
-    reference: Sequence[Answer],
-    answers: Sequence[Answer],
-    labels: Sequence[Label],
-    limit: float | None,
-    level: float,
-) -> list[ClassScores]:
+def judge_classes(answered: Answered, limit: float | None, level: float) -> list[ClassScores]:
     """With no `limit`, a class fails when over half of its recall or its precision is gone."""
+    task, labels = answered.task, answered.labels
     if not task.classes:
         return []
     # One label of a multi-label row does not say that the others are wrong.
     labelled = bool(labels) and (not task.multi_label or isinstance(labels[0], list))
-    tally = _tally(task, reference, answers, labels if labelled else ())
+    tally = _tally(answered if labelled else replace(answered, labels=()))
     counted = [_counted(tally, index) for index in range(len(task.classes))]
     measures = [_measures(*counts) for counts in counted]
     proof = corrected(level, [m.evidence(limit, labelled) for each in measures for m in each])
     found = []
     for name, (rows, hits, alarms), each in zip(task.classes, counted, measures, strict=True):
         if not rows:
-            invented = task.agreement_metric and _invented(name, alarms, len(answers), limit, proof)
+            invented = task.agreement_metric and _invented(name, alarms, len(answered.answers), limit, proof)
             found.append(invented or ClassScores(name=name, samples=0, result="untested"))
             continue
-        result, blamed = _result(each, limit, labelled, proof)
-        found.append(
-            ClassScores(
-                name=name,
-                samples=rows,
-                **dict(each[0].scores),
-                precision=each[1].scores if len(each) > 1 else None,
-                f1=Scores(
-                    float_score=200 * hits.before / (rows + hits.before + alarms.before),
-                    quantized=200 * hits.after / (rows + hits.after + alarms.after),
-                ),
-                result=result,
-                reason=blamed and _reason(f'the class "{name}"', rows, blamed, labelled, result, limit),
-            )
+        f1 = Scores(
+            float_score=200 * hits.before / (rows + hits.before + alarms.before),
+            quantized=200 * hits.after / (rows + hits.after + alarms.after),
         )
+        judged = _judged(name, f'the class "{name}"', each, limit, labelled, proof)
+        found.append(judged.model_copy(update={"f1": f1}))
     return found
 
 
-def judge_objects(
-    task: Task,
-    reference: Sequence[Answer],
-    answers: Sequence[Answer],
-    labels: Sequence[Label],
-    limit: float | None,
-    level: float,
-) -> ClassScores:
+def judge_objects(answered: Answered, limit: float | None, level: float) -> ClassScores:
     """A detector's classes as one. mAP cannot see scores that all sink below the threshold, or false alarms
     of a class with no objects, and no single class may have enough objects to prove it."""
     pooled: Counter[tuple[int, bool, bool, bool]] = Counter()
-    for (_, truth, before, after), count in _tally(task, reference, answers, labels).items():
+    for (_, truth, before, after), count in _tally(answered).items():
         pooled[0, truth, before, after] += count
-    objects, hits, alarms = _counted(pooled, 0)
-    if not (measures := _measures(objects, hits, alarms)):
+    if not (measures := _measures(*_counted(pooled, 0))):
         return ClassScores(name=_ALL, samples=0, result="untested")
     for points in (None, _NOTABLE_POINTS) if limit is None else (limit,):
-        result, blamed = _result(measures, points, bool(labels), level)
-        if result == "failed":
+        judged = _judged(_ALL, _ALL, measures, points, bool(answered.labels), level)
+        if judged.result == "failed":
             break
+    return judged
+
+
+def _judged(
+    name: str, what: str, measures: Sequence[_Measure], limit: float | None, labelled: bool, proof: float
+) -> ClassScores:
+    """`what` names it in a sentence."""
+    recall, (result, blamed) = measures[0], _result(measures, limit, labelled, proof)
     return ClassScores(
-        name=_ALL,
-        samples=objects,
-        **dict(measures[0].scores),
+        name=name,
+        samples=recall.out_of,
+        **dict(recall.scores),
         precision=measures[1].scores if len(measures) > 1 else None,
         result=result,
-        reason=blamed and _reason(_ALL, objects, blamed, bool(labels), result, points),
+        reason=blamed and _reason(what, recall.out_of, blamed, labelled, result, limit),
     )
 
 
@@ -161,13 +144,12 @@ def with_scores(classes: Sequence[ClassScores], paired: Paired) -> list[ClassSco
     ]
 
 
-def _tally(
-    task: Task, reference: Sequence[Answer], answers: Sequence[Answer], labels: Sequence[Label]
-) -> Counter[tuple[int, bool, bool, bool]]:
+def _tally(answered: Answered) -> Counter[tuple[int, bool, bool, bool]]:
     """By class, and by whether the truth, the float model and the quantized model name it."""
     tally: Counter[tuple[int, bool, bool, bool]] = Counter()
-    for row, pair in enumerate(zip(reference, answers, strict=True)):
-        truth, before, after = task.compared(*pair, labels[row] if labels else None)
+    for row, pair in enumerate(answered.pairs()):
+        label = answered.labels[row] if answered.labels else None
+        truth, before, after = answered.task.compared(*pair, label)
         tally.update((f[0], f in truth, f in before, f in after) for f in truth | before | after)
     return tally
 
@@ -175,11 +157,9 @@ def _tally(
 def _counted(tally: Counter[tuple[int, bool, bool, bool]], index: int) -> tuple[int, _Counts, _Counts]:
     """A class's rows, hits and false alarms."""
     rows = sum(tally[index, True, a, b] for a in (True, False) for b in (True, False))
-    return rows, _counts(tally, index, right=True), _counts(tally, index, right=False)
-
-
-def _counts(tally: Counter[tuple[int, bool, bool, bool]], index: int, right: bool) -> _Counts:
-    return _Counts(*(tally[index, right, a, b] for a, b in ((True, True), (True, False), (False, True))))
+    named = ((True, True), (True, False), (False, True))
+    hits, alarms = (_Counts(*(tally[index, right, a, b] for a, b in named)) for right in (True, False))
+    return rows, hits, alarms
 
 
 def _measures(rows: int, hits: _Counts, alarms: _Counts) -> list[_Measure]:

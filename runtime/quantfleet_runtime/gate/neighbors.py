@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.part import ROUNDING, Part, Result
-from quantfleet_runtime.tasks.base import Answer, Task
 from quantfleet_runtime.tasks.scores import Floats
 
 _NEIGHBORS = 10
@@ -27,16 +27,10 @@ class Neighbors(Part):
     nearest: int
 
 
-def judge_neighbors(
-    task: Task,
-    reference: Sequence[Answer],
-    answers: Sequence[Answer],
-    minimum: float,
-    *,
-    old_index: bool = False,
-) -> Neighbors | None:
-    """With `old_index`, the vectors of `answers` search those of `reference`, and not each other."""
-    before, after = ([v for answer in side for v in task.vectors(answer)] for side in (reference, answers))
+def judge_neighbors(rows: Answered, minimum: float, *, old_index: bool = False) -> Neighbors | None:
+    """With `old_index`, the vectors of `rows.answers` search those of `rows.reference`, not each other."""
+    sides = (rows.reference, rows.answers)
+    before, after = ([v for answer in side for v in rows.task.vectors(answer)] for side in sides)
     if not before:
         return None
     # A text that stands in several pairs would be its own nearest neighbor. Sorting also undoes row order.

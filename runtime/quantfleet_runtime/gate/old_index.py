@@ -38,8 +38,7 @@ def judge_old_index(gate: Gate, criterion: Criterion, both: Answered) -> OldInde
 
 def _searched(gate: Gate, criterion: Criterion, both: Answered) -> OldIndex:
     mixed = [
-        replace(old, detail=np.concatenate([new.detail[:1], old.detail[1:]]))
-        for old, new in zip(both.reference, both.answers, strict=True)
+        replace(old, detail=np.concatenate([new.detail[:1], old.detail[1:]])) for old, new in both.pairs()
     ]
     paired = replace(both, answers=mixed).scored_by(criterion)
     scores = paired.scores()
@@ -61,9 +60,7 @@ def _searched(gate: Gate, criterion: Criterion, both: Answered) -> OldIndex:
 
 
 def _by_neighbors(gate: Gate, both: Answered) -> OldIndex | None:
-    found = judge_neighbors(
-        both.task, both.reference, both.answers, gate.min_neighbors_percent, old_index=True
-    )
+    found = judge_neighbors(both, gate.min_neighbors_percent, old_index=True)
     if found is None or found.quantized is None:
         return None
     rebuild = found.result == "failed"

@@ -10,8 +10,9 @@ from pydantic import Field
 
 from quantfleet_api.schema import Record
 from quantfleet_runtime.gate.channels import Channels, Indices, channels_of
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.part import ROUNDING, Part, Result
-from quantfleet_runtime.gate.values import worst_value
+from quantfleet_runtime.gate.values import judge_values
 from quantfleet_runtime.tasks.base import Answer, Task
 
 _DESTROYED_POINTS = 80.0
@@ -38,19 +39,15 @@ class OutputScores(Part):
     channels: list[ChannelGroup] = Field(default_factory=list)
 
 
-def judge_outputs(
-    task: Task, reference: Sequence[Answer], answers: Sequence[Answer], limit: float | None, allowed: float
-) -> list[OutputScores]:
+def judge_outputs(rows: Answered, limit: float | None, allowed: float) -> list[OutputScores]:
     """With no `limit`, only destroyed channels fail. `allowed` is the drop that the whole may have."""
-    found = []
-    for name in task.tensors(reference[0]):
-        pairs = [
-            (task.tensors(a)[name], task.tensors(b)[name]) for a, b in zip(reference, answers, strict=True)
-        ]
+    task, found = rows.task, []
+    for name in task.tensors(rows.reference[0]):
+        pairs = [(task.tensors(a)[name], task.tensors(b)[name]) for a, b in rows.pairs()]
         # Rows whose shapes differ have no channels to pair. The overall score counts them as lost.
         pairs = [(a, b) for a, b in pairs if a.shape == b.shape and a.size]
         if pairs and pairs[0][0].dtype.kind != "f":
-            found.append(_discrete(name, pairs, limit))
+            found.append(OutputScores(**dict(judge_values(name, pairs, limit))))
             continue
         groups = [
             group
@@ -73,15 +70,6 @@ def judge_outputs(
             )
         )
     return found
-
-
-def _discrete(
-    name: str, pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], limit: float | None
-) -> OutputScores:
-    if (worst := worst_value(pairs, limit)) is None:
-        return OutputScores(name=name, samples=len(pairs), result="untested")
-    reason = worst.reason and f'in the output "{name}", {worst.reason}'
-    return OutputScores(**{**dict(worst), "name": name, "samples": len(pairs), "reason": reason})
 
 
 def _judge(

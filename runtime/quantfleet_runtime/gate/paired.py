@@ -1,12 +1,14 @@
-"""Two models' statistics for the same rows, from which any subset of the rows can be scored."""
+"""Two models' answers to the same rows, and their statistics, from which any subset can be scored."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from quantfleet_runtime.core.samples import Label
+from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import Interval, paired_interval
 from quantfleet_runtime.gate.part import Scores
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows, Task
@@ -21,28 +23,6 @@ class Paired:
     score: Callable[[Rows], float]
     labelled: bool
     by_class: Callable[[Rows], Rows] | None = None
-
-    @classmethod
-    def by_labels(
-        cls,
-        name: str,
-        metric: Metric,
-        reference: Sequence[Answer],
-        answers: Sequence[Answer],
-        labels: Sequence[Label],
-    ) -> "Paired":
-        before, after = metric.rows(reference, labels), metric.rows(answers, labels)
-        return cls(name, before, after, metric.score, True, metric.by_class)
-
-    @classmethod
-    def by_agreement(cls, task: Task, reference: Sequence[Answer], answers: Sequence[Answer]) -> "Paired":
-        if metric := task.agreement_metric:
-            labels = [task.as_label(answer) for answer in reference]
-            return replace(
-                cls.by_labels(task.agreement_name, metric, reference, answers, labels), labelled=False
-            )
-        agreed = np.array([task.agreement(a, b) for a, b in zip(reference, answers, strict=True)], np.float64)
-        return cls(task.agreement_name, np.ones_like(agreed), agreed, mean_percent, False)
 
     def __len__(self) -> int:
         return len(self.after)
@@ -63,3 +43,38 @@ class Paired:
             float_score=before if math.isfinite(before) else 0.0,
             quantized=after if math.isfinite(after) else 0.0,
         )
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Both models' answers to the same rows."""
+
+    task: Task
+    reference: Sequence[Answer]
+    answers: Sequence[Answer]
+    labels: Sequence[Label] = ()
+    slices: Sequence[Mapping[str, str]] = ()
+
+    def of_rows(self, rows: Sequence[int]) -> "Answered":
+        columns: list[Sequence[Any]] = [self.reference, self.answers, self.labels, self.slices]
+        return Answered(self.task, *([column[row] for row in rows] if column else () for column in columns))
+
+    def pairs(self) -> Iterator[tuple[Answer, Answer]]:
+        return zip(self.reference, self.answers, strict=True)
+
+    def by_labels(self, name: str, metric: Metric) -> Paired:
+        before, after = metric.rows(self.reference, self.labels), metric.rows(self.answers, self.labels)
+        return Paired(name, before, after, metric.score, True, metric.by_class)
+
+    def agreement(self) -> Paired:
+        task = self.task
+        if metric := task.agreement_metric:
+            rows = replace(self, labels=[task.as_label(answer) for answer in self.reference])
+            return replace(rows.by_labels(task.agreement_name, metric), labelled=False)
+        agreed = np.array([task.agreement(*pair) for pair in self.pairs()], np.float64)
+        return Paired(task.agreement_name, np.ones_like(agreed), agreed, mean_percent, False)
+
+    def scored_by(self, criterion: Criterion) -> Paired:
+        if criterion.metric is None or not self.labels:
+            return self.agreement()
+        return self.by_labels(criterion.name, criterion.metric)

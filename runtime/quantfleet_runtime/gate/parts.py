@@ -1,46 +1,21 @@
 """Every part of the answers that is judged by itself. The gate and the recipe search both ask here."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import Field
 
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.gate import Gate
-from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.gate.classes import ClassScores, judge_classes, judge_objects
 from quantfleet_runtime.gate.criterion import Criterion, least_agreement
 from quantfleet_runtime.gate.neighbors import Neighbors, judge_neighbors
 from quantfleet_runtime.gate.outputs import OutputScores, judge_outputs
-from quantfleet_runtime.gate.paired import Paired
+from quantfleet_runtime.gate.paired import Answered as Answered
 from quantfleet_runtime.gate.part import Part, Result, explain, worst_first
 from quantfleet_runtime.gate.significance import LEVEL
 from quantfleet_runtime.gate.slices import Limit, SliceScores, judge_slices
-from quantfleet_runtime.tasks.base import Answer, Task
-
-
-@dataclass(frozen=True)
-class Answered:
-    """Both models' answers to the same rows."""
-
-    task: Task
-    reference: Sequence[Answer]
-    answers: Sequence[Answer]
-    labels: Sequence[Label] = ()
-    slices: Sequence[Mapping[str, str]] = ()
-
-    def of_rows(self, rows: Sequence[int]) -> "Answered":
-        columns: list[Sequence[Any]] = [self.reference, self.answers, self.labels, self.slices]
-        return Answered(self.task, *([column[row] for row in rows] if column else () for column in columns))
-
-    def agreement(self) -> Paired:
-        return Paired.by_agreement(self.task, self.reference, self.answers)
-
-    def scored_by(self, criterion: Criterion) -> Paired:
-        if criterion.metric is None or not self.labels:
-            return self.agreement()
-        return Paired.by_labels(criterion.name, criterion.metric, self.reference, self.answers, self.labels)
+from quantfleet_runtime.tasks.base import Task
 
 
 class Parts(Record):
@@ -73,15 +48,14 @@ def judge_parts(
     gate: Gate, criterion: Criterion, rows: Answered, *, by_labels: bool = True, level: float = LEVEL
 ) -> Parts:
     """Without `by_labels`, classes are judged by the float model's answers even where there are labels."""
-    task, pair = rows.task, (rows.reference, rows.answers)
     limit, allowed = gate.max_class_drop_points, 100 - gate.min_agreement_percent
     # An output that labels score is judged by its classes.
-    by_classes = criterion.metric and task.classes_need_labels
-    outputs = [] if by_classes else judge_outputs(task, *pair, limit, allowed)
+    by_classes = criterion.metric and rows.task.classes_need_labels
+    outputs = [] if by_classes else judge_outputs(rows, limit, allowed)
     found = judge_labelled_parts(gate, criterion, rows, by_labels=by_labels, level=level)
-    neighbors = judge_neighbors(task, *pair, gate.min_neighbors_percent)
-    labels = rows.labels if by_labels and criterion.metric else ()
-    objects = judge_objects(task, *pair, labels, limit, level) if task.agreement_metric else None
+    neighbors = judge_neighbors(rows, gate.min_neighbors_percent)
+    judged = rows if by_labels and criterion.metric else replace(rows, labels=())
+    objects = judge_objects(judged, limit, level) if rows.task.agreement_metric else None
     return found.model_copy(update={"outputs": outputs, "neighbors": neighbors, "objects": objects})
 
 
@@ -91,8 +65,8 @@ def judge_labelled_parts(
     """The parts that labels can judge, where there are any: classes and slices."""
     task, classes, slices = rows.task, [], []
     if criterion.metric or not task.classes_need_labels:
-        labels = rows.labels if by_labels and criterion.metric else ()
-        classes = judge_classes(task, rows.reference, rows.answers, labels, gate.max_class_drop_points, level)
+        judged = rows if by_labels and criterion.metric else replace(rows, labels=())
+        classes = judge_classes(judged, gate.max_class_drop_points, level)
     if any(rows.slices):
         paired = rows.scored_by(criterion)
         slices = judge_slices(paired, rows.slices, _slice_limit(gate, task, paired.labelled), level)

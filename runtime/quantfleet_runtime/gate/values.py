@@ -16,8 +16,8 @@ _MOST_VALUES = 30_000
 """More than this are quantities rather than classes."""
 
 
-def worst_value(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], limit: float | None) -> Part | None:
-    """`pairs` hold each row's float and quantized output. With no `limit`, a value may lose half."""
+def judge_values(name: str, pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], limit: float | None) -> Part:
+    """By the worst value. `pairs` hold each row's two outputs. With no `limit`, a value may lose half."""
     losses: dict[Any, list[float]] = defaultdict(list)
     for expected, actual in pairs:
         values, places, counts = np.unique(expected.ravel(), return_inverse=True, return_counts=True)
@@ -25,7 +25,7 @@ def worst_value(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], limit: float
         for value, share in zip(values.tolist(), (changed / counts).tolist(), strict=True):
             losses[value].append(share)
         if len(losses) > _MOST_VALUES:
-            return None
+            return Part(name=name, samples=len(pairs), result="untested")
     most, rate = (0.5, SOUND_CHURN) if limit is None else (limit / 100, limit / 100)
     # By rows, because the pixels of one picture stand or fall together.
     evidence = {v: binomial_test(int(sum(shares)), len(shares), rate) for v, shares in losses.items()}
@@ -33,11 +33,12 @@ def worst_value(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], limit: float
     failed = [v for v in losses if fmean(losses[v]) > most + ROUNDING and evidence[v].p_value <= proof]
     value = max(failed or losses, key=lambda v: (fmean(losses[v]) if failed else 0, -evidence[v].p_value))
     kept, rows = 100 * (1 - fmean(losses[value])), len(losses[value])
+    reason = f'in the output "{name}", the value {value} keeps {kept:.1f}% of its places, on {rows} rows'
     return Part(
-        name=str(value),
-        samples=rows,
+        name=name,
+        samples=len(pairs),
         float_score=100,
         quantized=kept,
         result="failed" if failed else "held",
-        reason=f"the value {value} keeps {kept:.1f}% of its places, on {rows} rows" if failed else None,
+        reason=reason if failed else None,
     )

@@ -109,10 +109,7 @@ def judge(
         conclusive=not (interval.low <= limit < interval.high or unseen),
         agreement=agreement,
         agreement_at_worst=at_worst,
-        other_metrics={
-            name: Paired.by_labels(name, metric, reference.answers, candidate.answers, labels).scores()
-            for name, metric in others.items()
-        },
+        other_metrics={name: rows.by_labels(name, metric).scores() for name, metric in others.items()},
         baseline=baseline,
     )
 
