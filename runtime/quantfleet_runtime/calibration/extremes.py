@@ -1,5 +1,6 @@
 """The lowest and the highest value in each channel of a convolutional network's tensors."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def observe(model: onnx.ModelProto, tensors: Sequence[str], rows: Iterable[Tenso
     """The values of `tensors` on each row."""
     if not tensors:
         return
-    observed = onnx.ModelProto.FromString(model.SerializeToString())
+    observed = copy.deepcopy(model)
     del observed.graph.output[:]
     observed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
     options = session_options({})

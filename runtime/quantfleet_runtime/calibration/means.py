@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from quantfleet_runtime.calibration.wiring import attribute
+
 _CHANNEL_AXES = {"Conv": 1, "Gemm": -1, "MatMul": -1, "Attention": -1}
 
 
@@ -18,7 +20,7 @@ class ChannelMeans:
         axes: dict[str, set[int | None]] = {}
         for node in nodes:
             if node.op_type in _CHANNEL_AXES and node.input[0] in wanted and node.input[1] in constants:
-                transposed = any(a.name == "transA" and a.i for a in node.attribute)
+                transposed = attribute(node, "transA", 0)
                 axes.setdefault(node.input[0], set()).add(None if transposed else _CHANNEL_AXES[node.op_type])
         # Layers that read one tensor along different axes have no channels in common.
         self._axes = {name: axis for name, (axis, *others) in axes.items() if axis is not None and not others}

@@ -1,6 +1,7 @@
 """Who reads each tensor of an ONNX graph, and the weights of its layers. Works with onnx 1.14."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,31 @@ def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
     return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
 
 
+def captured(node: onnx.NodeProto) -> Iterator[str]:
+    """What the bodies of an If, Loop or Scan take from around them."""
+    for body in _bodies(node):
+        own = {value.name for value in body.input} | {weight.name for weight in body.initializer}
+        own.update(name for inner in body.node for name in inner.output)
+        used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
+        yield from (name for name in used if name not in own)
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    return [*filter(None, node.input), *captured(node)]
+
+
+def nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These nodes, and all those in their bodies."""
+    for node in nodes:
+        yield node
+        for body in _bodies(node):
+            yield from nested(body.node)
+
+
+def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.HasField("g")]
+
+
 class Wiring:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.graph = graph
@@ -23,7 +49,7 @@ class Wiring:
         for node in graph.node:
             for name in dict.fromkeys(node.input):
                 self.readers[name].append(node)
-            self.exposed |= _read_by_subgraphs(node)
+            self.exposed.update(captured(node))
 
     def constant(self, node: onnx.NodeProto, index: int) -> NDArray[Any] | None:
         found = self.constants.get(node.input[index]) if index < len(node.input) else None
@@ -63,12 +89,3 @@ class Wiring:
 
 def _inputs_first(layer: onnx.NodeProto) -> bool:
     return layer.op_type == "Gemm" and not attribute(layer, "transB", 0)
-
-
-def _read_by_subgraphs(node: onnx.NodeProto) -> set[str]:
-    names: set[str] = set()
-    for graph in (graph for a in node.attribute for graph in (a.g, *a.graphs)):
-        names.update(value.name for value in graph.output)
-        for inner in graph.node:
-            names |= {*inner.input, *_read_by_subgraphs(inner)}
-    return names

@@ -1,37 +1,16 @@
 """Which node reads which in an ONNX graph. Runs in Warboy's environment too, so it needs only onnx 1.14."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import onnx
+
+from quantfleet_runtime.calibration.wiring import reads
 
 Nodes = set[int]
 """By their place in the graph, since a node need not have a name."""
 
 _MEASURES = ("Shape", "Size")
-
-
-def reads(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and what the bodies of an If, Loop or Scan take from around them."""
-    names = [name for name in node.input if name]
-    for body in _bodies(node):
-        own = {value.name for value in body.input} | {weight.name for weight in body.initializer}
-        own.update(name for inner in body.node for name in inner.output)
-        used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
-        names += [name for name in used if name not in own]
-    return names
-
-
-def nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These nodes, and all those in their bodies."""
-    for node in nodes:
-        yield node
-        for body in _bodies(node):
-            yield from nested(body.node)
-
-
-def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 class Dataflow:

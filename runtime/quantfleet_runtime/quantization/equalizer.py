@@ -1,5 +1,6 @@
 """A float model at each level of equalization, with the statistics that go with it. For any target."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,10 +42,11 @@ class Equalizer:
         return any(bool(scaling.group.gates) == (level == "Full") for scaling in self._plan)
 
     def at(self, level: str) -> Equalized:
-        scalings = [scaling for scaling in self._plan if level == "Full" or not scaling.group.gates]
+        planned = [] if level == "None" else self._plan
+        scalings = [scaling for scaling in planned if level == "Full" or not scaling.group.gates]
         if not scalings:
             return Equalized(self.model, self.statistics, [])
-        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        model = copy.deepcopy(self.model)
         equalize(model.graph, scalings)
         samples = islice(self.samples, MOST_ROWS)
         changed = collect(self.save(model), self.task, samples, changed_tensors(scalings))

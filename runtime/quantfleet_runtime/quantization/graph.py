@@ -1,14 +1,18 @@
 """The float graph, what kind each of its nodes is, and the edits that every rewrite is made of."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes import common as passes
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.quantization.dataflow import Dataflow
+from quantfleet_runtime.quantization.tail import find_tail
 
 LAYER_TYPES = ("Conv", "MatMul", "Gemm", "Attention", "LSTM")
 TABLE_TYPES = ("Gather", "EmbedLayerNormalization")
@@ -32,6 +36,15 @@ class FloatGraph:
         # ONNX Runtime runs its own operators undeclared, but ONNX's type inference refuses them.
         for domain in sorted({node.domain for node in self.all_nodes} - {""}):
             model.opset_imports.setdefault(domain, 1)
+
+    @cached_property
+    def tail(self) -> set[str]:
+        """The nodes that decode a vision model's answer."""
+        if not any(node.op_type == "Conv" for node in self.nodes):
+            return set()
+        flow = Dataflow(onnx.load(self.path, load_external_data=False).graph)
+        results = {name for place in find_tail(flow) for name in flow.nodes[place].output if name}
+        return {name_of(node) for node in self.nodes if not results.isdisjoint(map(name_of, node.outputs))}
 
     def has_half_precision_layers(self) -> bool:
         return any(

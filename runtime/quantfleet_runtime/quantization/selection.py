@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Collection
-from weakref import WeakKeyDictionary
 
 import onnx
 import onnx_ir as ir
@@ -12,7 +11,6 @@ from onnxruntime.quantization.registry import QLinearOpsRegistry
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.spec.quantization import Quantization
 from quantfleet_runtime.calibration import Statistics
-from quantfleet_runtime.quantization.dataflow import Dataflow
 from quantfleet_runtime.quantization.graph import (
     LAYER_TYPES,
     FloatGraph,
@@ -26,10 +24,8 @@ from quantfleet_runtime.quantization.graph import (
 )
 from quantfleet_runtime.quantization.groups import group_members
 from quantfleet_runtime.quantization.recipe import Recipe
-from quantfleet_runtime.quantization.tail import find_tail
 
 _MASK_MAGNITUDE = 1e30
-_tails: WeakKeyDictionary[FloatGraph, set[str]] = WeakKeyDictionary()
 
 
 def check_names(graph: FloatGraph, options: Quantization) -> None:
@@ -86,23 +82,13 @@ def select(graph: FloatGraph, recipe: Recipe, statistics: Statistics | None = No
 
 
 def float_tail(graph: FloatGraph, recipe: Recipe) -> set[str]:
-    """The nodes that decode a vision model's answer. A manifest that picks its nodes is obeyed."""
+    """The graph's tail, where it stays in float. A manifest that picks its nodes is obeyed."""
     options = recipe.options
     if not recipe.static or options.include_nodes or options.include_groups:
         return set()
-    if graph not in _tails:
-        _tails[graph] = _find_tail(graph)
-    tensors = {name for node in graph.nodes if node.name in _tails[graph] for name in tensors_of(node)}
-    tensors -= {name for node in graph.nodes if node.name not in _tails[graph] for name in tensors_of(node)}
-    return set() if any(o.tensor in tensors for o in options.overrides or ()) else _tails[graph]
-
-
-def _find_tail(graph: FloatGraph) -> set[str]:
-    if not any(node.op_type == "Conv" for node in graph.nodes):
-        return set()
-    flow = Dataflow(onnx.load(graph.path, load_external_data=False).graph)
-    results = {name for place in find_tail(flow) for name in flow.nodes[place].output if name}
-    return {name_of(node) for node in graph.nodes if not results.isdisjoint(map(name_of, node.outputs))}
+    tensors = {name for node in graph.nodes if node.name in graph.tail for name in tensors_of(node)}
+    tensors -= {name for node in graph.nodes if node.name not in graph.tail for name in tensors_of(node)}
+    return set() if any(o.tensor in tensors for o in options.overrides or ()) else graph.tail
 
 
 def _is_mishandled(node: ir.Node, recipe: Recipe) -> bool:

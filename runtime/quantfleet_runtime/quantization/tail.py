@@ -14,7 +14,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from quantfleet_runtime.quantization.dataflow import Dataflow, Nodes, nested
+from quantfleet_runtime.calibration.wiring import nested
+from quantfleet_runtime.quantization.dataflow import Dataflow, Nodes
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 DATA_DEPENDENT_SHAPES = ("NonMaxSuppression", "NonZero", "Unique", "Compress")

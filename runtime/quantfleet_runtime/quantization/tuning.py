@@ -44,7 +44,6 @@ class Tuning:
     ) -> None:
         """Takes as many rows as the float model answers in `seconds`, or the `fewest`."""
         self.task = task
-        self._metric = metric
         self._float = OnnxEngine(model, threads=1)
         self._encoded: list[Encoded] = []
         self.reference: list[Answer] = []
@@ -56,7 +55,8 @@ class Tuning:
             held += sum(tensor.nbytes for row in more for tensor in row.tensors.values())
             if (time.monotonic() > deadline and len(self) >= fewest) or held > _MOST_BYTES:
                 break
-        self._labels = [label for label in samples.labels[: len(self)] if label is not None]
+        labels = [label for label in samples.labels[: len(self)] if label is not None]
+        self._labels, self._metric = (labels, metric) if len(labels) == len(self) else ([], None)
         self._slices = samples.slices[: len(self)]
         self._fastest = np.inf
         self._timed: list[Encoded] = []
@@ -79,8 +79,7 @@ class Tuning:
 
     def answered(self, answers: Sequence[Answer]) -> Answered:
         rows = len(answers)
-        labels = self._labels[:rows] if len(self._labels) == len(self) else ()
-        return Answered(self.task, self.reference[:rows], answers, labels, self._slices[:rows])
+        return Answered(self.task, self.reference[:rows], answers, self._labels[:rows], self._slices[:rows])
 
     @cached_property
     def _scales(self) -> Scales:
@@ -95,7 +94,7 @@ class Tuning:
         return [self.task.distance(*pair) for pair in zip(self.reference, answers, strict=False)]
 
     def agreements(self, answers: Sequence[Answer]) -> list[float]:
-        if (metric := self._metric) and metric.searches and len(self._labels) == len(self):
+        if (metric := self._metric) and metric.searches:
             # Vectors can stay close and still swap two passages, and only the swap moves the gate's score.
             labels = self._labels[: len(answers)]
             moved = metric.rows(answers, labels) - metric.rows(self.reference[: len(answers)], labels)
@@ -104,7 +103,7 @@ class Tuning:
 
     def score(self, answers: Sequence[Answer]) -> float | None:
         """The gate's metric on the first rows, if all have labels."""
-        if self._metric is None or len(self._labels) < len(self):
+        if self._metric is None:
             return None
         score = self._metric.score(self._metric.rows(answers, self._labels[: len(answers)]))
         return score if np.isfinite(score) else None

@@ -8,9 +8,10 @@ import onnxruntime
 from onnx import helper, numpy_helper, version_converter
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.calibration.wiring import nested
 from quantfleet_runtime.core.engine import session_options
 from quantfleet_runtime.core.tensors import Tensors
-from quantfleet_runtime.quantization.dataflow import Dataflow, Nodes, nested
+from quantfleet_runtime.quantization.dataflow import Dataflow, Nodes
 from quantfleet_runtime.targets.warboy.cut import crossing
 from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, pure_inputs, spec_of
 

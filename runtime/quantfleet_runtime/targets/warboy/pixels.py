@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from quantfleet_runtime.quantization.dataflow import nested
+from quantfleet_runtime.calibration.wiring import nested
 from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings
 
 

@@ -6,7 +6,8 @@ but products of unsigned by signed bytes saturate on AVX2, and unsigned by unsig
 CPU. So the file needs no session option, and still runs in integer kernels.
 """
 
-from collections import Counter, defaultdict
+import copy
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from quantfleet_api.failures import Cause, Failure
+from quantfleet_runtime.calibration.wiring import Wiring, attribute
 from quantfleet_runtime.quantization.outcome import OperatorUse
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import activations, pure_inputs
@@ -23,7 +25,6 @@ from quantfleet_runtime.targets.warboy.ranges import validated
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Concat")
-_CLAMPS = ("Relu", "Clip")
 _LARGEST_BIAS = 2**30
 """Half of int32, which leaves the other half to the sum of products."""
 
@@ -56,7 +57,7 @@ def simulate(
     builder = _Builder(source, grids_of(source, ranges))
     inputs = []
     for value in pure_inputs(source):
-        inputs.append(onnx.ValueInfoProto.FromString(value.SerializeToString()))
+        inputs.append(copy.deepcopy(value))
         if value.name in uint8_inputs:
             inputs[-1].type.tensor_type.elem_type = onnx.TensorProto.UINT8
         builder.add_input(value.name, arrives_quantized=value.name in uint8_inputs)
@@ -76,7 +77,7 @@ def grids_of(graph: onnx.GraphProto, ranges: Mapping[str, Range]) -> dict[str, G
 
 def weight_scales(node: onnx.NodeProto, weight: NDArray[Any]) -> tuple[int, NDArray[Any]]:
     """The axis of a layer's output channels, and the step of each."""
-    transposed = any(a.name == "transB" and a.i for a in node.attribute)
+    transposed = attribute(node, "transB", 0)
     axis = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if transposed else 1}.get(node.op_type, weight.ndim - 1)
     return axis, channel_scales(weight, axis)
 
@@ -89,13 +90,9 @@ def channel_scales(weight: NDArray[Any], axis: int) -> NDArray[Any]:
 
 def _fused(graph: onnx.GraphProto) -> set[str]:
     """Sums that go straight into a clamp, which integer hardware applies before it rounds."""
-    readers = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            readers[name].append(node.op_type)
-    sums = {node.output[0] for node in graph.node if node.op_type in (*WEIGHTED, "Add")}
-    sums -= {value.name for value in graph.output}
-    return {name for name in sums if len(readers[name]) == 1 and readers[name][0] in _CLAMPS}
+    wiring = Wiring(graph)
+    sums = {node.output[0] for node in graph.node if node.op_type in (*WEIGHTED, "Add")} - wiring.exposed
+    return {name for name in sums if [r.op_type for r in wiring.readers[name]] in (["Relu"], ["Clip"])}
 
 
 class _Builder:
@@ -116,7 +113,7 @@ class _Builder:
             self._round(name, name, self._renamed[name])
 
     def add_node(self, original: onnx.NodeProto) -> None:
-        node = onnx.NodeProto.FromString(original.SerializeToString())
+        node = copy.deepcopy(original)
         node.input[:] = [self._renamed.get(name, name) for name in node.input]
         if node.op_type in WEIGHTED and node.input[1] in self._weights:
             self._quantize_layer(node, self._grids.get(original.input[0]))
