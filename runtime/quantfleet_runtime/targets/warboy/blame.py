@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,8 +20,8 @@ from quantfleet_runtime.quantization.outcome import LayerSensitivity
 from quantfleet_runtime.quantization.probe import Probe
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.graph import pure_inputs
-from quantfleet_runtime.targets.warboy.halves import joined
 from quantfleet_runtime.targets.warboy.simulation import WEIGHTED, grids_of, weight_scales
+from quantfleet_runtime.targets.warboy.switches import switched, with_switches
 from quantfleet_runtime.tasks.base import Task
 from quantfleet_runtime.tasks.evaluation import answer_all
 
@@ -32,17 +32,16 @@ _SECONDS = 180
 
 def blame(
     model: onnx.ModelProto,
-    tail: onnx.ModelProto | None,
     ranges: Mapping[str, Range],
     task: Task,
     rows: Sequence[Sample],
-    file: Path,
+    save: Callable[[onnx.ModelProto], Path],
 ) -> list[LayerSensitivity]:
-    """The largest distance first. Consumes `model`, and writes the probe to `file`."""
-    layers = _add_switches(model.graph, grids_of(model.graph, ranges))
+    """The largest distance first. Consumes `model`. `save` writes a form of it that `task` can feed."""
+    grids = grids_of(model.graph, ranges)
+    layers = _layers(model.graph, grids)
     log.info("Measuring the sensitivity of %d layers", len(layers))
-    file.write_bytes(joined(model, tail).SerializeToString())
-    probe, encoded = Probe(file), [task.encode(row.inputs) for row in rows]
+    probe, encoded = Probe(save(with_switches(model, grids))), [task.encode(row.inputs) for row in rows]
     scales = Scales(task, answer_all(probe, task, encoded, Execution()))
     found: list[LayerSensitivity] = []
     deadline = time.monotonic() + _SECONDS
@@ -58,46 +57,20 @@ def blame(
     return sorted(found, key=lambda layer: -layer.distance)
 
 
-def _add_switches(graph: onnx.GraphProto, grids: Mapping[str, Grid]) -> list[tuple[str, Tensors]]:
-    """Returns each layer's name, and what to feed so that its weights and its result are rounded."""
+def _layers(graph: onnx.GraphProto, grids: Mapping[str, Grid]) -> list[tuple[str, Tensors]]:
+    """Each layer's name, and what to feed to round its result and its weights, which become inputs."""
     weights = {w.name: w for w in graph.initializer if w.data_type == onnx.TensorProto.FLOAT}
-    layers, nodes, renamed = [], [], {}
-    for name in (value.name for value in pure_inputs(graph) if value.name in grids):
-        renamed[name] = f"{name}/chosen"
-        nodes += _switch(graph, name, name, renamed[name], grids[name])
-        layers.append((f"{name} (input)", {f"{name}/switch": np.array(True)}))
-    for node in [onnx.NodeProto.FromString(node.SerializeToString()) for node in graph.node]:
-        title, fed = f"{node.name or node.output[0]} ({node.op_type})", {}
-        node.input[:] = [renamed.get(name, name) for name in node.input]
-        nodes.append(node)
+    inputs = [value.name for value in pure_inputs(graph) if value.name in grids]
+    layers = [(f"{name} (input)", switched({name: grids[name]})) for name in inputs]
+    for node in graph.node:
+        fed = switched({name: grids[name] for name in node.output if name in grids})
         if node.op_type in WEIGHTED and (weight := weights.get(node.input[1])) and len(weight.dims) > 1:
             fed[weight.name] = _rounded(node, numpy_helper.to_array(weight))
             if all(value.name != weight.name for value in graph.input):
                 graph.input.append(helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
-        for place, name in enumerate(node.output):
-            if name in grids:
-                node.output[place] = f"{name}/exact"
-                nodes += _switch(graph, name, node.output[place], name, grids[name])
-                fed[f"{name}/switch"] = np.array(True)
         if fed:
-            layers.append((title, fed))
-    del graph.node[:]
-    graph.node.extend(nodes)
+            layers.append((f"{node.name or node.output[0]} ({node.op_type})", fed))
     return layers
-
-
-def _switch(graph: onnx.GraphProto, name: str, source: str, result: str, grid: Grid) -> list[onnx.NodeProto]:
-    switch, scale, zero, steps, rounded = (
-        f"{name}/{part}" for part in ("switch", "scale", "zero_point", "steps", "rounded")
-    )
-    constants = {switch: np.bool_(False), scale: np.float32(grid.scale), zero: np.uint8(grid.zero_point)}
-    graph.initializer.extend(numpy_helper.from_array(np.array(v), key) for key, v in constants.items())
-    graph.input.append(helper.make_tensor_value_info(switch, onnx.TensorProto.BOOL, []))
-    return [
-        helper.make_node("QuantizeLinear", [source, scale, zero], [steps]),
-        helper.make_node("DequantizeLinear", [steps, scale, zero], [rounded]),
-        helper.make_node("Where", [switch, rounded, source], [result]),
-    ]
 
 
 def _rounded(node: onnx.NodeProto, weight: NDArray[Any]) -> NDArray[Any]:

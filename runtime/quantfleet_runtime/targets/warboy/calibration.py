@@ -114,7 +114,7 @@ def calibrate(spec: BuildSpec, prepared: Prepared, scratch: Path, output: Calibr
 
     # Furiosa's calibrator gives no extremes but with MinMax, and dies on inputs that are all zero.
     extremes = dict.fromkeys(inputs, (0.0, 0.0))
-    for row in _rows(task, prepared):
+    for row in calibration_rows(task, prepared):
         for name, (low, high) in extremes.items():
             extremes[name] = (min(low, float(row[name].min())), max(high, float(row[name].max())))
     for name, bounds in extremes.items():
@@ -138,12 +138,12 @@ def calibrate(spec: BuildSpec, prepared: Prepared, scratch: Path, output: Calibr
             max(1, len(tensors) * _SLOW_SECONDS_PER_TENSOR // 60),
             len(tensors),
         )
-    rows = _rows(task, prepared)
+    rows = calibration_rows(task, prepared)
     ranges = sdk.calibrate(model, rows, options.method, bool(options.symmetric), options.percentile)
     output.ranges.write_text(json.dumps(validated(ranges, tensors)))
 
 
-def _rows(task: Task, prepared: Prepared) -> Iterator[Tensors]:
+def calibration_rows(task: Task, prepared: Prepared) -> Iterator[Tensors]:
     for sample in prepared.calibration():
         try:
             yield task.encode(sample.inputs).tensors

@@ -1,9 +1,9 @@
 """A recipe for Warboy, and the float weights and ranges that it gives furiosa-quantizer."""
 
+import copy
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.calibration import Statistics
 from quantfleet_runtime.calibration.wiring import Wiring
 from quantfleet_runtime.core.prepared import Prepared
-from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.quantization import equalization
 from quantfleet_runtime.quantization.equalization import Scaling
 from quantfleet_runtime.quantization.equalizer import Equalized, Equalizer
@@ -23,6 +22,7 @@ from quantfleet_runtime.quantization.recipe import EQUALIZED
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets.warboy.calibration import (
     Calibrated,
+    calibration_rows,
     calibrator_of,
     optimized_task,
     read_ranges,
@@ -121,9 +121,9 @@ class Recipes:
         ours = calibrator_of(spec) == "QuantFleet"
         statistics = Statistics.load(calibrated.statistics) if ours else Statistics({})
         self._furiosas = None if ours else read_ranges(calibrated.ranges)
-        self._save = partial(calibrated.write_whole, file=scratch / "changed.onnx")
-        self.equalizer = Equalizer(self.model, statistics, self.task, prepared.calibration(), self._save)
-        self._equalized = {"None": Equalized(self.model, statistics, [])}
+        self.save = partial(_save, calibrated, scratch)
+        self.equalizer = Equalizer(self.model, statistics, self.task, prepared.calibration(), self.save)
+        self._equalized = cache(self.equalizer.at)
         self._pinned: dict[str, Range] = {}
         if spec.warboy.uint8_input:
             raw_pixels = TaskSettings.load(prepared.task_folder).image is not None
@@ -133,23 +133,19 @@ class Recipes:
 
     def apply(self, recipe: Recipe, deadline: float = math.inf) -> Choice:
         """Raises TimeoutError if tuning the ranges or fitting the layers goes past `deadline`."""
-        if recipe.equalization not in self._equalized:
-            self._equalized[recipe.equalization] = self.equalizer.at(recipe.equalization)
-        source = self._equalized[recipe.equalization]
+        source = self._equalized(recipe.equalization)
         model, ranges = source.model, self._ranges(source, recipe)
         if recipe.tuned_ranges:
             others = (replace(recipe, method=method, percentile=share) for method, share in _TUNED_AMONG)
             choices = [ranges, *(self._ranges(source, other) for other in others)]
-            rows = Tuning(self._save(model), self.task, self._prepared.calibration(), None, seconds=0)
-            ranges = tune_ranges(model, choices, rows, self._save, deadline)
+            rows = Tuning(self.save(model), self.task, self._prepared.calibration(), None, seconds=0)
+            ranges = tune_ranges(model, choices, rows, self.save, deadline)
         if recipe.bias_correction or recipe.learned_rounding:
-            model = onnx.ModelProto.FromString(model.SerializeToString())
+            model = copy.deepcopy(model)
             rounding, biases = recipe.learned_rounding, recipe.bias_correction
-            fit(model, ranges, self._rows(), rounding=rounding, biases=biases, deadline=deadline)
+            inputs = calibration_rows(self.task, self._prepared)
+            fit(model, ranges, inputs, rounding=rounding, biases=biases, deadline=deadline)
         return Choice(recipe, model, ranges, source.scalings)
-
-    def _rows(self) -> Iterator[Tensors]:
-        return (self.task.encode(sample.inputs).tensors for sample in self._prepared.calibration())
 
     def _ranges(self, source: Equalized, recipe: Recipe) -> dict[str, Range]:
         ranges, statistics = self._furiosas, source.statistics
@@ -162,6 +158,10 @@ class Recipes:
                 if low >= 0:
                     ranges[name] = (0.0, ranges[name][1])
         return validated(ranges | self._pinned, activations(source.model.graph))
+
+
+def _save(calibrated: Calibrated, folder: Path, head: onnx.ModelProto, name: str = "changed") -> Path:
+    return calibrated.write_whole(head, folder / f"{name}.onnx")
 
 
 def _pixel_range(extremes: Range) -> Range:

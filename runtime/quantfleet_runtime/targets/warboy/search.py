@@ -51,11 +51,8 @@ def choose(
     spec: BuildSpec, prepared: Prepared, calibrated: Calibrated, scratch: Path
 ) -> tuple[Choice, Search]:
     deadline = time.monotonic() + spec.quantization.search_seconds
-    recipes, calibration, options = (
-        Recipes(spec, prepared, calibrated, scratch),
-        spec.calibration,
-        spec.quantization,
-    )
+    recipes = Recipes(spec, prepared, calibrated, scratch)
+    calibration, options = spec.calibration, spec.quantization
     written = Recipe(
         method=calibration.method,
         percentile=calibration.percentile if calibration.method == "Percentile" else None,
@@ -68,7 +65,7 @@ def choose(
     if calibration.method != "Auto":
         return recipes.apply(written), Search()
 
-    trials = _Trials(spec, prepared, calibrated, recipes, scratch, deadline)
+    trials = _Trials(spec, prepared, recipes, deadline)
     for method, percentile in _AUTO:
         trials.run(replace(written, method=method, percentile=percentile))
     if options.equalization is None:
@@ -98,23 +95,14 @@ class _Trials:
 
     best: Choice
 
-    def __init__(
-        self,
-        spec: BuildSpec,
-        prepared: Prepared,
-        calibrated: Calibrated,
-        recipes: Recipes,
-        scratch: Path,
-        deadline: float,
-    ) -> None:
+    def __init__(self, spec: BuildSpec, prepared: Prepared, recipes: Recipes, deadline: float) -> None:
         task, labels = recipes.task, prepared.gate().labels
         criterion = check_gate(spec.gate, task, labelled=None not in labels, example=labels[0])
         seconds = spec.quantization.search_seconds * _REFERENCE_SHARE
-        reference = calibrated.write_whole(recipes.model, scratch / "reference.onnx")
+        reference = recipes.save(recipes.model, "reference")
         self._tuning = Tuning(reference, task, prepared.tuning(), criterion.metric, seconds, _FEWEST_ROWS)
         self._outlook = Outlook(spec.gate, criterion, len(labels))
-        self._calibrated, self._recipes, self._deadline = calibrated, recipes, deadline
-        self._file = scratch / "candidate.onnx"
+        self._recipes, self._deadline = recipes, deadline
         self._tried: dict[Recipe, Candidate] = {}
         self._best_cost = (True, math.inf)
         self._scoring_seconds = 0.0
@@ -158,8 +146,8 @@ class _Trials:
 
     def _score(self, choice: Choice) -> Candidate:
         tuning, name = self._tuning, choice.recipe.name
-        self._calibrated.write_whole(simulate(choice.model, choice.ranges), self._file)
-        answers = tuning.answers(OnnxEngine(self._file, threads=1), 0, len(tuning))
+        file = self._recipes.save(simulate(choice.model, choice.ranges), "candidate")
+        answers = tuning.answers(OnnxEngine(file, threads=1), 0, len(tuning))
         agreement, distance = 100 * fmean(tuning.agreements(answers)), fmean(tuning.distances(answers))
         log.info("%s: agreement %.2f, distance %.4f", name, agreement, distance)
         return Candidate(

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from quantfleet_api.spec.root import BuildSpec
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, Execution
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.core.samples import Sample
@@ -33,6 +35,7 @@ from quantfleet_runtime.targets.warboy.config import (
     Grid,
     Head,
     QuantizationSettings,
+    read_config,
 )
 from quantfleet_runtime.targets.warboy.cut import with_tail
 from quantfleet_runtime.targets.warboy.graph import MAX_OPSET, pure_inputs, spec_of
@@ -76,7 +79,7 @@ class WarboyTarget(GraphTarget):
         choice, search = choose(spec, prepared, Calibrated(calibrated), context.scratch)
         log.info("Quantizing with furiosa-quantizer: %s", choice.recipe.name)
         model, tail = choice.model, Calibrated(calibrated).read_tail()
-        config = _write_simulation(context, prepared, tail, choice, output)
+        config = _write_simulation(spec, prepared, tail, choice, output)
         (output / CONFIG).write_text(config.as_json(indent=2) + "\n")
         (output / COMPILER_INPUT).write_bytes(
             sdk.quantize(
@@ -119,12 +122,10 @@ class WarboyTarget(GraphTarget):
     def blame(
         self, context: Context, prepared: Prepared, calibrated: Path, output: Path, rows: Sequence[Sample]
     ) -> list[LayerSensitivity]:
-        ranges = FuriosaConfig.model_validate_json((output / CONFIG).read_bytes()).quantization.ranges
+        ranges = read_config(output).quantization.ranges
         task = optimized_task(context.spec, prepared, context.scratch)
-        model = onnx.load(str(output / COMPILER_INPUT))
-        return blame(
-            model, Calibrated(calibrated).read_tail(), ranges, task, rows, context.scratch / "probe.onnx"
-        )
+        save = partial(Calibrated(calibrated).write_whole, file=context.scratch / "probe.onnx")
+        return blame(onnx.load(str(output / COMPILER_INPUT)), ranges, task, rows, save)
 
     def compile(self, context: Context, output: Path) -> None:
         if not context.simulate:
@@ -132,13 +133,9 @@ class WarboyTarget(GraphTarget):
 
 
 def _write_simulation(
-    context: Context,
-    prepared: Prepared,
-    tail: onnx.ModelProto | None,
-    choice: Choice,
-    output: Path,
+    spec: BuildSpec, prepared: Prepared, tail: onnx.ModelProto | None, choice: Choice, output: Path
 ) -> FuriosaConfig:
-    spec, options, model = context.spec, context.spec.warboy, choice.model
+    options, model = spec.warboy, choice.model
     if options.batch_size > 1:
         model, tail = optimized_model(spec, prepared, options.batch_size)
         choice.give_weights_to(model, options.batch_size)

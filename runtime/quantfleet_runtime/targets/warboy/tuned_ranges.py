@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.quantization.probe import Probe
 from quantfleet_runtime.quantization.tuning import Tuning
 from quantfleet_runtime.targets.warboy.config import Grid, Range
 from quantfleet_runtime.targets.warboy.simulation import WEIGHTED, grids_of
+from quantfleet_runtime.targets.warboy.switches import switched, with_switches
 
 Ranges = dict[str, Range]
 
@@ -42,11 +41,11 @@ def tune_ranges(
     layers = [layer for layer in options if len(options[layer]) > 1]
 
     def damage(layer: Sequence[str], tried: Sequence[Ranges], count: int) -> list[float]:
-        probe, found = Probe(save(_probe(model, layer)), threads=1), []
+        probe, found = Probe(save(with_switches(model, layer)), threads=1), []
         for ranges in tried:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            probe.switched = _fed(layer, ranges)
+            probe.switched = switched({name: Grid.over(ranges[name]) for name in layer})
             found.append(rows.damage(probe, range(min(count, len(rows)))))
         return found
 
@@ -87,31 +86,3 @@ def _distinct(tensors: Sequence[str], choices: Sequence[Ranges]) -> list[Ranges]
         if not any(np.allclose(ends, list(kept.values()), rtol=0.05, atol=0) for kept in found):
             found.append(dict(zip(tensors, ends, strict=True)))
     return found
-
-
-def _probe(model: onnx.ModelProto, tensors: Sequence[str]) -> onnx.ModelProto:
-    """The float model, with `tensors` rounded to grids that are fed to it."""
-    source = model.graph
-    nodes, inputs = [], list(source.input)
-    for original in source.node:
-        nodes.append(node := onnx.NodeProto.FromString(original.SerializeToString()))
-        for place, name in enumerate(original.output):
-            if name in tensors:
-                node.output[place], grid = f"{name}/exact", [f"{name}/scale", f"{name}/zero_point"]
-                nodes.append(helper.make_node("QuantizeLinear", [f"{name}/exact", *grid], [f"{name}/steps"]))
-                nodes.append(helper.make_node("DequantizeLinear", [f"{name}/steps", *grid], [name]))
-    defaults = [
-        numpy_helper.from_array(v, k) for k, v in _fed(tensors, dict.fromkeys(tensors, (0, 1))).items()
-    ]
-    inputs += [helper.make_tensor_value_info(each.name, each.data_type, []) for each in defaults]
-    graph = helper.make_graph(nodes, "probe", inputs, source.output, [*source.initializer, *defaults])
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=max(model.ir_version, 4))
-
-
-def _fed(tensors: Sequence[str], ranges: Mapping[str, Range]) -> Tensors:
-    fed: Tensors = {}
-    for name in tensors:
-        grid = Grid.over(ranges[name])
-        fed[f"{name}/scale"] = np.array(grid.scale, np.float32)
-        fed[f"{name}/zero_point"] = np.array(grid.zero_point, np.uint8)
-    return fed
