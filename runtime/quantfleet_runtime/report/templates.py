@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jinja2
+
+from quantfleet_api.schema import Record
+from quantfleet_runtime.core.artifact import REPORT, REPORT_PAGE
 
 
 def render(template: str, **values: Any) -> str:
@@ -18,6 +22,13 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters |= {"size": _size, "flat": _flat}
     return environment.get_template(template).render(**values)
+
+
+def write_report(folder: Path, template: str, report: Record, **values: Any) -> None:
+    """As JSON, and as a page."""
+    (folder / REPORT).write_text(report.as_json(2) + "\n", encoding="utf-8")
+    page = render(template, report=report, **values)
+    (folder / REPORT_PAGE).write_text(page, encoding="utf-8", errors="replace")
 
 
 def _size(count: int) -> str:

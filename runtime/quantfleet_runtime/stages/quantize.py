@@ -10,14 +10,7 @@ from pathlib import Path
 
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, GateFigures, Origin
-from quantfleet_runtime.core.artifact import (
-    MODEL,
-    REPORT_PAGE,
-    TASK_FOLDER,
-    ArtifactInfo,
-    Execution,
-    publish,
-)
+from quantfleet_runtime.core.artifact import MODEL, REPORT_PAGE, TASK_FOLDER, ArtifactInfo, Execution, publish
 from quantfleet_runtime.core.engine import OnnxEngine, open_engine
 from quantfleet_runtime.core.prepared import Prepared
 from quantfleet_runtime.gate.criterion import AGREEMENT, check_gate, labels_are_a_guess
@@ -38,7 +31,6 @@ from quantfleet_runtime.report.summary import brief_advice, brief_recipe, brief_
 from quantfleet_runtime.stages.judging import Judging
 from quantfleet_runtime.stages.pictures import recipe_of_pixels
 from quantfleet_runtime.targets import load_graph_target
-from quantfleet_runtime.targets.base import GraphTarget
 from quantfleet_runtime.targets.context import Context
 from quantfleet_runtime.tasks import distribution, load_task, self_check, with_exact_pixels
 from quantfleet_runtime.tasks.base import Task
@@ -105,7 +97,7 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
             f"flatters its score; {fix} calibration.data"
         )
     gate = GateReport(**dict(verdict), scored_on=target.scored_on, overlapping_samples=overlap)
-    report = _report(context, target, task, prepared, quantized, staged, gate, warnings)
+    report = _report(context, task, prepared, quantized, staged, gate, warnings)
     if not verdict.passed:
         blame = partial(target.blame, context, prepared, calibrated, staged)
         report = judging.explain(report, judged, quantized, blame)
@@ -128,7 +120,6 @@ def quantize(context: Context, prepared: Prepared, calibrated: Path, output: Pat
 
 def _report(
     context: Context,
-    target: GraphTarget,
     task: Task,
     prepared: Prepared,
     quantized: Quantized,
@@ -137,7 +128,7 @@ def _report(
     warnings: list[str],
 ) -> BuildReport:
     options = context.spec.report
-    if target.scored_on == "Simulation":
+    if gate.scored_on == "Simulation":
         performance = measure_simulated(options, task, prepared, quantized)
     else:
         performance = measure_artifact(options, task, prepared, quantized, staged / MODEL, context.scratch)

@@ -9,17 +9,9 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_api.jobs import ArtifactSummary, LanguageModel, Origin, Unscored
 from quantfleet_api.schema import Record
 from quantfleet_api.spec.root import RngdSpec
-from quantfleet_runtime.core.artifact import (
-    CHECKPOINT_FOLDER,
-    FORMAT_VERSION,
-    KERNELS,
-    REPORT,
-    REPORT_PAGE,
-    ArtifactInfo,
-    publish,
-)
+from quantfleet_runtime.core.artifact import CHECKPOINT_FOLDER, FORMAT_VERSION, KERNELS, ArtifactInfo, publish
 from quantfleet_runtime.core.prepared import SourcePin
-from quantfleet_runtime.report.templates import render
+from quantfleet_runtime.report.templates import write_report
 from quantfleet_runtime.store.cache import cache_tag
 from quantfleet_runtime.targets.rngd.config import patched_config
 from quantfleet_runtime.targets.rngd.families import family_of
@@ -53,11 +45,6 @@ class UnscoredReport(Record):
     sources: dict[str, SourcePin]
     versions: dict[str, str]
 
-    def write(self, folder: Path) -> None:
-        (folder / REPORT).write_text(self.as_json(2) + "\n", encoding="utf-8")
-        page = render("unscored.html", report=self)
-        (folder / REPORT_PAGE).write_text(page, encoding="utf-8", errors="replace")
-
 
 def prepare_as_published(run: Run) -> str:
     """Makes the whole artifact but for its verdict, because only this Job can reach the sources."""
@@ -82,14 +69,15 @@ def prepare_as_published(run: Run) -> str:
         max_model_length=spec.rngd.max_model_length or (model.positions if simulate else None),
         release=None if simulate else release_of(version),
     )
-    UnscoredReport(
+    report = UnscoredReport(
         task=model.task,
         recipe={"name": _RECIPE, "kernels": kernels.file.name, **shape.as_dict()},
         unscored=unscored,
         warnings=[_WARNING],
         sources={"model": pin, **({"rngd.kernels": kernels.pin} if kernels.pin else {})},
         versions={"fxb": version} if version else {},
-    ).write(output)
+    )
+    write_report(output, "unscored.html", report)
     summary = ArtifactSummary(
         task=model.task,
         recipe=_RECIPE,

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.core.artifact import FORMAT_VERSION, REPORT, REPORT_PAGE
+from quantfleet_runtime.core.artifact import FORMAT_VERSION
 from quantfleet_runtime.core.prepared import SourcePin
 from quantfleet_runtime.report.advice import Advice
 from quantfleet_runtime.report.document import Size, versions
-from quantfleet_runtime.report.templates import render
+from quantfleet_runtime.report.templates import write_report
 from quantfleet_runtime.targets.rngd.fp8 import RECIPES
 from quantfleet_runtime.targets.rngd.prepared import Facts
 from quantfleet_runtime.targets.rngd.verdict import LanguageModelGate
@@ -30,9 +30,7 @@ class Report(Record):
     versions: dict[str, str]
 
     def write(self, folder: Path) -> None:
-        (folder / REPORT).write_text(self.as_json(2) + "\n", encoding="utf-8")
-        page = render("language_model.html", report=self, gate=self.gate)
-        (folder / REPORT_PAGE).write_text(page, encoding="utf-8", errors="replace")
+        write_report(folder, "language_model.html", self, gate=self.gate)
 
 
 def report_of(
