@@ -2291,8 +2291,9 @@ spec:
                         - Manual
                         type: string
                         description: 'With Manual, a new revision runs as one pod behind the Service NAME-preview,
-                          and takes no other traffic until `quantfleet approve`. A model''s first revision, and
-                          a return to a kept one, need none. Default: Automatic.'
+                          and takes no other traffic until `quantfleet approve`. A model''s first revision needs
+                          none, and neither does a return to a kept one, unless it is a revert across an upgrade.
+                          Default: Automatic.'
                       steps:
                         type: array
                         items:

@@ -74,7 +74,7 @@ class Build:
 
 def source(path: str) -> Spec:
     if "QUANTFLEET_DATA" not in os.environ:
-        raise SystemExit("set QUANTFLEET_DATA to the folder of public data; docs/development.md describes it")
+        raise SystemExit("set QUANTFLEET_DATA to the folder of public data; docs/performance.md describes it")
     return {"uri": str(Path(os.environ["QUANTFLEET_DATA"], path).resolve())}
 
 

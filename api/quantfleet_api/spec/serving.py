@@ -87,7 +87,8 @@ class Analysis(Section):
 class Rollout(Section):
     approval: Literal["Automatic", "Manual"] = "Automatic"
     """With Manual, a new revision runs as one pod behind the Service NAME-preview, and takes no other
-    traffic until `quantfleet approve`. A model's first revision, and a return to a kept one, need none."""
+    traffic until `quantfleet approve`. A model's first revision needs none, and neither does a return to a
+    kept one, unless it is a revert across an upgrade."""
     steps: list[Annotated[int, Field(ge=1, le=100)]] = Field(default=[25, 50], max_length=20)
     """The percentages to pause at, between the one canary and all: of the replicas, and with `route` of
     its requests too. By default 25 and 50."""
