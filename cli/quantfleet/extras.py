@@ -17,6 +17,8 @@ _MODULES = {
 
 
 def require_extra(extra: str | None, caller: str) -> None:
+    if extra in ("build", "operator") and sys.version_info < (3, 11):  # For ONNX Runtime, and for kopf.
+        raise Failure(Cause.TOOL_MISSING, f"`{caller}` needs Python 3.11 or later; install QuantFleet there")
     if extra and (missing := [name for name in _MODULES[extra] if find_spec(name) is None]):
         raise Failure(
             Cause.TOOL_MISSING,
