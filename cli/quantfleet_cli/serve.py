@@ -16,6 +16,8 @@ from quantfleet_runtime.core.artifact import read_info
 from quantfleet_runtime.core.progress import show_progress
 from quantfleet_runtime.serving.settings import Settings
 
+_FOR_RNGD = {"toolCallParser", "reasoningParser", "chatTemplateKwargs", "pipelineParallelSize"}
+
 
 def serve(args: Namespace) -> None:
     show_progress()
@@ -27,14 +29,8 @@ def serve_folder(folder: Path, args: Namespace, self_check: SelfCheck, options: 
     language_model = read_info(folder).target == "RNGD"
     if language_model and args.simulate_npus:
         require_extra("build", "quantfleet serve --simulate-npus")
-    if not language_model and options.has("tool_call_parser", "reasoning_parser"):
-        raise Failure(
-            Cause.INVALID_SPEC, "toolCallParser and reasoningParser apply only to RNGD; remove them"
-        )
-    if not language_model and options.has("chat_template_kwargs", "pipeline_parallel_size"):
-        raise Failure(
-            Cause.INVALID_SPEC, "chatTemplateKwargs and pipelineParallelSize apply only to RNGD; remove them"
-        )
+    if not language_model and (named := sorted(options.as_written().keys() & _FOR_RNGD)):
+        raise Failure(Cause.INVALID_SPEC, f"{named[0]} applies only to RNGD; remove it")
     if language_model and (options.tls or options.access_log):
         raise Failure(Cause.INVALID_SPEC, "a language model's server has no tls or accessLog; remove them")
     # Each is slow to import, and needs nothing of the other's.

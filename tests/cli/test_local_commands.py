@@ -94,6 +94,11 @@ def test_a_built_model_is_served_under_the_manifests_name(quantfleet, built):
         assert requests.post(f"{url}/predict", json={"text": "long " * 1000}).status_code == 413
 
 
+def test_serve_names_an_option_that_is_for_language_models(quantfleet, built, artifact):
+    refused = quantfleet("serve", artifact, "--set", "pipelineParallelSize=2", expect=2)
+    assert "pipelineParallelSize applies only to RNGD; remove it" in refused.stderr
+
+
 def test_building_again_gives_the_same_digest_from_the_cache(quantfleet, built, artifact):
     again = quantfleet("build", "reviews.yaml", "--output", artifact)
     assert digest_in(again) == digest_in(built)

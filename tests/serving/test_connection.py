@@ -24,7 +24,7 @@ class Ends(asyncio.Protocol):
 
     def __init__(self, *reads, refusal=None, budget=None):
         self.passed, self.written, self.closed = b"", b"", False
-        connection = Connection(lambda **_: self, refusal, budget or Budget(20), Connections())
+        connection = Connection(Connections(lambda **_: self, refusal, budget or Budget(20)))
         connection.connection_made(self)
         for data in reads:
             connection.data_received(data)

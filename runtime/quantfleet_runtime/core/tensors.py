@@ -1,6 +1,7 @@
 """Named tensors, and joining them into batches."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -54,6 +55,14 @@ def collate(parts: Sequence[Tensors], pad_values: Mapping[str, int]) -> Tensors:
             tensors = [_pad(tensor, length, pad_values[name]) for tensor in tensors]
         batch[name] = np.concatenate(tensors)
     return batch
+
+
+def split(batch: Tensors, rows: Sequence[int]) -> list[Tensors] | None:
+    """Into parts of so many rows. None if a tensor has no batch axis."""
+    edges = [0, *accumulate(rows)]
+    if any(tensor.shape[:1] != (edges[-1],) for tensor in batch.values()):
+        return None
+    return [{name: tensor[start:end] for name, tensor in batch.items()} for start, end in pairwise(edges)]
 
 
 def _pad(tensor: NDArray[Any], length: int, value: int) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.part import ROUNDING, Part, Result
 from quantfleet_runtime.tasks.scores import Floats
+from quantfleet_runtime.tasks.vectors import normalized
 
 _NEIGHBORS = 10
 _TEXTS_PER_NEIGHBOR = 4
@@ -58,9 +59,7 @@ def judge_neighbors(rows: Answered, minimum: float, *, old_index: bool = False) 
 
 
 def _unit(vectors: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
-    stacked = np.nan_to_num(np.stack(vectors))
-    unit: NDArray[np.float32] = stacked / np.maximum(np.linalg.norm(stacked, axis=1, keepdims=True), 1e-12)
-    return unit
+    return normalized(np.nan_to_num(np.stack(vectors)))
 
 
 def _overlap(before: Floats, after: Floats, index: Floats, nearest: int) -> float:

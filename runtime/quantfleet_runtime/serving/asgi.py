@@ -30,6 +30,10 @@ class Reply(NamedTuple):
     content_type: bytes = b"application/json"
     headers: Sequence[tuple[bytes, bytes]] = ()
 
+    def head(self, *more: tuple[bytes, bytes]) -> list[tuple[bytes, bytes]]:
+        length = b"%d" % len(self.body)
+        return [(b"content-type", self.content_type), (b"content-length", length), *self.headers, *more]
+
 
 def json_reply(document: object, status: int = 200) -> Reply:
     return Reply(msgspec.json.encode(document), status)
@@ -90,9 +94,7 @@ def _over(limit: int) -> RequestError:
 
 
 async def send_reply(send: Send, reply: Reply, more: Sequence[tuple[bytes, bytes]] = ()) -> None:
-    headers = [(b"content-type", reply.content_type), (b"content-length", b"%d" % len(reply.body))]
-    headers += [*reply.headers, *more]
-    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.start", "status": reply.status, "headers": reply.head(*more)})
     await send({"type": "http.response.body", "body": reply.body})
 
 

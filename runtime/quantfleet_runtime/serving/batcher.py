@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
-from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
+from quantfleet_runtime.core.tensors import Tensors, collate, rows_of, split
 from quantfleet_runtime.serving.delivery import Delivery
 from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.metrics import Metrics
@@ -214,16 +214,9 @@ class Batcher:
         inputs = collate([work.tensors for work in batch], padding)
         started = time.monotonic()
         outputs = self._run_model(inputs)
-        rows = sum(work.rows for work in batch)
+        rows = [work.rows for work in batch]
         self._metrics.compute.observe(time.monotonic() - started)
-        self._metrics.batch_size.observe(rows)
-        if len(batch) == 1:
-            return [outputs]
-        if any(len(tensor) != rows for tensor in outputs.values()):
+        self._metrics.batch_size.observe(sum(rows))
+        if (parts := split(outputs, rows) if len(batch) > 1 else [outputs]) is None:
             raise ValueError("an output does not have one row for each row of the input")
-        parts = []
-        start = 0
-        for work in batch:
-            parts.append({name: tensor[start : start + work.rows] for name, tensor in outputs.items()})
-            start += work.rows
         return parts

@@ -8,6 +8,7 @@ import math
 import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -35,17 +36,19 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 _DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
-_INTEGERS = msgspec.json.Decoder(list[int])
-_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    "b": msgspec.json.Decoder(list[bool]),
-    "i": _INTEGERS,
-    "u": _INTEGERS,
-    "f": msgspec.json.Decoder(list[float]),
-}
+_LISTS = {"b": list[bool], "i": list[int], "u": list[int], "f": list[float]}
+_decoder = cache(msgspec.json.Decoder)
 ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _CHUNK_BYTES = 1 << 18
 _CHUNK_VALUES = 1 << 18
 _LENGTH = struct.Struct("<I")
+
+
+def decoded(text: bytes | msgspec.Raw, kind: Any, fault: str) -> Any:
+    try:
+        return _decoder(kind).decode(text)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise invalid(f"{fault}: {error}") from None
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:
@@ -100,7 +103,7 @@ def from_json(name: str, datatype: str, shape: Sequence[int], text: bytes) -> ND
             text = b"[" + text.translate(None, b"[]") + b"]"
             if not count and not text.translate(None, b"[], \t\r\n"):
                 text = b"[]"
-        decoder = _DECODERS[dtype.kind]
+        decoder = _decoder(_LISTS[dtype.kind])
         if len(text) <= _CHUNK_BYTES or text[:1] != b"[":
             return from_values(name, datatype, shape, decoder.decode(text))
         _require_count(name, shape, text.count(b",") + 1)

@@ -44,10 +44,12 @@ def counting_answers(application: Application) -> Application:
 class Connections:
     """What a server's connections share."""
 
-    expected: set["Connection"] = field(default_factory=set)
-    """Those that are new or part-way through a head, which uvicorn takes for idle."""
-    shaking_hands: WeakSet["Connection"] = field(default_factory=WeakSet)
-    """Weak, because nothing tells a connection that its TLS handshake has failed."""
+    inner: Callable[..., asyncio.Protocol]
+    refusal: Refusal | None
+    budget: Budget
+    expected: WeakSet["Connection"] = field(default_factory=WeakSet)
+    """Those that are new or part-way through a head, which uvicorn takes for idle. Weak, because nothing
+    tells a connection that its TLS handshake has failed."""
     tls_bytes: int = 0
     """What their TLS buffers have grown by."""
     dropping: int = 0
@@ -57,19 +59,12 @@ class Connections:
 class Connection(asyncio.Protocol):
     """Reads ahead of `inner` with a parser of its own, and holds back a head until all of it has arrived."""
 
-    def __init__(
-        self,
-        inner: Callable[..., asyncio.Protocol],
-        refusal: Refusal | None,
-        budget: Budget,
-        everyone: Connections,
-        **given: Any,
-    ) -> None:
+    def __init__(self, everyone: Connections, **given: Any) -> None:
         self.unanswered = 0
-        self._memory = Holding(budget)
-        self._everyone, self._expected = everyone, everyone.expected
-        self._inner = inner(**given | {"app_state": {"connection": self}})
-        self._refusal = refusal
+        self._memory = Holding(everyone.budget)
+        self._everyone, self._expected, self._refusal = everyone, everyone.expected, everyone.refusal
+        self._expected.add(self)
+        self._inner = everyone.inner(**given | {"app_state": {"connection": self}})
         self._parser = httptools.HttpRequestParser(self)
         self._reading: Literal["head", "body"] | None = None
         self._headers: list[tuple[bytes, bytes]] = []
@@ -80,7 +75,6 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport
-        self._expected.add(self)
         self._inner.connection_made(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:

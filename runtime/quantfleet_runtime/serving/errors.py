@@ -4,22 +4,22 @@ from enum import Enum
 
 
 class Status(Enum):
-    INVALID = (400, "INVALID_ARGUMENT", "invalid")
-    UNAUTHENTICATED = (401, "UNAUTHENTICATED", "unauthenticated")
-    NOT_FOUND = (404, "NOT_FOUND", "invalid")
-    WRONG_METHOD = (405, "UNIMPLEMENTED", "invalid")
-    TOO_LARGE = (413, "INVALID_ARGUMENT", "invalid")
-    UNSUPPORTED_MEDIA = (415, "INVALID_ARGUMENT", "invalid")
-    OVERLOADED = (429, "RESOURCE_EXHAUSTED", "rejected")
-    ABANDONED = (499, "CANCELLED", "abandoned")
-    FAILED = (500, "INTERNAL", "error")
-    UNAVAILABLE = (503, "UNAVAILABLE", "error")
-    TIMED_OUT = (504, "DEADLINE_EXCEEDED", "error")
-    CALLER_TIMED_OUT = (504, "DEADLINE_EXCEEDED", "abandoned")
+    INVALID = (400, "INVALID_ARGUMENT", 3, "invalid")
+    UNAUTHENTICATED = (401, "UNAUTHENTICATED", 16, "unauthenticated")
+    NOT_FOUND = (404, "NOT_FOUND", 5, "invalid")
+    WRONG_METHOD = (405, "UNIMPLEMENTED", 12, "invalid")
+    TOO_LARGE = (413, "INVALID_ARGUMENT", 3, "invalid")
+    UNSUPPORTED_MEDIA = (415, "INVALID_ARGUMENT", 3, "invalid")
+    OVERLOADED = (429, "RESOURCE_EXHAUSTED", 8, "rejected")
+    ABANDONED = (499, "CANCELLED", 1, "abandoned")
+    FAILED = (500, "INTERNAL", 13, "error")
+    UNAVAILABLE = (503, "UNAVAILABLE", 14, "error")
+    TIMED_OUT = (504, "DEADLINE_EXCEEDED", 4, "error")
+    CALLER_TIMED_OUT = (504, "DEADLINE_EXCEEDED", 4, "abandoned")
 
-    def __init__(self, http: int, grpc: str, outcome: str) -> None:
+    def __init__(self, http: int, grpc: str, grpc_code: int, outcome: str) -> None:
         self.http = http
-        self.grpc = grpc
+        self.grpc, self.grpc_code = grpc, grpc_code
         self.outcome = outcome
 
 

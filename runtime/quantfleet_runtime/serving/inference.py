@@ -5,9 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
-import numpy as np
-
-from quantfleet_runtime.core.tensors import Tensors, rows_of
+from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
 from quantfleet_runtime.serving.batcher import Batcher
 from quantfleet_runtime.serving.budget import Holding
 from quantfleet_runtime.serving.codec import DTYPES, bytes_of
@@ -106,7 +104,7 @@ class Inference:
 
         parts = await _each(run, -(-rows_of(inputs) // size), 2 * self._model.workers)
         try:
-            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            return collate(parts, {})
         except ValueError:
             raise invalid("this model's outputs for several rows cannot be joined; send one row") from None
 

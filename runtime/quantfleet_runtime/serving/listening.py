@@ -136,10 +136,8 @@ class HttpServer:
             timeout_graceful_shutdown=finish_seconds,
         )
         config.load()
-        self._connections = Connections()
-        shared = (config.http_protocol_class, refusal, service.admission.budget, self._connections)
-        config.http_protocol_class = partial(Connection, *shared)  # type: ignore[assignment]
-        self._tls_protocol = partial(TlsConnection, *shared)
+        self._connections = Connections(config.http_protocol_class, refusal, service.admission.budget)
+        config.http_protocol_class = partial(Connection, self._connections)  # type: ignore[assignment]
         self._group = group
         _allow_every_file()
         self._server = uvicorn.Server(config)
@@ -175,8 +173,8 @@ class HttpServer:
 
     async def _listen_with_tls(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         """uvicorn would use TLS on all of its sockets or on none, and has no timeouts for it."""
-        server = self._server
-        protocol = partial(self._tls_protocol, config=server.config, server_state=server.server_state)
+        server, connections = self._server, self._connections
+        protocol = partial(TlsConnection, connections, config=server.config, server_state=server.server_state)
         server.servers.append(await accept(protocol, listener, context))
 
     async def _stop_listening(self) -> None:
@@ -196,7 +194,7 @@ class HttpServer:
             await asyncio.sleep(0.01)  # For connections that were just accepted to be set up.
         finally:
             admission.answering.set()
-        await briefly_until(lambda: not (self._connections.expected or self._connections.shaking_hands))
+        await briefly_until(lambda: not self._connections.expected)
 
     def stop(self) -> None:
         """Takes no more connections, and finishes what is pending."""

@@ -12,7 +12,7 @@ from quantfleet_api.spec.server import Server
 from quantfleet_runtime.core.artifact import MODEL, TASK_FOLDER, ArtifactInfo, read_info, require_servable
 from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.core.engine import Engine, open_engine
-from quantfleet_runtime.core.tensors import Tensors, collate
+from quantfleet_runtime.core.tensors import Tensors, collate, split
 from quantfleet_runtime.tasks import load_task
 from quantfleet_runtime.tasks.evaluation import run_rows
 from quantfleet_runtime.tasks.self_check import recorded_samples
@@ -93,18 +93,13 @@ class Model:
         alike = [sample for sample, shape in zip(samples, shapes, strict=True) if shape == shapes[0]]
         alike.append(samples[0])
         try:
-            together = self.run(collate([sample.tensors for sample in alike], {}))
-            if any(len(tensor) != len(alike) for tensor in together.values()):
-                return False
-            for row, sample in enumerate(alike):
-                joined = task.decode(
-                    sample, {name: tensor[row : row + 1] for name, tensor in together.items()}
-                )
-                if task.distance(task.decode(sample, self.run(sample.tensors)), joined) > _ROUNDING:
-                    return False
+            together = split(self.run(collate([sample.tensors for sample in alike], {})), [1] * len(alike))
+            return together is not None and all(
+                task.distance(task.decode(one, self.run(one.tensors)), task.decode(one, joined)) <= _ROUNDING
+                for one, joined in zip(alike, together, strict=True)
+            )
         except Exception:  # Engines' errors share no narrower base.
             return False
-        return True
 
     def runs_known_input(self) -> bool:
         """Tells a caller's bad tensors from a broken engine."""

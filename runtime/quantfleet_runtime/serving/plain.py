@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qs
 
 import msgspec
@@ -15,15 +15,8 @@ from quantfleet_runtime.serving.errors import RequestError, Status, invalid
 from quantfleet_runtime.serving.selection import EVERYTHING, LISTS, THRESHOLDS, TOP_K, Wanted
 from quantfleet_runtime.serving.signature import Signature
 
-_T = TypeVar("_T")
-
 _JSON_OUTPUTS = ("entities", "detections")
 """Task outputs whose text is itself JSON, because the protocol has no tensor for a list of objects."""
-
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_COUNT: msgspec.json.Decoder[int | None] = msgspec.json.Decoder(int | None)
-_SHARE: msgspec.json.Decoder[float | None] = msgspec.json.Decoder(float | None)
-_TEXTS: msgspec.json.Decoder[str | list[str]] = msgspec.json.Decoder(str | list[str])
 
 
 @dataclass(frozen=True)
@@ -45,15 +38,12 @@ def with_query(wanted: Wanted, query: bytes) -> Wanted:
 
 
 def _wanted(fields: Mapping[str, bytes]) -> Wanted:
-    def read(name: str, decoder: "msgspec.json.Decoder[_T]", what: str) -> _T:
-        try:
-            return decoder.decode(fields.get(name, b"null"))
-        except (msgspec.MsgspecError, UnicodeDecodeError):
-            raise invalid(f"{name} must be {what}") from None
+    def read(name: str, kind: Any, what: str) -> Any:
+        return codec.decoded(fields.get(name, b"null"), kind | None, f"{name} must be {what}")
 
-    shares = {name: read(name, _SHARE, "a number from 0 to 1, such as 0.5") for name in THRESHOLDS}
+    shares = {name: read(name, float, "a number from 0 to 1, such as 0.5") for name in THRESHOLDS}
     thresholds = {name: share for name, share in shares.items() if share is not None}
-    return Wanted(top_k=read(TOP_K, _COUNT, "a whole number"), thresholds=thresholds)
+    return Wanted(top_k=read(TOP_K, int, "a whole number"), thresholds=thresholds)
 
 
 def read_file(body: bytes, content_type: bytes, signature: Signature) -> PlainRequest:
@@ -66,10 +56,8 @@ def read_file(body: bytes, content_type: bytes, signature: Signature) -> PlainRe
 
 
 def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest:
-    try:
-        fields = {name: bytes(raw) for name, raw in _FIELDS.decode(body).items()}
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise invalid(f"the body is not valid JSON: {error}") from None
+    document = codec.decoded(body, dict[str, msgspec.Raw], "the body is not valid JSON")
+    fields = {name: bytes(raw) for name, raw in document.items()}
     options = (fields.keys() & {TOP_K, *THRESHOLDS}) - signature.tensor_inputs.keys()
     wanted = _wanted({name: fields.pop(name) for name in options}) if options else EVERYTHING
     if fields.keys() == signature.tensor_inputs.keys() and not any(
@@ -78,12 +66,10 @@ def read_json(body: bytes, signature: Signature, max_bytes: int) -> PlainRequest
         return PlainRequest(_tensors(fields, signature, max_bytes), wanted=wanted)
     if not fields or not fields.keys() <= signature.task_inputs.keys():
         raise signature.wrong_inputs(fields)
-    values = {}
-    for name, text in fields.items():
-        try:
-            values[name] = _TEXTS.decode(text)
-        except (msgspec.MsgspecError, UnicodeDecodeError):
-            raise invalid(f"{name} must be a string or a list of strings") from None
+    values = {
+        name: codec.decoded(text, str | list[str], f"{name} must be a string or a list of strings")
+        for name, text in fields.items()
+    }
     # One question may go with several contexts, or one text with several pairs.
     counts = [len(value) for value in values.values() if isinstance(value, list)]
     count = max(counts, default=1)

@@ -50,7 +50,7 @@ class RestApi:
         paths = ("/predict", f"/v2/models/{service.name}/infer")
         self._inference_lines = tuple(f"POST {path} HTTP/1.1\r\n".encode() for path in paths)
         full = error_reply(overloaded())
-        lines = b"".join(b"%s: %s\r\n" % header for header in self._headers(full))
+        lines = b"".join(b"%s: %s\r\n" % header for header in full.head(self._revision))
         self._refusal = b"HTTP/1.1 429 Too Many Requests\r\n%s\r\n%s" % (lines, full.body)
 
     def refusal(self, request: bytes) -> bytes | None:
@@ -97,29 +97,17 @@ class RestApi:
         except RequestError as error:
             error.forget_frames()
             reply = searching.refuse(error) if searching else error_reply(error)
-        service = self._service
+        service, connection = self._service, scope["state"]["connection"]
+        sent = reply.head(self._revision)
         if service.draining:
             await service.admission.answering.wait()
-        elif scope["scheme"] == "https" and not scope["state"]["connection"].may_stay_open(len(reply.body)):
-            reply = reply._replace(headers=[*reply.headers, (b"connection", b"close")])
-        await send({"type": "http.response.start", "status": reply.status, "headers": self._headers(reply)})
+        if service.draining or (scope["scheme"] == "https" and not connection.may_stay_open(len(reply.body))):
+            sent.append((b"connection", b"close"))  # A stopping server's callers then go to another pod.
+        await send({"type": "http.response.start", "status": reply.status, "headers": sent})
         if len(reply.body) > PIECE_BYTES:
-            hang_up = scope["state"]["connection"].hang_up
-            await send_in_pieces(send, reply.body, Holding(service.budget), hang_up)
+            await send_in_pieces(send, reply.body, Holding(service.budget), connection.hang_up)
         else:
             await send({"type": "http.response.body", "body": reply.body})
-
-    def _headers(self, reply: Reply) -> list[tuple[bytes, bytes]]:
-        sent = [
-            (b"content-type", reply.content_type),
-            (b"content-length", b"%d" % len(reply.body)),
-            self._revision,
-            *reply.headers,
-        ]
-        if self._service.draining:
-            # The client's next request then goes to another pod.
-            sent.append((b"connection", b"close"))
-        return sent
 
     async def _probe(self, path: str) -> Reply | None:
         service = self._service

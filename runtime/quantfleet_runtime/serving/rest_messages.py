@@ -57,14 +57,10 @@ class InferenceRequest(Struct, gc=False):
     parameters: RequestParameters | None = None
 
 
-_DECODER = msgspec.json.Decoder(InferenceRequest)
-
-
 def parse_request(header: bytes) -> InferenceRequest:
-    try:
-        request = _DECODER.decode(header)
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise invalid(f"the body is not an inference request: {error}") from None
+    request: InferenceRequest = codec.decoded(
+        header, InferenceRequest, "the body is not an inference request"
+    )
     for output in request.outputs or ():
         if output.parameters and output.parameters.shared_memory_region:
             raise invalid(f"output {output.name!r}: shared memory is not supported")

@@ -1,12 +1,10 @@
 """A TLS connection's buffers grow with its reads and writes and never shrink, so the budget has them."""
 
-import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from quantfleet_runtime.serving.asgi import PIECE_BYTES
-from quantfleet_runtime.serving.budget import Budget, Holding
-from quantfleet_runtime.serving.connection import Connection, Connections, Refusal
+from quantfleet_runtime.serving.budget import Holding
+from quantfleet_runtime.serving.connection import Connection, Connections
 from quantfleet_runtime.serving.errors import RequestError
 
 _RECORD_BYTES = 16 << 10
@@ -23,22 +21,9 @@ def tls_reading_bytes(largest_read: int) -> int:
 
 
 class TlsConnection(Connection):
-    def __init__(
-        self,
-        inner: Callable[..., asyncio.Protocol],
-        refusal: Refusal | None,
-        budget: Budget,
-        everyone: Connections,
-        **given: Any,
-    ) -> None:
-        super().__init__(inner, refusal, budget, everyone, **given)
-        self._budget = budget
-        self._for_reading, self._for_writing = Holding(budget), Holding(budget)
-        everyone.shaking_hands.add(self)
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._everyone.shaking_hands.discard(self)
-        super().connection_made(transport)
+    def __init__(self, everyone: Connections, **given: Any) -> None:
+        super().__init__(everyone, **given)
+        self._for_reading, self._for_writing = Holding(everyone.budget), Holding(everyone.budget)
 
     def connection_lost(self, exc: Exception | None) -> None:
         for buffer in (self._for_reading, self._for_writing):
@@ -63,4 +48,4 @@ class TlsConnection(Connection):
             self._for_writing.resize(self._for_writing.size + more)
             self._everyone.tls_bytes += more
         has_grown = self._for_reading.size or self._for_writing.size
-        return not has_grown or self._everyone.tls_bytes <= self._budget.total * _IDLE_SHARE
+        return not has_grown or self._everyone.tls_bytes <= self._everyone.budget.total * _IDLE_SHARE

@@ -24,8 +24,7 @@ from quantfleet_runtime.models.sentence_modules import unapplied
 from quantfleet_runtime.models.tokenizer import require_tokenizer
 from quantfleet_runtime.report import latency
 from quantfleet_runtime.sources.base import Request
-from quantfleet_runtime.sources.fetching import Files
-from quantfleet_runtime.sources.trust import private_ca
+from quantfleet_runtime.sources.fetching import Files, fetching_from
 from quantfleet_runtime.stages.rows import Data, drop_refused, read_data
 from quantfleet_runtime.targets import load_graph_target
 from quantfleet_runtime.targets.base import GraphTarget
@@ -156,7 +155,7 @@ def _with_task(context: Context, files: ModelFiles) -> ModelSource:
     if not has_arrays and task_of(files, model) in ("ObjectDetection", "ImageEmbedding"):
         # Manifests that serve such a graph as Tensors need not say so, and may name a folder of arrays.
         request = Request(data, "calibration.data", context.access, wants_data=True)
-        with request.disk_errors(), private_ca(request):
+        with fetching_from(request):
             names = Files(request).sizes
         has_arrays = any(name.endswith(_ARRAYS) for name in names) and not any(map(is_image, names))
     return model.model_copy(update={"task": "Tensors"}) if has_arrays else model

@@ -48,9 +48,6 @@ class TensorsTask(Task):
         kept = {name: np.array(outputs[name]) for name in self.settings.outputs or outputs}
         return Answer({}, kept)
 
-    def agreement(self, reference: Answer, answer: Answer) -> float:
-        return 1 - self.distance(reference, answer)
-
     def distance(self, reference: Answer, answer: Answer) -> float:
         """The worst output's, so that a large output cannot hide a small one that broke."""
         return max(_error(tensor, answer.detail[name]) for name, tensor in reference.detail.items())

@@ -131,9 +131,9 @@ class Task(ABC):
         """For rows whose labels are of this one's kind."""
         return self.metrics_by_label.get(type(label), self.metrics)
 
-    @abstractmethod
     def agreement(self, reference: Answer, answer: Answer) -> float:
         """From 0 to 1: whether a user would call the two answers the same. The score without labels."""
+        return 1 - self.distance(reference, answer)
 
     @abstractmethod
     def distance(self, reference: Answer, answer: Answer) -> float:

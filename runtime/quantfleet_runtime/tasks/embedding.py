@@ -84,7 +84,7 @@ class EmbeddingTask(TextTask, VectorTask):
             index.update(zip(label, answer.detail[1:], strict=True))
         ids, passages = list(index), np.stack(list(index.values()))
         if not self._embedding.dot_product:
-            passages = passages / np.maximum(np.linalg.norm(passages, axis=1, keepdims=True), 1e-12)
+            passages = normalized(passages)
         for start in range(0, len(answers), _QUERIES_AT_ONCE):
             queries = np.stack([answer.detail[0] for answer in answers[start : start + _QUERIES_AT_ONCE]])
             yield from (best(ids, scores) for scores in queries @ passages.T)

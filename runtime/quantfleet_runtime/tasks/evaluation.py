@@ -9,7 +9,7 @@ import numpy as np
 from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.artifact import Execution
 from quantfleet_runtime.core.engine import Engine
-from quantfleet_runtime.core.tensors import Tensors, collate, rows_of
+from quantfleet_runtime.core.tensors import Tensors, collate, rows_of, split
 from quantfleet_runtime.tasks.base import Answer, Encoded, Task
 
 _T = TypeVar("_T")
@@ -57,7 +57,7 @@ def run_rows(engine: Engine, inputs: Tensors, execution: Execution) -> Tensors:
         # The last row fills a short batch, because zeros are not valid input for every model.
         chosen = np.minimum(np.arange(start, start + size), rows - 1)
         parts.append(engine.run({name: tensor[chosen] for name, tensor in inputs.items()}))
-    return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+    return {name: tensor[:rows] for name, tensor in collate(parts, {}).items()}
 
 
 def _fixed_size(engine: Engine, execution: Execution) -> int | None:
@@ -104,13 +104,5 @@ def _run_together(
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise Failure(Cause.INVALID_MODEL, f"the model cannot run on the data: {error}") from error
-    if len(parts) == 1:
-        return [outputs]
-    ends = np.cumsum([rows_of(part) for part in parts])
-    if any(tensor.shape[:1] != (ends[-1],) for tensor in outputs.values()):
-        # An output without a batch axis cannot be handed back to its rows.
-        return [_run_together(engine, task, [part], execution)[0] for part in parts]
-    return [
-        {name: tensor[end - rows_of(part) : end] for name, tensor in outputs.items()}
-        for part, end in zip(parts, ends, strict=True)
-    ]
+    together = split(outputs, [rows_of(part) for part in parts]) if len(parts) > 1 else [outputs]
+    return together or [_run_together(engine, task, [part], execution)[0] for part in parts]

@@ -129,9 +129,6 @@ class ObjectDetectionTask(PictureTask):
             for index, box in zip(sure.classes.tolist(), sure.corners.tolist(), strict=True)
         ]
 
-    def agreement(self, reference: Answer, answer: Answer) -> float:
-        return 1 - self.distance(reference, answer)
-
     def distance(self, reference: Answer, answer: Answer) -> float:
         """The share of both answers' boxes that have no like in the other. Faint boxes weigh little, and
         one at the threshold always agrees, or an empty picture would be all noise."""

@@ -27,9 +27,6 @@ class VectorTask(Task):
     outputs = (TensorSpec(name="embedding", dtype="float32", shape=[-1, -1]),)
     agreement_name = "cosine"
 
-    def agreement(self, reference: Answer, answer: Answer) -> float:
-        return 1 - self.distance(reference, answer)
-
     def distance(self, reference: Answer, answer: Answer) -> float:
         if np.array_equal(reference.detail, answer.detail):
             return 0.0
@@ -44,8 +41,10 @@ def pooled(tokens: Floats, modes: Sequence[Pooling]) -> Floats:
     return np.concatenate([_POOLS[mode](tokens) for mode in modes])
 
 
-def normalized(vector: Floats) -> Floats:
-    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+def normalized(vectors: Floats) -> Floats:
+    """Along the last axis."""
+    unit: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return unit
 
 
 def cosine(first: Floats, second: Floats) -> float:

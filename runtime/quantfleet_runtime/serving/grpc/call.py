@@ -21,17 +21,6 @@ _PREFIX = struct.Struct(">?I")
 """Whether a message is compressed, and its length."""
 _HEAD = (("content-type", "application/grpc"), ("grpc-accept-encoding", "identity,deflate,gzip"))
 _ANSWER_HEAD, _SUCCESS = HeaderMap(_HEAD), HeaderMap([("grpc-status", "0")])
-_CODES = {
-    "CANCELLED": 1,
-    "INVALID_ARGUMENT": 3,
-    "DEADLINE_EXCEEDED": 4,
-    "NOT_FOUND": 5,
-    "RESOURCE_EXHAUSTED": 8,
-    "UNIMPLEMENTED": 12,
-    "INTERNAL": 13,
-    "UNAVAILABLE": 14,
-    "UNAUTHENTICATED": 16,
-}
 _UNESCAPED = " " + punctuation.replace("%", "")
 _TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
@@ -123,7 +112,7 @@ class Call:
     async def refuse(self, error: RequestError) -> None:
         """What is left of the message is never sent."""
         message = quote(error.message.strip(), _UNESCAPED, errors="replace")
-        status = {"grpc-status": str(_CODES[error.status.grpc]), "grpc-message": message}
+        status = {"grpc-status": str(error.status.grpc_code), "grpc-message": message}
         # Any other client would take 200 for a success.
         http = error.status.http if error.status is Status.UNSUPPORTED_MEDIA else 200
         await self._request.respond(http, headers=[*_HEAD, *status.items()])

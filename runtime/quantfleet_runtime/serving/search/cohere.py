@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw
 
 from quantfleet_runtime.core.tensors import Tensors
+from quantfleet_runtime.serving.codec import decoded
 from quantfleet_runtime.serving.errors import RequestError, invalid
-from quantfleet_runtime.serving.search.route import Request, Route, decoded, pairs_to_rank, ranked
+from quantfleet_runtime.serving.search.route import Request, Route, pairs_to_rank, ranked
 from quantfleet_runtime.serving.service import Service
 from quantfleet_runtime.tasks.base import Answer
 
@@ -31,7 +32,7 @@ class RerankV1Request(Request):
         fields = dict.fromkeys(self.rank_fields or ["text"])
         values = (bytes(document.get(name, b"null")) for name in fields)
         parts = [
-            decoded(v, str, "a field") if v[:1] == b'"' else v.decode(errors="replace")
+            decoded(v, str, "a field is not valid") if v[:1] == b'"' else v.decode(errors="replace")
             for v in values
             if v != b"null"
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ from quantfleet_runtime.tasks.base import Answer, Task
 from quantfleet_runtime.tasks.embedding import PROMPT
 from quantfleet_runtime.tasks.reranking import RerankingTask
 from quantfleet_runtime.tasks.scores import Floats
+from quantfleet_runtime.tasks.vectors import normalized
 
 _LOOP_ANSWERS = 8
 """Writing more vectors than this as JSON would hold up the event loop."""
@@ -67,19 +68,12 @@ class Route:
 
     def _read(self, body: bytes) -> tuple[Request, Tensors]:
         check_json(body)
-        request = decoded(body, self.request, "the body")
+        request = codec.decoded(body, self.request, "the body is not valid")
         return request, request.tensors()
 
     def refuse(self, error: RequestError) -> Reply:
         status, document = self.error(error)
         return error_reply(error)._replace(status=status, body=msgspec.json.encode(document))
-
-
-def decoded(text: bytes | msgspec.Raw, kind: Any, what: str) -> Any:
-    try:
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise invalid(f"{what} is not valid: {error}") from None
 
 
 class EmptyRequest(RequestError):
@@ -92,7 +86,7 @@ def texts_to_embed(given: msgspec.Raw, field: str, prompt: str | None, advice: s
     first = bytes(memoryview(given)[:64])
     if first.startswith(b"[") and first.lstrip(b"[ \t\r\n")[:1].isdigit():
         raise invalid(f"{field} holds token IDs, and this server takes only text{advice}")
-    texts: str | list[str] = decoded(given, str | list[str], field)
+    texts: str | list[str] = codec.decoded(given, str | list[str], f"{field} is not valid")
     if texts == []:
         raise EmptyRequest(field)
     column = np.array([texts] if isinstance(texts, str) else texts, object)
@@ -110,7 +104,7 @@ def vectors(answers: Sequence[Answer], dimensions: int | None, *, normalize: boo
     if (dimensions or 0) > found.shape[1]:
         raise invalid(f"dimensions must be at most {found.shape[1]}, which is all that the model gives")
     found = found[:, :dimensions]
-    return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12) if normalize else found
+    return normalized(found) if normalize else found
 
 
 def ranked(answers: Sequence[Answer], service: Service) -> list[tuple[int, float]]:
