@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.criterion import check_gate
-from quantfleet_runtime.gate.parts import Answered, judge_parts
+from quantfleet_runtime.gate.paired import Answered
+from quantfleet_runtime.gate.parts import judge_parts
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Encoded
 from quantfleet_runtime.tasks.settings import TaskSettings

@@ -5,7 +5,7 @@ import pytest
 
 from quantfleet_api.failures import Failure
 from quantfleet_runtime.core.samples import Sample
-from quantfleet_runtime.gate.parts import Answered
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.report import changed_rows
 from quantfleet_runtime.tasks import create_task
 from quantfleet_runtime.tasks.base import Answer

@@ -8,7 +8,7 @@ from quantfleet_api.failures import Failure
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.criterion import check_gate
 from quantfleet_runtime.gate.old_index import judge_old_index
-from quantfleet_runtime.gate.parts import Answered
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.validity import require_sound_reference
 from quantfleet_runtime.tasks import create_task

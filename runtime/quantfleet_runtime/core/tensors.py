@@ -58,7 +58,9 @@ def collate(parts: Sequence[Tensors], pad_values: Mapping[str, int]) -> Tensors:
 
 
 def split(batch: Tensors, rows: Sequence[int]) -> list[Tensors] | None:
-    """Into parts of so many rows. None if a tensor has no batch axis."""
+    """Into parts of so many rows. None if there are several, and a tensor has no batch axis."""
+    if len(rows) == 1:
+        return [batch]
     edges = [0, *accumulate(rows)]
     if any(tensor.shape[:1] != (edges[-1],) for tensor in batch.values()):
         return None

@@ -23,9 +23,9 @@ from quantfleet_runtime.gate.comparison import (
 )
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.old_index import judge_old_index
-from quantfleet_runtime.gate.paired import Paired
+from quantfleet_runtime.gate.paired import Answered, Paired
 from quantfleet_runtime.gate.part import ROUNDING
-from quantfleet_runtime.gate.parts import Answered, judge_labelled_parts, judge_parts
+from quantfleet_runtime.gate.parts import judge_labelled_parts, judge_parts
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.tasks import create_task, load_task
 from quantfleet_runtime.tasks.base import Answer, Task

@@ -12,8 +12,8 @@ from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.comparison import OldIndex, allowed_drop
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.neighbors import judge_neighbors
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.part import ROUNDING
-from quantfleet_runtime.gate.parts import Answered
 from quantfleet_runtime.tasks.base import Answer, Task
 
 _RESCALED = 1.1

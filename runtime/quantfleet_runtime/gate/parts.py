@@ -11,7 +11,7 @@ from quantfleet_runtime.gate.classes import ClassScores, judge_classes, judge_ob
 from quantfleet_runtime.gate.criterion import Criterion, least_agreement
 from quantfleet_runtime.gate.neighbors import Neighbors, judge_neighbors
 from quantfleet_runtime.gate.outputs import OutputScores, judge_outputs
-from quantfleet_runtime.gate.paired import Answered as Answered
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.part import Part, Result, explain, worst_first
 from quantfleet_runtime.gate.significance import LEVEL
 from quantfleet_runtime.gate.slices import Limit, SliceScores, judge_slices

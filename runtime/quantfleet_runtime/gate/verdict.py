@@ -13,9 +13,9 @@ from quantfleet_runtime.gate.classes import with_scores
 from quantfleet_runtime.gate.comparison import Comparison
 from quantfleet_runtime.gate.criterion import Criterion
 from quantfleet_runtime.gate.interval import Interval
-from quantfleet_runtime.gate.paired import Paired
+from quantfleet_runtime.gate.paired import Answered, Paired
 from quantfleet_runtime.gate.part import ROUNDING, Scores, listed
-from quantfleet_runtime.gate.parts import Answered, Parts, judge_parts
+from quantfleet_runtime.gate.parts import Parts, judge_parts
 from quantfleet_runtime.gate.scoring import Scored
 from quantfleet_runtime.gate.significance import LEVEL, binomial_test
 from quantfleet_runtime.tasks.base import Task

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from quantfleet_api.spec.gate import Gate
 from quantfleet_runtime.gate.criterion import Criterion
-from quantfleet_runtime.gate.parts import Answered, judge_parts
+from quantfleet_runtime.gate.paired import Answered
+from quantfleet_runtime.gate.parts import judge_parts
 
 _DISTANCE_ROWS = 100
 """The mean distance forecasts the share of changed answers, and counts as this many rows of evidence."""

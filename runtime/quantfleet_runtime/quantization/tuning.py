@@ -14,7 +14,7 @@ from quantfleet_runtime.core.cpus import cpu_limit
 from quantfleet_runtime.core.engine import Engine, OnnxEngine
 from quantfleet_runtime.core.samples import SampleFile
 from quantfleet_runtime.gate.outputs import Scales
-from quantfleet_runtime.gate.parts import Answered
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Task
 from quantfleet_runtime.tasks.evaluation import answer_all, run_rows
 

@@ -8,7 +8,8 @@ from pydantic import Field
 from quantfleet_api.schema import Record
 from quantfleet_runtime.core.samples import Sample, Value
 from quantfleet_runtime.gate.outputs import Scales
-from quantfleet_runtime.gate.parts import Answered, Parts
+from quantfleet_runtime.gate.paired import Answered
+from quantfleet_runtime.gate.parts import Parts
 from quantfleet_runtime.report import drawing
 from quantfleet_runtime.tasks.object_detection import ObjectDetectionTask
 

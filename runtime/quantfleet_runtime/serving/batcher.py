@@ -88,8 +88,9 @@ class Batcher:
         self, tensors: Tensors, decode: Callable[[Tensors], Any], future: "asyncio.Future[Any]"
     ) -> None:
         """From any thread. `future` gets what `decode` makes of the sample's outputs."""
-        self._add(tensors, decode, future)
-        self._wake()
+        if not future.done():  # It may have been withdrawn while it was prepared.
+            self._add(tensors, decode, future)
+            self._wake()
 
     def _add(
         self, tensors: Tensors, decode: Callable[[Tensors], Any] | None, future: "asyncio.Future[Any]"
@@ -217,6 +218,6 @@ class Batcher:
         rows = [work.rows for work in batch]
         self._metrics.compute.observe(time.monotonic() - started)
         self._metrics.batch_size.observe(sum(rows))
-        if (parts := split(outputs, rows) if len(batch) > 1 else [outputs]) is None:
+        if (parts := split(outputs, rows)) is None:
             raise ValueError("an output does not have one row for each row of the input")
         return parts

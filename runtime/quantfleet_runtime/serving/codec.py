@@ -44,11 +44,11 @@ _CHUNK_VALUES = 1 << 18
 _LENGTH = struct.Struct("<I")
 
 
-def decoded(text: bytes | msgspec.Raw, kind: Any, fault: str) -> Any:
+def decoded(text: bytes | msgspec.Raw, kind: Any, fault: str, *, in_detail: bool = True) -> Any:
     try:
         return _decoder(kind).decode(text)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        raise invalid(f"{fault}: {error}") from None
+        raise invalid(f"{fault}: {error}" if in_detail else fault) from None
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:

@@ -39,11 +39,11 @@ def with_query(wanted: Wanted, query: bytes) -> Wanted:
 
 def _wanted(fields: Mapping[str, bytes]) -> Wanted:
     def read(name: str, kind: Any, what: str) -> Any:
-        return codec.decoded(fields.get(name, b"null"), kind | None, f"{name} must be {what}")
+        return codec.decoded(fields.get(name, b"null"), kind, f"{name} must be {what}", in_detail=False)
 
-    shares = {name: read(name, float, "a number from 0 to 1, such as 0.5") for name in THRESHOLDS}
+    shares = {name: read(name, float | None, "a number from 0 to 1, such as 0.5") for name in THRESHOLDS}
     thresholds = {name: share for name, share in shares.items() if share is not None}
-    return Wanted(top_k=read(TOP_K, int, "a whole number"), thresholds=thresholds)
+    return Wanted(top_k=read(TOP_K, int | None, "a whole number"), thresholds=thresholds)
 
 
 def read_file(body: bytes, content_type: bytes, signature: Signature) -> PlainRequest:

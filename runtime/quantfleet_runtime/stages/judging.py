@@ -13,7 +13,7 @@ from quantfleet_runtime.core.samples import Label, Sample, SampleFile
 from quantfleet_runtime.gate.baseline import compare
 from quantfleet_runtime.gate.comparison import Comparison, allowed_drop
 from quantfleet_runtime.gate.criterion import Criterion
-from quantfleet_runtime.gate.parts import Answered
+from quantfleet_runtime.gate.paired import Answered
 from quantfleet_runtime.gate.scoring import Scored, score_rows
 from quantfleet_runtime.gate.verdict import Verdict, judge
 from quantfleet_runtime.quantization.outcome import LayerSensitivity, Quantized

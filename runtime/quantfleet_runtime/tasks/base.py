@@ -132,7 +132,8 @@ class Task(ABC):
         return self.metrics_by_label.get(type(label), self.metrics)
 
     def agreement(self, reference: Answer, answer: Answer) -> float:
-        """From 0 to 1: whether a user would call the two answers the same. The score without labels."""
+        """From 0 to 1: whether a user would call the two answers the same. The score without labels.
+        By default it follows `distance`, which suits answers that are only numbers."""
         return 1 - self.distance(reference, answer)
 
     @abstractmethod

@@ -104,5 +104,6 @@ def _run_together(
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise Failure(Cause.INVALID_MODEL, f"the model cannot run on the data: {error}") from error
-    together = split(outputs, [rows_of(part) for part in parts]) if len(parts) > 1 else [outputs]
+    together = split(outputs, [rows_of(part) for part in parts])
+    # An output without a batch axis cannot be handed back to its rows.
     return together or [_run_together(engine, task, [part], execution)[0] for part in parts]
