@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PYTEST_ARGS ?=
+WORKERS ?= 2
+PYTEST = pytest --numprocesses=$(WORKERS) --dist=loadgroup --no-loadscope-reorder
 
 # `make images`
 REGISTRY ?= localhost
@@ -53,16 +55,16 @@ down: ## Remove that cluster
 	@$(PYTHON) hack/cluster down
 
 test: lint install-warboy .venv-interop/installed ## Lint, check types and run the tests
-	@$(IN_VENV) pytest -m "not faults and not rngd" $(PYTEST_ARGS)
+	@$(IN_VENV) $(PYTEST) -m "not faults and not rngd" $(PYTEST_ARGS)
 
 test-fast: install ## Run the tests that need no cluster and no download
-	@$(IN_VENV) HF_HUB_OFFLINE=1 QUANTFLEET_TEST_OFFLINE=1 pytest -m "not (slow or cluster or faults or rngd)" $(PYTEST_ARGS)
+	@$(IN_VENV) HF_HUB_OFFLINE=1 QUANTFLEET_TEST_OFFLINE=1 $(PYTEST) -m "not (slow or cluster or faults or rngd)" $(PYTEST_ARGS)
 
 test-faults: install install-warboy ## Run the tests that are too slow for CI
-	@$(IN_VENV) pytest -m faults $(PYTEST_ARGS)
+	@$(IN_VENV) $(PYTEST) -m faults $(PYTEST_ARGS)
 
 test-rngd: install install-rngd .venv-rngd-reference/installed ## Run the tests that need Furiosa's tools for RNGD
-	@$(IN_VENV) pytest -m rngd $(PYTEST_ARGS)
+	@$(IN_VENV) $(PYTEST) -m rngd $(PYTEST_ARGS)
 
 lint: install ## Check style, types and the import layers
 	"$(BIN)/ruff" check

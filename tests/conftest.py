@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -9,19 +10,21 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Tests and their tools may start ONNX Runtime before the product does.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+TESTS = Path(__file__).parent
 SLOW_FOLDERS = ("install", "interop", "rngd", "warboy")
 """Their tests need an environment of their own, or models that take long to train."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests on the two-node cluster run last, so that it takes no CPU from the others."""
+    """A folder's tests share fixtures, so one worker takes them all. The cluster's take longest, and lead."""
     for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.relative_to(TESTS).parts[0]))
         if "installed_cluster" in item.fixturenames:
             item.add_marker("cluster")
         if "control_plane" in item.fixturenames or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker("slow")
-    items.sort(key=lambda item: item.get_closest_marker("cluster") is not None)
+    items.sort(key=lambda item: item.get_closest_marker("cluster") is None)
 
 
 @pytest.hookimpl(wrapper=True)

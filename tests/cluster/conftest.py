@@ -19,7 +19,7 @@ from tests.support.cluster import Kube, running_cluster
 from tests.support.programs import program
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def installed_cluster() -> Iterator[Kube]:
     """In the operator's namespace."""
     if reason := obstacle(2):
@@ -38,7 +38,7 @@ def installed_cluster() -> Iterator[Kube]:
         yield kube
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def models_folder(installed_cluster) -> Path:
     """What the claim `models` holds."""
     folder = installed_cluster.instance.state / "volumes/models"

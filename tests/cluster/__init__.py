@@ -1,0 +1,1 @@
+"""A package, so that the cluster goes down when these tests end."""
