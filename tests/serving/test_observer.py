@@ -113,7 +113,7 @@ def test_many_classes_share_a_hundred_bins_that_do_not_depend_on_their_order(tmp
     def observed(labels, named):
         settings = TaskSettings(task="ImageClassification", labels=labels, outputs=["logits"])
         task = create_task(settings, tmp_path)
-        signals = Signals(task, settings)
+        signals = Signals(task)
         logits = np.array([[label == named for label in labels]], np.float32)
         assert len(signals.class_bins) <= 101
         return signals.classes(task.decode(Encoded({}), {"logits": logits}))

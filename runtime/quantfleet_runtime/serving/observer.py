@@ -16,7 +16,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from quantfleet_api.server import CLASS_SIGNAL, EXPECTED_METRIC, OBSERVED_METRIC
-from quantfleet_runtime.core.artifact import TASK_FOLDER
 from quantfleet_runtime.core.tensors import Tensors, rows_of
 from quantfleet_runtime.serving.model import Model
 from quantfleet_runtime.tasks import distribution
@@ -24,7 +23,6 @@ from quantfleet_runtime.tasks.bare_tensors import TensorsTask
 from quantfleet_runtime.tasks.base import Answer, Encoded
 from quantfleet_runtime.tasks.classification import Classifier
 from quantfleet_runtime.tasks.distribution import CONFIDENCE_EDGES, Histogram, bin_names, bin_of
-from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.signals import CONFIDENCE, Signals
 
 _log = logging.getLogger(__name__)
@@ -59,7 +57,7 @@ class Observer(Collector):
         self._decodes_tensors = isinstance(task, Classifier) or (
             isinstance(task, TensorsTask) and task.classes
         )
-        self._signals = Signals(task, TaskSettings.load(model.artifact / TASK_FOLDER))
+        self._signals = Signals(task)
         self._labels = {"model": name, "revision": revision}
         self._lock = threading.Lock()
         self._due = time.monotonic() - _BURST_SECONDS

@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantfleet_api.failures import Cause, Failure
-from quantfleet_runtime.core.artifact import TASK_FOLDER
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec, as_declared, batch_first, moved
 from quantfleet_runtime.serving.codec import DTYPES, datatype_of
 from quantfleet_runtime.serving.errors import invalid, too_large
 from quantfleet_runtime.serving.model import Model
-from quantfleet_runtime.tasks.settings import TaskSettings
 
 MAX_ROWS = 65_536
 
@@ -23,7 +21,7 @@ class Signature:
     """A request holds either the task's inputs (text, image) or the model's own tensors, never both."""
 
     def __init__(self, model: Model) -> None:
-        task, engine = model.task, model.engine
+        task, settings, engine = model.task, model.task.settings, model.engine
         for spec in (*engine.inputs, *engine.outputs):
             if spec.dtype not in _CARRIED:
                 raise Failure(
@@ -32,7 +30,6 @@ class Signature:
                     "export the model with plain tensors at its edges (for scikit-learn, zipmap=False)",
                 )
         self._has_batch_axis = model.has_batch_axis
-        settings = TaskSettings.load(model.artifact / TASK_FOLDER)
         self._batch_axes = settings.batch_axes or {}
         self.task_inputs = {spec.name: spec for spec in task.inputs}
         optional = (*task.needs.optional_roles, *task.options)

@@ -39,7 +39,6 @@ def detection_metrics(classes: int) -> dict[str, Metric]:
         return Metric(
             rows=partial(_rows, classes=classes),
             score=lambda rows: _mean(by_class(rows)),
-            chance=lambda labels: 0.0,
             needs="the boxes of objects",
             by_class=by_class,
             sound_above=_SOUND_ABOVE,

@@ -50,7 +50,7 @@ class Metric:
     """One row of statistics per sample."""
     score: Callable[[Rows], float]
     """Percent; higher is better."""
-    chance: Callable[[Sequence[Label]], float]
+    chance: Callable[[Sequence[Label]], float] = lambda labels: 0.0
     """What a model that ignores its input would score."""
     needs: str = "single labels"
     """The rows that it scores, in a few words."""

@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import Field
 
 from quantfleet_api.schema import Record
-from quantfleet_runtime.core.artifact import DISTRIBUTION, TASK_FOLDER
+from quantfleet_runtime.core.artifact import DISTRIBUTION
 from quantfleet_runtime.core.samples import Sample
 from quantfleet_runtime.tasks.base import Answer, Task
-from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.signals import CONFIDENCE, Signals
 
 CONFIDENCE_EDGES = (0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
@@ -47,7 +46,7 @@ def bin_names(edges: Sequence[float]) -> list[str]:
 
 def record(artifact: Path, task: Task, answers: Sequence[Answer], calibration: Iterable[Sample]) -> None:
     """`answers` are the quantized model's, to the gate's rows."""
-    signals = Signals(task, TaskSettings.load(artifact / TASK_FOLDER))
+    signals = Signals(task)
     classes: Counter[str] = Counter()
     for answer in answers:
         classes.update(signals.classes(answer))

@@ -9,10 +9,6 @@ from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows
 
 
-def no_chance(labels: Sequence[Label]) -> float:
-    return 0.0
-
-
 def mean_percent(rows: Rows) -> float:
     return 100 * float(rows.mean())
 
@@ -119,4 +115,4 @@ def correlations(value: Callable[[Answer], float]) -> dict[str, Metric]:
     def rows(answers: Sequence[Answer], labels: Sequence[Label]) -> Rows:
         return np.array([[value(answer) for answer in answers], labels], np.float64).T
 
-    return {"spearman": Metric(rows, spearman, no_chance), "pearson": Metric(rows, pearson, no_chance)}
+    return {"spearman": Metric(rows, spearman), "pearson": Metric(rows, pearson)}

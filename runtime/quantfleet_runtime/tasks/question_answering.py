@@ -14,7 +14,7 @@ from quantfleet_api.failures import Cause, Failure
 from quantfleet_runtime.core.samples import DataNeeds, Label, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded, Metric, Rows
-from quantfleet_runtime.tasks.metrics import mean_percent, no_chance
+from quantfleet_runtime.tasks.metrics import mean_percent
 from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.text import TextTask, Windows, text_input, text_of
@@ -133,4 +133,4 @@ def _best_of(compare: Callable[[str, str], float]) -> Metric:
         ]
         return np.array(best, np.float64).reshape(-1, 1)
 
-    return Metric(rows, mean_percent, no_chance)
+    return Metric(rows, mean_percent)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from quantfleet_runtime.core.samples import Label
 from quantfleet_runtime.tasks.base import Answer, Metric, Rows
-from quantfleet_runtime.tasks.metrics import no_chance, pearson, spearman
+from quantfleet_runtime.tasks.metrics import pearson, spearman
 
 THRESHOLD = 0.5
 """Above it, a label of a multi-label model applies."""
@@ -56,6 +56,6 @@ def mean_correlations(outputs: int) -> dict[str, Metric]:
         return np.stack([values, np.array(labels, np.float64)], axis=2)
 
     def mean_of(correlation: Callable[[Rows], float]) -> Metric:
-        return Metric(rows, lambda both: fmean(correlation(both[:, n]) for n in range(outputs)), no_chance)
+        return Metric(rows, lambda both: fmean(correlation(both[:, n]) for n in range(outputs)))
 
     return {"spearman": mean_of(spearman), "pearson": mean_of(pearson)}

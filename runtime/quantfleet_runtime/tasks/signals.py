@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from quantfleet_runtime.core.tensors import Tensors
 from quantfleet_runtime.tasks.base import Answer, Task
-from quantfleet_runtime.tasks.settings import ImageSettings, TaskSettings, TextSettings
+from quantfleet_runtime.tasks.settings import ImageSettings, TextSettings
 
 CONFIDENCE = "confidence"
 
@@ -25,8 +25,8 @@ _PIXELS_ACROSS = 32
 
 
 class Signals:
-    def __init__(self, task: Task, settings: TaskSettings) -> None:
-        self._task, self._settings = task, settings
+    def __init__(self, task: Task) -> None:
+        self._task = task
         self._bin_of_class = [_class_bin(name, len(task.classes)) for name in task.classes]
         self.class_bins = list(dict.fromkeys([*self._bin_of_class, _NO_CLASS])) if task.classes else []
 
@@ -47,7 +47,7 @@ class Signals:
 
     def of_input(self, tensors: Tensors) -> dict[str, float]:
         """From the model's own inputs, of which the first row counts."""
-        settings = self._settings
+        settings = self._task.settings
         if settings.image:
             return _of_picture(tensors[settings.image.input][0], settings.image)
         if settings.text:

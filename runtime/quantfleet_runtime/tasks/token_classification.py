@@ -11,7 +11,6 @@ import numpy as np
 from quantfleet_runtime.core.samples import DataNeeds, Label, Value
 from quantfleet_runtime.core.tensors import Tensors, TensorSpec
 from quantfleet_runtime.tasks.base import Answer, Encoded, Findings, Metric, Rows
-from quantfleet_runtime.tasks.metrics import no_chance
 from quantfleet_runtime.tasks.scores import Floats, bounded, probabilities, variation
 from quantfleet_runtime.tasks.settings import TaskSettings
 from quantfleet_runtime.tasks.text import TextTask, Windows, text_input, text_of
@@ -50,11 +49,9 @@ class TokenClassificationTask(TextTask):
         self.needs = DataNeeds(("tokens",), label="tags", classes=tuple(settings.labels))
         self.classes = sorted({kind for tag in settings.labels for kind, _, _ in entities([tag])})
         self.metrics = {
-            "f1": Metric(
-                _entity_counts, _share(lambda hit, found, wanted: (2 * hit, found + wanted)), no_chance
-            ),
-            "precision": Metric(_entity_counts, _share(lambda hit, found, _: (hit, found)), no_chance),
-            "recall": Metric(_entity_counts, _share(lambda hit, _, wanted: (hit, wanted)), no_chance),
+            "f1": Metric(_entity_counts, _share(lambda hit, found, wanted: (2 * hit, found + wanted))),
+            "precision": Metric(_entity_counts, _share(lambda hit, found, _: (hit, found))),
+            "recall": Metric(_entity_counts, _share(lambda hit, _, wanted: (hit, wanted))),
             "accuracy": Metric(_word_counts, _share(lambda hit, words: (hit, words)), _commonest_tag),
         }
 
