@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,16 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 TESTS = Path(__file__).parent
 SLOW_FOLDERS = ("install", "interop", "rngd", "warboy")
 """Their tests need an environment of their own, or models that take long to train."""
+
+
+def pytest_xdist_setupnodes():
+    """Workers must collect the same names, and a name that shows a set depends on the seed of hashes."""
+    os.environ["PYTHONHASHSEED"] = str(random.randrange(1, 2**32))
+
+
+def pytest_sessionstart(session):
+    if hasattr(session.config, "workerinput"):
+        del os.environ["PYTHONHASHSEED"]  # Builds must give the same digests under any seed.
 
 
 @pytest.hookimpl(tryfirst=True)
